@@ -1,0 +1,1 @@
+"""Hybrid (discrete and continuous) actions for Stable-Baselines3."""
