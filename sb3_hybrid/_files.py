@@ -1,0 +1,114 @@
+"""Writing files so that a crash or a full disk never leaves half of one."""
+
+import errno
+import os
+import tempfile
+import uuid
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager, suppress
+from pathlib import Path
+from typing import BinaryIO
+
+PathLike = str | os.PathLike[str]
+
+_HINTS = {
+    errno.ENOSPC: "the disk is full. Free some space, or choose another folder",
+    errno.EDQUOT: "the disk quota is used up. Free some space, or choose another folder",
+    errno.EACCES: "the folder is not writable. Change its permissions, or choose another folder",
+    errno.EPERM: "the folder is not writable. Change its permissions, or choose another folder",
+    errno.EROFS: "the file system is read-only. Choose another folder",
+    errno.EEXIST: "a file has the name of one of its folders. Choose another folder",
+    errno.ENOTDIR: "a file has the name of one of its folders. Choose another folder",
+    errno.EISDIR: "a folder has that name. Give the path of a file",
+}
+
+
+@contextmanager
+def atomic_write(path: PathLike) -> Iterator[BinaryIO]:
+    """
+    Open a binary file that replaces ``path`` only once it is complete. Missing folders are created.
+
+    :param path: The file to write.
+    :raises OSError: With the cause and its fix, when the file cannot be written. An existing file is kept.
+    """
+    path = Path(path)
+    draft = _draft_name(path)
+    try:
+        with _explained(path):
+            with _synced(draft) as file:
+                yield file
+            os.replace(draft, path)
+    finally:
+        _discard(draft)
+
+
+def write_together(contents: Mapping[Path, bytes]) -> None:
+    """
+    Write files that belong together: none is replaced until all are on the disk, and then they are, in order.
+
+    :param contents: The bytes of each file.
+    """
+    drafts = {path: _draft_name(path) for path in contents}
+    try:
+        for path, draft in drafts.items():
+            with _explained(path), _synced(draft) as file:
+                file.write(contents[path])
+        for path, draft in drafts.items():
+            with _explained(path):
+                os.replace(draft, path)
+    finally:
+        _discard(*drafts.values())
+
+
+def check_writable(folder: PathLike) -> None:
+    """
+    Create a folder and try writing in it, so that a long job fails at its start rather than its end.
+
+    :param folder: The folder that will be written to.
+    """
+    with _explained(Path(folder)):
+        os.makedirs(folder, exist_ok=True)
+        with tempfile.TemporaryFile(dir=folder, buffering=0) as file:
+            file.write(b"\0")
+
+
+def discard_drafts(folder: Path, pattern: str) -> None:
+    """
+    Delete the unfinished files that a killed process left.
+
+    :param folder: Where it was writing.
+    :param pattern: A glob for the names of the files it was writing.
+    """
+    _discard(*folder.glob(f".{pattern}.*.partial"))
+
+
+def _draft_name(path: Path) -> Path:
+    # Beside the target, since a rename is atomic only within one file system.
+    return path.with_name(f".{path.name}.{uuid.uuid4().hex[:8]}.partial")
+
+
+def _discard(*drafts: Path) -> None:
+    for draft in drafts:
+        with suppress(OSError):
+            draft.unlink()
+
+
+@contextmanager
+def _synced(draft: Path) -> Iterator[BinaryIO]:
+    draft.parent.mkdir(parents=True, exist_ok=True)
+    with open(draft, "wb") as file:
+        yield file
+        file.flush()
+        os.fsync(file.fileno())
+
+
+@contextmanager
+def _explained(path: Path) -> Iterator[None]:
+    try:
+        yield
+    except OSError as error:
+        if error.errno not in _HINTS:
+            raise
+        raise OSError(
+            error.errno, f"Cannot write to {path}: {_HINTS[error.errno]}. Earlier files are intact."
+        ) from error
