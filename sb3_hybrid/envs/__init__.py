@@ -1,6 +1,21 @@
 """The field's benchmark tasks. Importing this package registers their ids with Gymnasium."""
 
+import importlib
+from typing import TYPE_CHECKING, Any
+
 import gymnasium as gym
+
+if TYPE_CHECKING:
+    from sb3_hybrid.envs.batching import batched, make_batched_env
+
+__all__ = ["batched", "make_batched_env"]
+
+
+def __getattr__(name: str) -> Any:
+    # Loaded on first use, so that registering the ids stays cheap.
+    if name in __all__:
+        return getattr(importlib.import_module(f"{__name__}.batching"), name)
+    raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
 
 
 def _register(name: str, entry_point: str, max_episode_steps: int | None = None, **kwargs: int) -> None:

@@ -37,7 +37,7 @@ def start(rng: np.random.Generator) -> State:
 
 
 def kick_off(y: float) -> State:
-    facing = math.atan2(-y, GOAL_LINE)
+    facing = math.atan2(0.0 - y, GOAL_LINE)
     lead = KICK_RANGE - 1e-12  # just within reach, whatever the rounding
     ball_x, ball_y = lead * math.cos(facing), y + lead * math.sin(facing)
     keeper_x, keeper_y = 14.5, 5.5 * ball_y / (GOAL_LINE - ball_x)
