@@ -4,7 +4,7 @@ import gymnasium as gym
 from gymnasium.wrappers import OrderEnforcing, PassiveEnvChecker
 from stable_baselines3.common.env_util import make_vec_env
 from stable_baselines3.common.monitor import Monitor
-from stable_baselines3.common.vec_env import DummyVecEnv, VecEnv
+from stable_baselines3.common.vec_env import DummyVecEnv, SubprocVecEnv, VecEnv
 
 from sb3_hybrid.actions import HybridActionSpace, HybridActionWrapper, VecHybridActionWrapper
 from sb3_hybrid.envs.task import TaskEnv
@@ -32,20 +32,21 @@ def batched(venv: VecEnv) -> VecEnv:
     Replace a ``DummyVecEnv`` of a bundled task by its batched twin. It needs the ``batched`` extra.
 
     In a zoo config, write ``vec_env_wrapper: sb3_hybrid.envs.batched`` and no ``env_wrapper``. Seeds, reset options,
-    the time limit, the render mode and monitor files carry over. Anything that cannot is refused.
+    the time limit, the render mode and monitor files carry over. Other wrappers are refused. Envs that run in
+    subprocesses or draw to a window are left unbatched, behind a `VecHybridActionWrapper`.
 
     :param venv: Identical copies of a bundled task, as ``make_vec_env`` builds them. Do not use it afterwards.
     :return: A VecEnv that takes flat actions.
     """
     if isinstance(venv, BatchedVecEnv):
         return venv
+    # The zoo's `enjoy` picks both of these by itself, with the config that was used for training.
+    if isinstance(venv, SubprocVecEnv) or venv.render_mode == "human":
+        return VecHybridActionWrapper(venv)
     if type(venv) is not DummyVecEnv:
         raise ValueError(
-            f"Only a DummyVecEnv can be batched, not a {type(venv).__name__}. Leave out `--vec-env subproc`, "
-            "and apply other VecEnv wrappers after `batched`."
+            f"Only a DummyVecEnv can be batched, not a {type(venv).__name__}. Apply VecEnv wrappers after `batched`."
         )
-    if venv.render_mode == "human":  # the window is drawn by a wrapper, on every step of an ordinary env
-        return VecHybridActionWrapper(venv)
 
     variants = {_variant(env) for env in venv.envs}
     if len(variants) > 1:

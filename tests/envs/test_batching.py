@@ -38,6 +38,14 @@ def test_accepts_envs_that_are_already_flat_or_have_no_monitor():
     assert_same_steps(batched(venv), make_batched_env(env_id("Moving"), 2, seed=1), n_steps=5)
 
 
+def test_envs_that_draw_to_a_window_only_get_flat_actions():
+    venv = make_vec_env(env_id("Moving"), 2, seed=1)
+    venv.render_mode = "human"
+    flat = batched(venv)
+    assert flat.unwrapped is venv
+    assert_same_steps(flat, make_batched_env(env_id("Moving"), 2, seed=1), n_steps=5)
+
+
 class CustomMoving(MovingEnv):
     pass
 
