@@ -1,5 +1,6 @@
 """Catching an evaluation env that does not fit the model, before it gives wrong numbers."""
 
+from numbers import Real
 from typing import Any
 
 import gymnasium as gym
@@ -9,7 +10,7 @@ from stable_baselines3.common.base_class import BaseAlgorithm
 from stable_baselines3.common.monitor import Monitor
 from stable_baselines3.common.policies import BasePolicy
 from stable_baselines3.common.preprocessing import is_image_space
-from stable_baselines3.common.vec_env import DummyVecEnv, VecEnv
+from stable_baselines3.common.vec_env import DummyVecEnv, VecEnv, unwrap_vec_normalize
 
 _SAME_WRAPPERS = "The evaluation env needs the same wrappers as the training env."
 
@@ -56,8 +57,14 @@ def check_actions(model: Any, env: VecEnv, actions: Any) -> None:
         raise ValueError(f"The model acts in {own}, but the evaluation env takes actions in {space}. {_SAME_WRAPPERS}")
 
 
-def check_separate(training_env: VecEnv, eval_env: VecEnv) -> None:
-    """Refuse to evaluate on an env that is in the middle of a training episode."""
+def check_eval_env(model: BaseAlgorithm, training_env: VecEnv, eval_env: VecEnv) -> None:
+    """Refuse, before training starts, an env that the first evaluation would fail or mislead on."""
+    check_observations(model, eval_env)
+    if training_env.action_space.shape is not None:
+        check_actions(model, eval_env, np.zeros((eval_env.num_envs, *training_env.action_space.shape)))
+    layer = unwrap_vec_normalize(eval_env)
+    if layer is not None and layer.norm_obs and model.get_vec_normalize_env() is None:
+        raise ValueError(f"eval_env has a VecNormalize, but the model trains on raw observations. {_SAME_WRAPPERS}")
 
     def cores(env: VecEnv) -> set[int]:
         base = env.unwrapped
@@ -74,6 +81,12 @@ def check_count(name: str, value: Any, least: int = 1) -> None:
     """Refuse an argument that is not a whole number of at least ``least``."""
     if isinstance(value, bool) or not isinstance(value, (int, np.integer)) or value < least:
         raise ValueError(f"{name} must be an integer of at least {least}, not {value!r}.")
+
+
+def check_rate(name: str, value: Any) -> None:
+    """Refuse an argument that is neither None nor a share."""
+    if value is not None and not (isinstance(value, Real) and 0 <= float(value) <= 1):
+        raise ValueError(f"{name} must be between 0 and 1 (0.9 is 90%), not {value!r}.")
 
 
 def _has_monitor(env: gym.Env) -> bool:

@@ -116,8 +116,9 @@ def play(
             if not checked:
                 check_actions(model, env, actions)
                 checked = True
-            # A copy, since an env may write its next observations into the same array.
-            seen = None if on_step is None else deepcopy(observations if layer is None else layer.old_obs)
+            if on_step is not None:
+                # Copies, since an env may reuse its array of observations, or clip an action in place.
+                seen, taken = deepcopy((observations if layer is None else layer.old_obs, actions))
             observations, rewards, dones, infos = env.step(actions)
             ended = {
                 index: episode for index, episode in accumulator.step(rewards, dones, infos).items() if owed[index]
@@ -126,7 +127,7 @@ def play(
                 owed[index] -= 1
                 episodes.append(episode)
             if on_step is not None:
-                on_step(seen, actions, rewards, ended)
+                on_step(seen, taken, rewards, ended)
             if render:
                 env.render()
     return episodes

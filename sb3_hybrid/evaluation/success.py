@@ -44,7 +44,7 @@ class SuccessRule:
         for key in self.keys:
             value = info.get(key)
             if value is not None:
-                return value if type(value) is bool else _as_flag(value, key)
+                return bool(value) if isinstance(value, (bool, np.bool_)) else _as_flag(value, key)
         return None
 
     def judge(self, total_reward: float, length: int, info: dict[str, Any], earlier: bool | None = None) -> Episode:
