@@ -1,0 +1,98 @@
+"""The flat action space that SB3 sees. Saved models refer to it by this module's path."""
+
+import warnings
+from typing import Any
+
+import numpy as np
+from gymnasium import spaces
+
+from sb3_hybrid.actions.bounds import Bounds
+from sb3_hybrid.actions.layout import Layout
+from sb3_hybrid.actions.native import encode, make_builder
+from sb3_hybrid.actions.positional import looks_positional
+from sb3_hybrid.actions.rules import ActiveWhen
+from sb3_hybrid.actions.table import format_table
+
+
+class HybridActionSpace(spaces.Box):
+    """
+    A float32 ``Box(-1, 1)`` in which every vector decodes to a member of a native action space.
+
+    A k-way choice takes k slots and decodes by argmax, a bit takes one and decodes by sign, and a number takes one
+    and is scaled onto its range. Two such spaces are equal when their leaves, ranges and rules are.
+
+    :param native_space: ``Discrete``, ``MultiDiscrete``, ``MultiBinary`` and ``Box`` leaves, alone or nested in
+        ``Tuple``, ``Dict`` and ``OneOf``.
+    :param active_when: Which leaves matter for which choices: ``{"power": {"verb": [1, 2]}}``, or ``"by_position"``.
+    :param bounds: One ``(low, high)`` pair for all elements without limits, or a pair per path.
+    """
+
+    def __init__(self, native_space: spaces.Space, active_when: ActiveWhen = None, bounds: Bounds = None):
+        if isinstance(native_space, HybridActionSpace):
+            raise TypeError("This space is a HybridActionSpace already. Use it as it is, or pass its native_space.")
+        self._adopt(Layout(native_space, active_when, bounds))
+        if active_when is None and looks_positional(self.layout.tree):
+            warnings.warn(
+                "This action space looks as if each option had its own parameters, but it declares no rules, so every "
+                'parameter is trained under every option. If so, pass active_when="by_position" to '
+                "HybridActionWrapper, which learns faster. If not, active_when={} silences this.",
+                stacklevel=2,
+            )
+
+    def _adopt(self, layout: Layout) -> None:
+        super().__init__(-1.0, 1.0, (layout.n_slots,), np.float32)
+        self._layout = layout
+        self._build = make_builder(layout.tree.root)
+
+    @classmethod
+    def from_layout(cls, layout: Layout) -> "HybridActionSpace":
+        """Return the space for an existing layout."""
+        space = cls.__new__(cls)
+        space._adopt(layout)
+        return space
+
+    @property
+    def layout(self) -> Layout:
+        """What policies and buffers know of the native space. Its attributes are internal."""
+        return self._layout
+
+    @property
+    def native_space(self) -> spaces.Space:
+        """The space that actions decode into, with ``bounds`` applied."""
+        return self._layout.tree.root.space
+
+    def decode(self, flat: np.ndarray) -> Any:
+        """Return the native action for one flat action. Values beyond ±1 are clipped."""
+        return self.decode_batch(np.asarray(flat)[None])[0]
+
+    def decode_batch(self, flat: np.ndarray) -> list[Any]:
+        """Return the native action for each row of ``flat``."""
+        return self._build(*self._layout.decode_arrays(flat))
+
+    def encode(self, native: Any) -> np.ndarray:
+        """Return a flat action that decodes to ``native``, up to float32 rounding."""
+        return encode(self._layout, native)
+
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, HybridActionSpace) and self._layout == other._layout
+
+    def __repr__(self) -> str:
+        return f"HybridActionSpace({self._layout.n_slots} slots)\n{format_table(self._layout)}"
+
+    def __getstate__(self) -> dict[str, Any]:
+        # Plain values, so that saved models do not depend on the layout's insides
+        return {"layout": self._layout.description, "np_random": self._np_random}
+
+    def __setstate__(self, state: Any) -> None:
+        self._adopt(Layout.from_description(state["layout"]))
+        self._np_random = state["np_random"]
+
+
+def require_hybrid(space: spaces.Space, user: str) -> HybridActionSpace:
+    """Return ``space`` if it is hybrid, and otherwise say that ``user`` needs the wrapper."""
+    if not isinstance(space, HybridActionSpace):
+        raise TypeError(
+            f"{user} needs a HybridActionSpace, not {space}. Wrap the env: env = HybridActionWrapper(env). "
+            "Put wrappers that change actions inside it."
+        )
+    return space

@@ -1,0 +1,176 @@
+"""A native action space as a tree of named nodes, with every choice and parameter numbered."""
+
+import difflib
+import math
+import re
+from dataclasses import dataclass, field
+from typing import Any, Literal
+
+import numpy as np
+from gymnasium import spaces
+
+MAX_SLOTS = 1_000_000
+MAX_DEPTH = 32
+
+Kind = Literal["choice", "bit", "parameter", "container"]
+
+
+@dataclass(eq=False)
+class Node:
+    """
+    One space of the tree. Its *elements* are its choices, bits or parameters; a ``OneOf`` has one, its index.
+
+    :param path: Tuple positions and Dict keys, joined by dots. The root's is empty.
+    :param first_slot: Where its elements start in the flat action.
+    :param first: The number of its first element, among all choices and bits, or among all parameters.
+    """
+
+    path: str
+    space: Any
+    kind: Kind
+    size: int = 0
+    first_slot: int = 0
+    first: int = 0
+    children: dict[Any, "Node"] = field(default_factory=dict)
+
+    @property
+    def name(self) -> str:
+        """How messages call this node."""
+        return repr(self.path) if self.path else "the action"
+
+    @property
+    def option_counts(self) -> np.ndarray:
+        """How many options each of its choices or bits has."""
+        if isinstance(self.space, spaces.MultiDiscrete):
+            return self.space.nvec.astype(np.int64).ravel()
+        if self.kind == "bit":
+            return np.full(self.size, 2)
+        return np.array([len(self.children) or int(self.space.n)])
+
+    @property
+    def option_starts(self) -> np.ndarray:
+        """The native value of the first option, for each of its choices or bits."""
+        return np.ravel(getattr(self.space, "start", np.zeros(self.size))).astype(np.int64)
+
+    def element_path(self, element: int) -> str:
+        return f"{self.path}[{element}]" if self.space.shape else self.path
+
+    def descendants(self) -> list["Node"]:
+        """This node and all below it, in layout order."""
+        return [self, *(node for child in self.children.values() for node in child.descendants())]
+
+
+@dataclass(frozen=True)
+class Choice:
+    """One k-way choice or bit, whose options have the native values ``start, ..., start + n - 1``."""
+
+    path: str
+    n: int
+    start: int
+
+    @property
+    def name(self) -> str:
+        return repr(self.path) if self.path else "the action"
+
+
+class Tree:
+    """
+    Walk a native space once, in layout order. K-way choices are numbered before bits, so that masks cover a prefix.
+
+    :param space: The native action space.
+    """
+
+    def __init__(self, space: spaces.Space):
+        self.n_slots = 0
+        self.nodes: dict[str, Node] = {}
+        self.root = self._add(space, "", depth=0)
+        if self.n_slots == 0:
+            raise ValueError(f"The action space {space} is empty. Give it at least one choice or parameter.")
+
+        self.choices: list[Choice] = []
+        for node in self.of_kind("choice") + self.of_kind("bit"):
+            node.first = len(self.choices)
+            ranges = zip(node.option_counts.tolist(), node.option_starts.tolist(), strict=True)
+            self.choices += [Choice(node.element_path(i), n, start) for i, (n, start) in enumerate(ranges)]
+        self.n_k_way = sum(node.size for node in self.of_kind("choice"))
+        self.n_parameters = 0
+        for node in self.of_kind("parameter"):
+            node.first = self.n_parameters
+            self.n_parameters += node.size
+
+    def of_kind(self, kind: Kind) -> list[Node]:
+        return [node for node in self.nodes.values() if node.kind == kind]
+
+    def find(self, path: Any, argument: str) -> tuple[Node, int | None]:
+        """
+        Return the node that a user's path names, and the element if it names one.
+
+        :param argument: Where the path was written, for error messages.
+        """
+        if not isinstance(path, str):
+            raise TypeError(
+                f'{argument}: the path {path!r} is not a string. Quote it, as in "{path}": '
+                "YAML reads a bare 1.0 as a number."
+            )
+        if path in self.nodes:
+            return self.nodes[path], None
+        match = re.fullmatch(r"(.*)\[(\d+)\]", path)
+        if match and match[1] in self.nodes:
+            node, element = self.nodes[match[1]], int(match[2])
+            if node.kind == "container":
+                raise ValueError(f"{argument}: {node.name} is not a leaf, so {path!r} is not a path. Use a dot.")
+            if element >= node.size:
+                raise ValueError(f"{argument}: {path!r} is out of range. Use an index below {node.size}.")
+            return node, element
+        known = [name for name in self.nodes if name] or [""]
+        nearest = difflib.get_close_matches(path, known, n=1, cutoff=0)[0]
+        raise ValueError(
+            f"{argument}: the action space has no path {path!r}. Did you mean {nearest!r}? "
+            f"Its paths are {', '.join(map(repr, known[:20]))}{', ...' * (len(known) > 20)}."
+        )
+
+    def _add(self, space: Any, path: str, depth: int) -> Node:
+        if depth > MAX_DEPTH:
+            raise ValueError(f"The action space is nested deeper than {MAX_DEPTH} levels at {path!r}. Flatten it.")
+        if path in self.nodes:
+            raise ValueError(f"Two parts of the action space have the path {path!r}. Rename one of their Dict keys.")
+        node = self.nodes[path] = Node(path, space, "container", first_slot=self.n_slots)
+        node.kind, node.size, n_slots = _measure(node)
+        self.n_slots += n_slots
+        if self.n_slots > MAX_SLOTS:
+            raise ValueError(
+                f"The action space passes the limit of {MAX_SLOTS:,} slots at {node.name}, which needs {n_slots:,}. "
+                "Split a large choice into several (MultiDiscrete), or make an ordered one an integer Box."
+            )
+        for key, child in _children(node):
+            node.children[key] = self._add(child, f"{path}.{key}" if depth else str(key), depth + 1)
+        return node
+
+
+def _measure(node: Node) -> tuple[Kind, int, int]:
+    """A node's kind, and its own number of elements and of slots. Nothing is allocated, however large they are."""
+    space = node.space
+    if isinstance(space, spaces.Tuple | spaces.Dict):
+        return "container", 0, 0
+    if isinstance(space, spaces.OneOf):
+        return "choice", 1, len(space.spaces)
+    if isinstance(space, spaces.Discrete):
+        return "choice", 1, int(space.n)
+    if isinstance(space, spaces.MultiDiscrete):
+        return "choice", space.nvec.size, sum(space.nvec.ravel().tolist())
+    if isinstance(space, spaces.MultiBinary | spaces.Box):
+        size = math.prod(space.shape)
+        return "bit" if isinstance(space, spaces.MultiBinary) or space.dtype == bool else "parameter", size, size
+    raise TypeError(
+        f"Unsupported action space: {node.name} is a {type(space).__name__}. Build it from Discrete, MultiDiscrete, "
+        "MultiBinary and Box, nested in Tuple, Dict or OneOf."
+    )
+
+
+def _children(node: Node) -> list[tuple[Any, spaces.Space]]:
+    if not isinstance(node.space, spaces.Dict):
+        return list(enumerate(getattr(node.space, "spaces", ())))
+    for key in node.space.spaces:
+        if not isinstance(key, str | int):
+            raise TypeError(f"The key {key!r} in {node.name} cannot be part of a path. Use a string.")
+    return sorted(node.space.spaces.items(), key=lambda item: str(item[0]))
