@@ -1,0 +1,97 @@
+"""What lets our algorithms take a raw env, and answer in its native actions."""
+
+import zipfile
+from typing import Any, TypeVar
+
+import gymnasium as gym
+import numpy as np
+from gymnasium import spaces
+from stable_baselines3.common.base_class import BaseAlgorithm
+from stable_baselines3.common.type_aliases import GymEnv
+from stable_baselines3.common.vec_env import VecEnv
+
+from sb3_hybrid.actions.space import HybridActionSpace
+from sb3_hybrid.actions.vec_wrapper import WRAP_EACH_ENV, VecHybridActionWrapper, check_observations
+
+SelfAlgorithm = TypeVar("SelfAlgorithm", bound="HybridAlgorithm")
+
+# One policy class serves every kind of observation
+STOCK_POLICY_NAMES = ("MlpPolicy", "CnnPolicy", "MultiInputPolicy")
+
+
+class _AddedWrapper(VecHybridActionWrapper):
+    """Marks the layer that an algorithm put around a raw env by itself."""
+
+
+class HybridAlgorithm(BaseAlgorithm):
+    """
+    Mixin, listed before an SB3 algorithm. The subclass gives ``policy_aliases`` a ``"HybridPolicy"`` entry.
+
+    Inside, ``self.env`` always takes flat actions. Outside, ``get_env`` and ``predict`` match the user's env.
+    """
+
+    action_space: HybridActionSpace
+    _native_actions = False
+
+    def __init__(self, policy: Any, env: GymEnv | str | None, *args: Any, **kwargs: Any):
+        super().__init__("HybridPolicy" if policy in STOCK_POLICY_NAMES else policy, env, *args, **kwargs)
+
+    @staticmethod
+    def _wrap_env(env: GymEnv, verbose: int = 0, monitor_wrapper: bool = True) -> VecEnv:
+        if isinstance(env, gym.vector.VectorEnv):
+            raise TypeError("SB3 cannot use a Gymnasium VectorEnv. Build an SB3 VecEnv, with make_vec_env().")
+        if not isinstance(env, gym.Env | VecEnv) or isinstance(env.action_space, HybridActionSpace):
+            return BaseAlgorithm._wrap_env(env, verbose, monitor_wrapper)
+        if not isinstance(env.action_space, spaces.Tuple | spaces.Dict | spaces.OneOf):
+            raise TypeError(
+                f"On a bare {type(env.action_space).__name__} action space, flat and native actions look alike. "
+                + WRAP_EACH_ENV
+            )
+        check_observations(env.observation_space)
+        return _AddedWrapper(BaseAlgorithm._wrap_env(env, verbose, monitor_wrapper))
+
+    def _setup_model(self) -> None:
+        self._note_action_form()
+        super()._setup_model()  # type: ignore[safe-super]
+
+    def _note_action_form(self) -> None:
+        if self.env is not None:  # else keep what was saved
+            self._native_actions = isinstance(self.env, _AddedWrapper)
+
+    def set_env(self, env: GymEnv, force_reset: bool = True) -> None:
+        super().set_env(env, force_reset)
+        self._note_action_form()
+
+    def get_env(self) -> VecEnv | None:
+        """The VecEnv without our own layer, so that it lines up with an evaluation env built the same way."""
+        return self.env.venv if isinstance(self.env, _AddedWrapper) else self.env
+
+    def predict(
+        self,
+        observation: np.ndarray | dict[str, np.ndarray],
+        state: tuple[np.ndarray, ...] | None = None,
+        episode_start: np.ndarray | None = None,
+        deterministic: bool = False,
+    ) -> tuple[Any, tuple[np.ndarray, ...] | None]:
+        """
+        Return an action for the env that the model was given, and the unchanged state.
+
+        It is flat for a wrapped env and native for a raw one. A batch of native actions is a list.
+        """
+        action, state = super().predict(observation, state, episode_start, deterministic)
+        if not self._native_actions:
+            return action, state
+        return (self.action_space.decode if action.ndim == 1 else self.action_space.decode_batch)(action), state
+
+    @classmethod
+    def load(cls: type[SelfAlgorithm], path: Any, *args: Any, **kwargs: Any) -> SelfAlgorithm:
+        """Load a saved model, with the arguments of SB3's ``load``. An env with another layout is refused."""
+        try:
+            return super().load(path, *args, **kwargs)
+        except ValueError as error:
+            if not isinstance(error.__cause__, zipfile.BadZipFile):
+                raise
+            raise ValueError(
+                f"{path} is not a whole zip file: it is truncated, damaged or not a model. "
+                "Copy or download it again, or load an earlier checkpoint."
+            ) from error

@@ -1,0 +1,231 @@
+"""The on-policy buffer."""
+
+import json
+import zipfile
+from collections.abc import Generator, Iterator
+from typing import Any, NamedTuple
+
+import numpy as np
+import torch as th
+from gymnasium import spaces
+from stable_baselines3.common.buffers import BaseBuffer, RolloutBuffer
+from stable_baselines3.common.type_aliases import DictRolloutBufferSamples, RolloutBufferSamples
+from stable_baselines3.common.vec_env import VecNormalize
+
+from sb3_hybrid._files import PathLike, atomic_write
+from sb3_hybrid.actions.layout import Layout
+from sb3_hybrid.actions.routing import CompactActions
+from sb3_hybrid.actions.schema import build_space, describe_space
+from sb3_hybrid.actions.space import HybridActionSpace, require_hybrid
+from sb3_hybrid.distributions import Parts
+
+FORMAT = "sb3_hybrid.rollout_buffer"
+FORMAT_VERSION = 1
+SCALARS = ("rewards", "episode_starts", "values", "log_probs", "advantages", "returns")
+COLUMNS = (*SCALARS, "discrete_log_probs", "continuous_log_probs", "choices", "parameters")
+
+
+class HybridRolloutSamples(NamedTuple):
+    observations: Any
+    actions: CompactActions
+    old_values: th.Tensor
+    old_log_prob: Parts
+    advantages: th.Tensor
+    returns: th.Tensor
+
+
+class HybridRolloutBuffer(RolloutBuffer):
+    """
+    A rollout buffer that holds choices and parameters apart, for Box and Dict observations.
+
+    It takes the arguments of SB3's ``RolloutBuffer``, and PPO, A2C and TRPO accept it as ``rollout_buffer_class``.
+    Its arrays keep the shape ``(buffer_size, n_envs, ...)``. Beside SB3's, they are:
+
+    - ``choices``: the option that each choice took, counted from 0;
+    - ``parameters``: the active parameters, on the flat scale and unclipped;
+    - ``discrete_log_probs`` and ``continuous_log_probs``: NaN unless the algorithm supplied them.
+    """
+
+    action_space: HybridActionSpace
+    observations: Any
+
+    def reset(self) -> None:
+        self._layout = require_hybrid(self.action_space, type(self).__name__).layout
+        routing, steps = self._layout.routing, (self.buffer_size, self.n_envs)
+        if isinstance(self.obs_shape, dict):
+            self.observations = {
+                key: np.zeros(steps + shape, self.observation_space[key].dtype) for key, shape in self.obs_shape.items()
+            }
+        else:
+            self.observations = np.zeros(steps + self.obs_shape, self.observation_space.dtype)
+        self.choices = np.zeros((*steps, routing.n_choices), np.int32)
+        self.parameters = np.zeros((*steps, routing.n_columns), np.float32)
+        for name in SCALARS:
+            setattr(self, name, np.zeros(steps, np.float32))
+        self.discrete_log_probs = np.full(steps, np.nan, np.float32)
+        self.continuous_log_probs = np.full(steps, np.nan, np.float32)
+        BaseBuffer.reset(self)
+
+    @property
+    def actions(self) -> np.ndarray:  # type: ignore[override]
+        """The flat actions, rebuilt."""
+        flat = self._layout.expand(CompactActions(merge_steps(self.choices), merge_steps(self.parameters)))
+        return flat.reshape(self.buffer_size, self.n_envs, -1)
+
+    def add(
+        self,
+        obs: Any,
+        action: np.ndarray,
+        reward: np.ndarray,
+        episode_start: np.ndarray,
+        value: th.Tensor,
+        log_prob: Any,
+    ) -> None:
+        """Add one step of each env. ``log_prob`` is a tensor, or a (discrete, continuous) pair of them."""
+        if self.full:
+            raise ValueError(f"The buffer is full at {self.buffer_size} steps. Call reset() before adding more.")
+        flat = np.reshape(action, (self.n_envs, self.action_dim))
+        if self._layout.tree.choices and np.abs(flat[:, self._layout.routing.option_score_slot]).max() > 1:
+            raise ValueError(
+                "HybridRolloutBuffer keeps only the chosen option, and this policy samples a score for every option. "
+                'Use "HybridPolicy", or leave rollout_buffer_class unset.'
+            )
+        self.add_values(value, log_prob)
+        self.add_step(obs, self._layout.compact(flat), reward, episode_start)
+
+    def add_values(self, value: th.Tensor, log_prob: Any) -> None:
+        """Write the value and log-probability of the step that :meth:`add_step` adds next."""
+        self.values[self.pos] = _to_numpy(value)
+        if isinstance(log_prob, tuple):
+            self.discrete_log_probs[self.pos], self.continuous_log_probs[self.pos] = map(_to_numpy, log_prob)
+            log_prob = log_prob[0] + log_prob[1]
+        self.log_probs[self.pos] = _to_numpy(log_prob)
+
+    def add_step(self, obs: Any, actions: CompactActions, reward: np.ndarray, episode_start: np.ndarray) -> None:
+        """Add all but values and log-probabilities, which a caller may compute for the whole rollout at once."""
+        pos = self.pos
+        if isinstance(self.observations, dict):
+            for key, array in self.observations.items():
+                array[pos] = obs[key].reshape(array.shape[1:])
+        else:
+            self.observations[pos] = obs.reshape(self.observations.shape[1:])
+        self.choices[pos], self.parameters[pos] = actions
+        self.rewards[pos] = reward
+        self.episode_starts[pos] = episode_start
+        self.pos = pos + 1
+        self.full = self.pos == self.buffer_size
+
+    def compute_returns_and_advantage(self, last_values: th.Tensor, dones: np.ndarray) -> None:
+        """
+        GAE(λ) over the steps so far. As in SB3, the algorithm has added γ·V(final observation) to a time-out's reward.
+
+        :param last_values: The value of the observation after the last step.
+        :param dones: Whether the last step ended an episode.
+        """
+        size = self.size()
+        continues = 1 - np.vstack([self.episode_starts[1:size], dones]).astype(np.float32)
+        next_values = np.vstack([self.values[1:size], _to_numpy(last_values)])
+        deltas = self.rewards[:size] + self.gamma * next_values * continues - self.values[:size]
+        carried = self.gamma * self.gae_lambda * continues
+        advantage = 0
+        for step in reversed(range(size)):
+            self.advantages[step] = advantage = deltas[step] + carried[step] * advantage
+        self.returns = self.advantages + self.values
+
+    def minibatch_indices(self, batch_size: int | None = None) -> Iterator[np.ndarray]:
+        """One shuffled pass over the rows of :func:`merge_steps`, in the order in which SB3's buffer visits them."""
+        if not self.full:
+            raise ValueError(
+                f"The buffer holds {self.pos} of {self.buffer_size} steps. Fill it before reading batches."
+            )
+        env, step = np.divmod(np.random.permutation(self.buffer_size * self.n_envs), self.buffer_size)
+        rows = step * self.n_envs + env
+        batch_size = batch_size or len(rows)
+        return (rows[start : start + batch_size] for start in range(0, len(rows), batch_size))
+
+    def get(self, batch_size: int | None = None) -> Generator[Any, None, None]:
+        for rows in self.minibatch_indices(batch_size):
+            yield self._get_samples(rows)
+
+    def _get_samples(self, batch_inds: np.ndarray, env: VecNormalize | None = None) -> Any:
+        actions = CompactActions(merge_steps(self.choices)[batch_inds], merge_steps(self.parameters)[batch_inds])
+        samples = DictRolloutBufferSamples if isinstance(self.observations, dict) else RolloutBufferSamples
+        return samples(
+            self._take(self.observations, batch_inds),
+            self.to_torch(self._layout.expand(actions), copy=False),
+            *(self._take(array, batch_inds) for array in (self.values, self.log_probs, self.advantages, self.returns)),
+        )
+
+    def get_parts(self, rows: np.ndarray) -> HybridRolloutSamples:
+        """A minibatch with compact actions and split log-probabilities."""
+        return HybridRolloutSamples(
+            self._take(self.observations, rows),
+            CompactActions(self._take(self.choices, rows).long(), self._take(self.parameters, rows)),
+            self._take(self.values, rows),
+            Parts(self._take(self.discrete_log_probs, rows), self._take(self.continuous_log_probs, rows)),
+            self._take(self.advantages, rows),
+            self._take(self.returns, rows),
+        )
+
+    def save(self, path: PathLike) -> None:
+        """Write the buffer, full or not, as a NumPy ``.npz`` archive without pickle, to exactly ``path``."""
+        header = {
+            "format": FORMAT,
+            "format_version": FORMAT_VERSION,
+            "observation_space": describe_space(self.observation_space),
+            "action_space": self._layout.description,
+            "arguments": {"buffer_size": int(self.buffer_size), "n_envs": int(self.n_envs)}
+            | {"gamma": float(self.gamma), "gae_lambda": float(self.gae_lambda)},
+        }
+        arrays: dict[str, Any] = {name: array[: self.size()] for name, array in self._arrays().items()}
+        with atomic_write(path) as file:
+            np.savez_compressed(file, header=json.dumps(header), **arrays)
+
+    @classmethod
+    def load(cls, path: PathLike, device: th.device | str = "auto") -> "HybridRolloutBuffer":
+        """Read a buffer written by :meth:`save`. One that was partly filled goes on from where it stopped."""
+        try:
+            with open(path, "rb") as file:
+                arrays = dict(np.load(file))
+            header = json.loads(arrays["header"].item())
+            if header["format"] != FORMAT:
+                raise KeyError(header["format"])
+        except (zipfile.BadZipFile, EOFError, KeyError, TypeError, ValueError) as error:
+            raise ValueError(
+                f"{path} is truncated, or is not a saved rollout buffer. Copy or save it again."
+            ) from error
+        if header["format_version"] > FORMAT_VERSION:
+            raise ValueError(f"{path} has format {header['format_version']}, which is newer. Upgrade sb3-hybrid.")
+        buffer = cls(
+            observation_space=build_space(header["observation_space"]),
+            action_space=HybridActionSpace.from_layout(Layout.from_description(header["action_space"])),
+            device=device,
+            **header["arguments"],
+        )
+        buffer.pos = len(arrays["rewards"])
+        buffer.full = buffer.pos == buffer.buffer_size
+        for name, array in buffer._arrays().items():
+            array[: buffer.pos] = arrays[name]
+        return buffer
+
+    def _arrays(self) -> dict[str, np.ndarray]:
+        arrays = {name: getattr(self, name) for name in COLUMNS}
+        if isinstance(self.observations, dict):
+            return arrays | {f"observations/{key}": array for key, array in self.observations.items()}
+        return arrays | {"observations": self.observations}
+
+    def _take(self, array: Any, rows: np.ndarray) -> Any:
+        if isinstance(array, dict):
+            return {key: self._take(part, rows) for key, part in array.items()}
+        return self.to_torch(merge_steps(array)[rows], copy=False)
+
+
+def merge_steps(array: Any) -> Any:
+    """View ``(steps, envs, ...)`` as ``(steps * envs, ...)``, in each array of a dict too."""
+    if isinstance(array, dict):
+        return {key: merge_steps(part) for key, part in array.items()}
+    return array.reshape(array.shape[0] * array.shape[1], *array.shape[2:])
+
+
+def _to_numpy(tensor: th.Tensor) -> np.ndarray:
+    return tensor.detach().cpu().numpy().ravel()

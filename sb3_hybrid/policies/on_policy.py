@@ -1,0 +1,140 @@
+"""The actor-critic policy for PPO, A2C, TRPO and HybridPPO."""
+
+from typing import Any
+
+import torch as th
+from gymnasium import spaces
+from stable_baselines3.common.distributions import DiagGaussianDistribution
+from stable_baselines3.common.policies import ActorCriticPolicy
+from stable_baselines3.common.type_aliases import PyTorchObs, Schedule
+from torch import nn
+
+from sb3_hybrid.actions.routing import CompactActions, Routing
+from sb3_hybrid.distributions import HybridDistribution, Parts
+from sb3_hybrid.policies.base import OptionPrior, PolicySpaces, prior_logits
+from sb3_hybrid.policies.extractors import default_extractor
+
+# Means are squashed to a little beyond ±1: they reach both ends, but cannot run so far that no sample comes back
+MEAN_LIMIT = 1.25
+
+
+class _HeadFactory(DiagGaussianDistribution):
+    """Gives SB3's ``_build`` our output layer, a logit an option and then a mean a head, to initialise and optimise."""
+
+    def __init__(self, routing: Routing):
+        super().__init__(routing.n_options + routing.n_heads)
+        self.n_heads = routing.n_heads
+
+    def proba_distribution_net(self, latent_dim: int, log_std_init: float = 0.0) -> tuple[nn.Module, nn.Parameter]:
+        return nn.Linear(latent_dim, self.action_dim), nn.Parameter(th.full((self.n_heads,), float(log_std_init)))
+
+
+class HybridHeadPolicy(ActorCriticPolicy):
+    """The hybrid output layer, shared by the feed-forward and the recurrent policy."""
+
+    def __init__(
+        self,
+        observation_space: spaces.Space,
+        action_space: spaces.Space,
+        lr_schedule: Schedule,
+        *,
+        log_std_init: float = -1.0,
+        option_prior: OptionPrior = None,
+        **kwargs: Any,
+    ):
+        self.spaces = PolicySpaces(observation_space, action_space, type(self).__name__, kwargs.get("use_sde", False))
+        self.option_prior = option_prior
+        kwargs.setdefault("features_extractor_class", default_extractor(observation_space))
+        super().__init__(observation_space, action_space, lr_schedule, log_std_init=log_std_init, **kwargs)
+
+    def _build(self, lr_schedule: Schedule) -> None:
+        layout = self.spaces.layout
+        self.action_dist = _HeadFactory(layout.routing)
+        super()._build(lr_schedule)
+        assert isinstance(self.action_net, nn.Linear)
+        self.action_net.bias.data[: layout.routing.n_options] += prior_logits(layout, self.option_prior)
+
+    def _get_constructor_parameters(self) -> dict[str, Any]:
+        own = {"option_prior": self.option_prior, "share_features_extractor": self.share_features_extractor}
+        return super()._get_constructor_parameters() | own
+
+    def _get_action_dist_from_latent(self, latent_pi: th.Tensor) -> HybridDistribution:  # type: ignore[override]
+        layout = self.spaces.tensors(latent_pi.device)
+        logits, mean = self.action_net(latent_pi).split([layout.n_options, len(self.log_std)], 1)
+        return HybridDistribution(layout, logits, MEAN_LIMIT * th.tanh(mean / MEAN_LIMIT), self.log_std)
+
+    def _masked(self, distribution: Any, obs: PyTorchObs) -> HybridDistribution:
+        mask = self.spaces.mask(obs)
+        return distribution if mask is None else distribution.masked(mask)
+
+    def _features(self, obs: PyTorchObs) -> tuple[th.Tensor, th.Tensor]:
+        features = self.extract_features(obs)
+        return features if isinstance(features, tuple) else (features, features)
+
+    def _heads(self, obs: PyTorchObs, for_pi: th.Tensor, for_vf: th.Tensor) -> tuple[HybridDistribution, th.Tensor]:
+        """The masked distribution and the values, from the inputs of the two MLPs."""
+        if for_pi is for_vf:
+            latent_pi, latent_vf = self.mlp_extractor(for_pi)
+        else:
+            latent_pi, latent_vf = self.mlp_extractor.forward_actor(for_pi), self.mlp_extractor.forward_critic(for_vf)
+        return self._masked(self._get_action_dist_from_latent(latent_pi), obs), self.value_net(latent_vf)
+
+    def _act(
+        self, obs: PyTorchObs, distribution: HybridDistribution, deterministic: bool
+    ) -> tuple[th.Tensor, th.Tensor]:
+        """Flat actions and their log-probabilities."""
+        selection = distribution.draw(deterministic)
+        self.spaces.check_playable(obs, selection.actions.choices)
+        return distribution.flatten(selection), distribution.log_prob(selection)
+
+    @staticmethod
+    def _score(distribution: HybridDistribution, actions: th.Tensor | CompactActions) -> tuple[Parts, Parts]:
+        """Log-probability and entropy of the parts that are active in ``actions``."""
+        selection = distribution.select(actions)
+        return distribution.log_prob_parts(selection), distribution.entropy_parts(selection)
+
+
+class HybridPolicy(HybridHeadPolicy):
+    """
+    Actor-critic policy for a :class:`HybridActionSpace`, with vector, image or Dict observations.
+
+    Each choice is categorical. Each parameter is Gaussian, with a mean and a standard deviation for every option that
+    it serves. It takes the arguments of SB3's ``ActorCriticPolicy``, apart from gSDE, and these:
+
+    :param log_std_init: Starting log standard deviation, on the flat scale where a range is [-1, 1].
+    :param option_prior: Relative starting weights of a choice's options: a list if the space has one choice, or lists
+        by path. Uniform by default.
+    """
+
+    def forward(self, obs: PyTorchObs, deterministic: bool = False) -> tuple[th.Tensor, th.Tensor, th.Tensor]:
+        distribution, values = self._heads(obs, *self._features(obs))
+        actions, log_prob = self._act(obs, distribution, deterministic)
+        return actions, values, log_prob
+
+    def get_distribution(self, obs: PyTorchObs) -> HybridDistribution:  # type: ignore[override]
+        return self._masked(super().get_distribution(obs), obs)
+
+    def evaluate_actions(self, obs: PyTorchObs, actions: th.Tensor) -> tuple[th.Tensor, th.Tensor, th.Tensor]:
+        distribution, values = self._heads(obs, *self._features(obs))
+        log_prob, entropy = self._score(distribution, actions)
+        return values, log_prob.joint, entropy.joint
+
+    def evaluate_parts(self, obs: PyTorchObs, actions: CompactActions) -> tuple[th.Tensor, Parts, Parts]:
+        """Like ``evaluate_actions``, with log-probability and entropy split between choices and parameters."""
+        distribution, values = self._heads(obs, *self._features(obs))
+        log_prob, entropy = self._score(distribution, actions)
+        if getattr(self.evaluate_actions, "__func__", None) is HybridPolicy.evaluate_actions:
+            return values, log_prob, entropy
+        # An overridden evaluate_actions has the last word, as under stock PPO
+        values, joint_log_prob, joint_entropy = self.evaluate_actions(obs, distribution.layout.expand(actions))
+        return (
+            values,
+            Parts(log_prob.discrete, joint_log_prob - log_prob.discrete),
+            Parts(entropy.discrete, joint_entropy - entropy.discrete),
+        )
+
+    def _predict(self, observation: PyTorchObs, deterministic: bool = False) -> th.Tensor:
+        distribution = self.get_distribution(observation)
+        selection = distribution.draw(deterministic)
+        self.spaces.check_playable(observation, selection.actions.choices)
+        return distribution.flatten(selection)
