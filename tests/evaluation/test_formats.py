@@ -1,0 +1,40 @@
+"""Files written by version 1 of each format must always load."""
+
+from pathlib import Path
+from shutil import copytree
+
+import numpy as np
+
+from sb3_hybrid.evaluation import load_episodes
+from sb3_hybrid.evaluation.best_model import BestModel
+from sb3_hybrid.evaluation.history import load_history
+from sb3_hybrid.evaluation.record import TrainingRecord
+
+SAMPLES = Path(__file__).parents[1] / "samples" / "evaluation" / "v1"
+
+
+def test_evaluations():
+    history = load_history(SAMPLES / "evaluations.npz")
+    assert [(each.timesteps, each.training_episodes) for each in history] == [(4, 2), (5, 2)]
+    assert [(each.stats().success_rate, each.stats().returns.mean) for each in history] == [(0.75, 2), (0.25, 9)]
+
+
+def test_best_model(tmp_path):
+    # The sample holds only our two members of the zip. The rest is the format of SB3.
+    best = BestModel(copytree(SAMPLES, tmp_path / "run"), keep_all=False)
+    best.resume([])
+    assert (best.stats.success_rate, best.stats.returns.mean) == (0.75, 2)
+    assert b"VecNormalize" in best.statistics_path.read_bytes()
+
+
+def test_training():
+    record = TrainingRecord.load(SAMPLES / "training.json")
+    assert (list(record.returns), record.wins().tolist()) == ([2, 0], [True, False])
+    assert record.metrics["eval/success_rate"].values == [0.75, 0.25]
+
+
+def test_episode():
+    (episode,) = load_episodes(SAMPLES)
+    assert (episode.timesteps, episode.rewards.tolist()) == (7, [0.5, 1])
+    assert episode.observations.tolist() == [[0, 1], [2, 3]]
+    np.testing.assert_equal(episode.actions, [(0, np.array([0.25])), (1, {"speed": np.array([1.0, 2.0])})])
