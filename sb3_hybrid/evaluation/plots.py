@@ -82,16 +82,18 @@ def draw(records: Sequence[TrainingRecord], labels: Sequence[str]) -> "Figure":
         details.append(("Learning rate", partial(_draw_learning_rates, runs)))
     choices = [(run, path) for run in runs for path in run.choices()][:_MAX_CHOICE_PANELS]
     for run, path in choices:
-        title = f"Use of choice {path}".strip() + ("" if run.alone else f" ({run.label})")
+        which = ([] if run.alone else [run.label]) + ([path] if len(run.choices()) > 1 else [])
+        title = f"Options chosen: {', '.join(which)}" if which else "Options chosen"
         details.append((title, partial(_draw_choice, run, path)))
 
     per_row = math.ceil(len(details) / math.ceil(len(details) / 4)) if details else 1
     rows = [results, *(details[start : start + per_row] for start in range(0, len(details), per_row))]
     heights = [3.8] + [2.5] * (len(rows) - 1)
     figure = figures.Figure(figsize=(12, sum(heights) + 0.4), dpi=120, layout="constrained")
+    figure.get_layout_engine().set(w_pad=0.1, h_pad=0.07)
     if len(runs) == 1:
         episodes = f"{len(records[0].timesteps):,} training episodes"
-        figure.suptitle(f"{labels[0]}: {episodes}", x=0.006, ha="left", fontsize=13, fontweight="bold")
+        figure.suptitle(f"{labels[0]}: {episodes}", x=0.009, ha="left", fontsize=13, fontweight="bold")
     end = max(run.end() for run in runs)
     for strip, panels in zip(
         figure.subfigures(len(rows), 1, height_ratios=heights, squeeze=False).flat, rows, strict=True

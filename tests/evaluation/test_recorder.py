@@ -154,11 +154,11 @@ def test_the_figure(tmp_path):
         "Actor loss",
         "Critic loss",
         "Learning rate",
-        "Use of choice arm.verb",
+        "Options chosen",
     ]
     assert one["Success rate"].lines[0].get_xydata()[-1].tolist() == [20, 0.5]
     assert one["Learning rate"].get_legend_handles_labels()[1] == ["actor", "critic"]
-    assert one["Use of choice arm.verb"].get_legend_handles_labels()[1][-2:] == ["700", "other"]
+    assert one["Options chosen"].get_legend_handles_labels()[1][-2:] == ["700", "other"]
 
     tiny(lambda: Scripted([50 * [(0, {})]])).learn(5, TrainingRecorder(tmp_path / "b" / "run", plot=False))
     both = plot_training([tmp_path / "a" / "run", tmp_path / "b" / "run" / "training.json"], tmp_path / "both.svg")

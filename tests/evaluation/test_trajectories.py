@@ -1,3 +1,4 @@
+import gymnasium as gym
 import numpy as np
 import pytest
 from gymnasium import spaces
@@ -5,6 +6,7 @@ from gymnasium.utils.env_checker import data_equivalence
 from stable_baselines3.common.env_util import make_vec_env
 from stable_baselines3.common.vec_env import DummyVecEnv, VecNormalize
 
+from sb3_hybrid import HybridPPO
 from sb3_hybrid.evaluation import SuccessEvalCallback, load_episodes
 from sb3_hybrid.evaluation.playing import play
 from sb3_hybrid.evaluation.success import SuccessRule
@@ -62,6 +64,18 @@ def test_nested_values_round_trip(tmp_path, space):
     for episode, played in zip(load_episodes(tmp_path), env.envs, strict=True):
         assert data_equivalence(tuple(episode.actions), tuple(played.actions), exact=True)
         np.testing.assert_equal(episode.observations, played.observations[:12])
+
+
+def test_native_actions_of_a_hybrid_model_replay(tmp_path):
+    env_id = "sb3_hybrid/Platform-v0"
+    options = {"success": 0, "seed": 3, "episodes_save_path": tmp_path, "verbose": 0}
+    callback = SuccessEvalCallback(gym.make(env_id), n_eval_episodes=1, deterministic=False, **options)
+    HybridPPO("HybridPolicy", env_id, n_steps=8, batch_size=8, n_epochs=1, seed=0).learn(8, callback)
+    (episode,) = load_episodes(tmp_path)
+    env = gym.make(env_id)
+    np.testing.assert_array_equal(env.reset(seed=3)[0], episode.observations[0])
+    assert all(action in env.action_space for action in episode.actions)
+    assert [env.step(action)[1] for action in episode.actions] == pytest.approx(episode.rewards)
 
 
 def test_loading_errors(tmp_path):
