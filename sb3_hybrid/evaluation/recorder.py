@@ -9,6 +9,7 @@ from pathlib import Path
 from time import monotonic
 from typing import Any
 
+import numpy as np
 from stable_baselines3.common.callbacks import BaseCallback
 from stable_baselines3.common.logger import KVWriter
 
@@ -74,7 +75,7 @@ class TrainingRecorder(BaseCallback):
         averages = self._record.averages()
         summary: dict[str, float | None] = {"n_episodes": len(self._record.timesteps)}
         for name in ("return", "length", "success_rate", "best_return", "best_success_rate"):
-            values = averages.get(name, ())
+            values = averages.get(name, np.empty(0))
             summary[name] = float(values[-1]) if len(values) and not math.isnan(values[-1]) else None
         return summary
 

@@ -16,6 +16,7 @@ from stable_baselines3.common.env_util import make_vec_env
 from stable_baselines3.common.monitor import Monitor
 from stable_baselines3.common.vec_env import VecNormalize
 
+from sb3_hybrid import HybridPPO
 from sb3_hybrid.evaluation import SuccessEvalCallback, TrainingRecorder, evaluate
 from tests.evaluation.toys import WIN, Guess, Scripted, evaluations, tiny
 
@@ -223,3 +224,14 @@ def test_a_wrong_eval_env_is_refused_before_training():
 def test_bad_arguments(options, message):
     with pytest.raises(ValueError, match=message):
         SuccessEvalCallback(Guess(), **options)
+
+
+def test_evaluating_never_changes_hybrid_training():
+    env_id = "sb3_hybrid/Platform-v0"
+
+    def train(callback):
+        model = HybridPPO("HybridPolicy", env_id, n_steps=8, batch_size=8, n_epochs=1, seed=0, device="cpu")
+        return th.nn.utils.parameters_to_vector(model.learn(24, callback).policy.parameters())
+
+    callback = SuccessEvalCallback(make_vec_env(env_id), n_eval_episodes=2, eval_freq=5, deterministic=False, verbose=0)
+    assert th.equal(train(None), train(callback))

@@ -186,5 +186,5 @@ def test_a_failed_plot_never_ends_a_run(tmp_path, monkeypatch):
 
 @pytest.mark.slow
 def test_importing_loads_no_plotting_library():
-    code = "import sys; sys.modules['matplotlib'] = None; import sb3_hybrid.evaluation"
+    code = "import sys, sb3_hybrid.evaluation; assert 'matplotlib' not in sys.modules"
     subprocess.run([sys.executable, "-c", code], check=True)
