@@ -41,7 +41,9 @@ class Layout:
         self.routing = build_routing(self.tree, self.rules, self.parameter_slot, self.low < self.high)
 
         # A few ulps too wide, so that clipping makes ±1 land exactly on the ends
-        self._scale = self.half_range + 4 * np.spacing(np.maximum(np.abs(self.low), np.abs(self.high)))
+        scale = self.half_range + 4 * np.spacing(np.maximum(np.abs(self.low), np.abs(self.high)))
+        # As rows: NumPy is twice as quick on a single action when it need not broadcast
+        self._decoding = tuple(row[None] for row in (scale, self.middle, self.low, self.high))
         self._has_integers = bool(self.is_integer.any())
         self._parameters = _as_slice(self.parameter_slot)
         self._scores = _as_slice(self.routing.option_score_slot)
@@ -76,6 +78,8 @@ class Layout:
     def best_options(self, scores: np.ndarray) -> np.ndarray:
         """Each choice's highest-scoring option, from ``(batch, n_options)`` scores. Ties go to the first."""
         routing = self.routing
+        if len(routing.choice_size) == 1:
+            return scores.argmax(1, keepdims=True)
         if routing.equal_choices:
             return scores.reshape(len(scores), len(routing.choice_size), -1).argmax(2)
         best = np.maximum.reduceat(scores, routing.choice_first_option, 1)
@@ -116,17 +120,18 @@ class Layout:
                 f"A flat action of this space has shape ({self.n_slots},), not {flat.shape[1:]}. "
                 "Check that the model was trained on this env; pass a native action as a tuple or dict."
             )
-        if math.isnan(flat.max()):
+        if math.isnan(flat.item(flat.argmax())):  # argmax finds a NaN first, and is quicker than isnan
             slot = np.isnan(flat).any(0).argmax()
             node = [node for node in self.tree.nodes.values() if node.size and node.first_slot <= slot][-1]
             raise ValueError(
                 f"The action has a NaN for {node.name}. If a model produced it, look for NaN or infinite observations "
                 "and rewards (VecCheckNan finds them), or lower the learning rate."
             )
-        values = flat[:, self._parameters] * self._scale + self.middle
+        scale, middle, low, high = self._decoding
+        values = flat[:, self._parameters].astype(np.float64) * scale + middle
         if self._has_integers:
             np.floor(values, out=values, where=self.is_integer)
-        return self.choices(flat), np.minimum(np.maximum(values, self.low), self.high)
+        return self.choices(flat), np.minimum(np.maximum(values, low), high)
 
 
 def _join(parts: list[np.ndarray], dtype: type) -> np.ndarray:

@@ -70,7 +70,7 @@ class Masks:
             )
 
     def check_playable(self, flags: np.ndarray, choices: np.ndarray | None = None) -> None:
-        """Refuse ``(batch, size)`` flags with no legal option for a choice that is active, always or under ``choices``."""
+        """Refuse a batch of flags with no legal option for a choice that is active, always or under ``choices``."""
         stuck = np.maximum.reduceat(flags, self._edges[:-1], 1) == 0
         if not stuck.any():
             return

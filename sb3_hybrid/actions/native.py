@@ -9,43 +9,45 @@ from gymnasium import spaces
 from sb3_hybrid.actions.layout import Layout
 from sb3_hybrid.actions.tree import Node
 
-# From option indices and parameter values to one node's native value for each row
-Builder = Callable[[np.ndarray, np.ndarray], list[Any]]
+# From one action's option indices and parameter values to a node's native value
+Builder = Callable[[list[int], np.ndarray], Any]
 
 
-def make_builder(node: Node) -> Builder:
-    """Look at the types once, so that each step only slices arrays, for all envs at a time."""
-    space, columns = node.space, slice(node.first, node.first + node.size)
-    children = [make_builder(child) for child in node.children.values()]
+class Decoder:
+    """Decodes batches. The arithmetic is done for the whole batch, and the types are looked at only once, here."""
 
-    def gather(choices: np.ndarray, values: np.ndarray) -> list[Any]:
-        parts = [child(choices, values) for child in children]
-        return list(zip(*parts, strict=True)) if parts else [()] * len(choices)
+    def __init__(self, layout: Layout):
+        self._layout = layout
+        dtypes = {node.space.dtype for node in layout.tree.of_kind("parameter")}
+        self._dtype = dtypes.pop() if len(dtypes) == 1 else np.dtype(np.float64)
+        self._build = self._builder(layout.tree.root)
 
-    if isinstance(space, spaces.Tuple):
-        return gather
-    if isinstance(space, spaces.Dict):
-        return lambda c, v: [dict(zip(node.children, row, strict=True)) for row in gather(c, v)]
-    if isinstance(space, spaces.OneOf):
-        return lambda c, v: [(i, row[i]) for i, row in zip(c[:, node.first], gather(c, v), strict=True)]
-    if isinstance(space, spaces.Discrete):
-        scalar, start = np.dtype(space.dtype).type, int(space.start)
-        return lambda c, v: [scalar(start + i) for i in c[:, node.first].tolist()]
+    def __call__(self, flat: np.ndarray) -> list[Any]:
+        choices, values = self._layout.decode_arrays(flat)
+        return list(map(self._build, choices.tolist(), values.astype(self._dtype)))
 
-    dtype, shape = space.dtype, space.shape
-    if node.kind == "parameter":
-        return lambda c, v: _rows(v[:, columns].astype(dtype), shape)
-    starts = node.option_starts
-    if isinstance(space, spaces.Box):  # a bool Box may pin an element
-        low, high = space.low.ravel(), space.high.ravel()
-        return lambda c, v: _rows(c[:, columns].clip(low, high).astype(dtype), shape)
-    return lambda c, v: _rows((c[:, columns] + starts).astype(dtype), shape)
+    def _builder(self, node: Node) -> Builder:
+        space, first, elements = node.space, node.first, slice(node.first, node.first + node.size)
+        children = [self._builder(child) for child in node.children.values()]
+        if isinstance(space, spaces.Tuple):
+            return lambda c, v: tuple([child(c, v) for child in children])
+        if isinstance(space, spaces.Dict):
+            return lambda c, v: {key: child(c, v) for key, child in zip(node.children, children, strict=True)}
+        if isinstance(space, spaces.OneOf):
+            return lambda c, v: (np.int64(c[first]), children[c[first]](c, v))
 
-
-def _rows(array: np.ndarray, shape: tuple[int, ...]) -> list[np.ndarray]:
-    if len(shape) == 1:
-        return [array[i] for i in range(len(array))]  # faster than list(array), which ends on an exception
-    return [row.reshape(shape) for row in array]
+        dtype, shape = np.dtype(space.dtype), space.shape
+        if node.kind == "parameter":
+            if dtype == self._dtype and len(shape) == 1:
+                return lambda c, v: v[elements]
+            return lambda c, v: v[elements].astype(dtype).reshape(shape)
+        if isinstance(space, spaces.Box):  # a bool Box may pin an element
+            return lambda c, v: np.asarray(np.array(c[elements], bool).reshape(shape) & space.high | space.low)
+        starts = node.option_starts
+        if isinstance(space, spaces.Discrete):
+            scalar, start = dtype.type, int(starts[0])
+            return lambda c, v: scalar(start + c[first])
+        return lambda c, v: (starts + c[elements]).astype(dtype).reshape(shape)
 
 
 def encode(layout: Layout, native: Any, check_ranges: bool = True) -> np.ndarray:

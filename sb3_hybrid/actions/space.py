@@ -8,7 +8,7 @@ from gymnasium import spaces
 
 from sb3_hybrid.actions.bounds import Bounds
 from sb3_hybrid.actions.layout import Layout
-from sb3_hybrid.actions.native import encode, make_builder
+from sb3_hybrid.actions.native import Decoder, encode
 from sb3_hybrid.actions.positional import looks_positional
 from sb3_hybrid.actions.rules import ActiveWhen
 from sb3_hybrid.actions.table import format_table
@@ -42,7 +42,7 @@ class HybridActionSpace(spaces.Box):
     def _adopt(self, layout: Layout) -> None:
         super().__init__(-1.0, 1.0, (layout.n_slots,), np.float32)
         self._layout = layout
-        self._build = make_builder(layout.tree.root)
+        self._decode = Decoder(layout)
 
     @classmethod
     def from_layout(cls, layout: Layout) -> "HybridActionSpace":
@@ -63,11 +63,11 @@ class HybridActionSpace(spaces.Box):
 
     def decode(self, flat: np.ndarray) -> Any:
         """Return the native action for one flat action. Values beyond ±1 are clipped."""
-        return self.decode_batch(np.asarray(flat)[None])[0]
+        return self._decode(np.asarray(flat)[None])[0]
 
     def decode_batch(self, flat: np.ndarray) -> list[Any]:
         """Return the native action for each row of ``flat``."""
-        return self._build(*self._layout.decode_arrays(flat))
+        return self._decode(flat)
 
     def encode(self, native: Any) -> np.ndarray:
         """Return a flat action that decodes to ``native``, up to float32 rounding."""

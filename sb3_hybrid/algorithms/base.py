@@ -19,7 +19,7 @@ SelfAlgorithm = TypeVar("SelfAlgorithm", bound="HybridAlgorithm")
 STOCK_POLICY_NAMES = ("MlpPolicy", "CnnPolicy", "MultiInputPolicy")
 
 
-class _AddedWrapper(VecHybridActionWrapper):
+class AddedWrapper(VecHybridActionWrapper):
     """Marks the layer that an algorithm put around a raw env by itself."""
 
 
@@ -40,15 +40,18 @@ class HybridAlgorithm(BaseAlgorithm):
     def _wrap_env(env: GymEnv, verbose: int = 0, monitor_wrapper: bool = True) -> VecEnv:
         if isinstance(env, gym.vector.VectorEnv):
             raise TypeError("SB3 cannot use a Gymnasium VectorEnv. Build an SB3 VecEnv, with make_vec_env().")
-        if not isinstance(env, gym.Env | VecEnv) or isinstance(env.action_space, HybridActionSpace):
-            return BaseAlgorithm._wrap_env(env, verbose, monitor_wrapper)
-        if not isinstance(env.action_space, spaces.Tuple | spaces.Dict | spaces.OneOf):
+        if not isinstance(env, gym.Env | VecEnv):
+            raise TypeError(f"Expected a Gymnasium env or an SB3 VecEnv, not {env!r}. Build one with gym.make().")
+        raw = not isinstance(env.action_space, HybridActionSpace)
+        if raw and not isinstance(env.action_space, spaces.Tuple | spaces.Dict | spaces.OneOf):
             raise TypeError(
                 f"On a bare {type(env.action_space).__name__} action space, flat and native actions look alike. "
                 + WRAP_EACH_ENV
             )
-        check_observations(env.observation_space)
-        return _AddedWrapper(BaseAlgorithm._wrap_env(env, verbose, monitor_wrapper))
+        if raw:
+            check_observations(env.observation_space)
+        env = BaseAlgorithm._wrap_env(env, verbose, monitor_wrapper)
+        return AddedWrapper(env) if raw else env
 
     def _setup_model(self) -> None:
         self._note_action_form()
@@ -56,7 +59,7 @@ class HybridAlgorithm(BaseAlgorithm):
 
     def _note_action_form(self) -> None:
         if self.env is not None:  # else keep what was saved
-            self._native_actions = isinstance(self.env, _AddedWrapper)
+            self._native_actions = isinstance(self.env, AddedWrapper)
 
     def set_env(self, env: GymEnv, force_reset: bool = True) -> None:
         super().set_env(env, force_reset)
@@ -64,7 +67,7 @@ class HybridAlgorithm(BaseAlgorithm):
 
     def get_env(self) -> VecEnv | None:
         """The VecEnv without our own layer, so that it lines up with an evaluation env built the same way."""
-        return self.env.venv if isinstance(self.env, _AddedWrapper) else self.env
+        return self.env.venv if isinstance(self.env, AddedWrapper) else self.env
 
     def predict(
         self,

@@ -5,8 +5,8 @@ On small networks torch spends far longer dispatching operations than computing 
 in NumPy, in few and large operations:
 
 - ``network``: the MLPs and Adam, on one flat vector of weights;
-- ``update``: the loss of ``ppo/update.py`` and its gradient in closed form;
-- ``rollout``: collection, with values and log-probabilities computed once per rollout;
+- ``distribution`` and ``update``: the loss of ``ppo/update.py``, and its gradient in closed form;
+- ``actor``, ``stepping`` and ``rollout``: collection, with values and log-probabilities computed once per rollout;
 - ``support``: the list of what all this is exact for. Anything else goes to autograd.
 
 The torch policy and optimiser stay the only lasting state. Each rollout and update copies them in, and each update
