@@ -62,6 +62,11 @@ class ObservationAdapter:
         self.space: spaces.Space = spaces.Dict(list(leaves.items())) if self._is_dict else leaves[OBSERVATION_KEY]
 
     @property
+    def addresses(self) -> dict[str, tuple[Any, ...]]:
+        """For each converted key, the keys and positions that lead to its leaf in a native observation."""
+        return {key: leaf.address for key, leaf in self._leaves.items()}
+
+    @property
     def changes_space(self) -> bool:
         """Whether SB3 needs this conversion, masks apart."""
         if not isinstance(self.native_space, spaces.Dict):
