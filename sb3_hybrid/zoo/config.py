@@ -1,0 +1,102 @@
+"""Reading config files in the zoo's format."""
+
+import importlib
+import re
+import runpy
+from collections.abc import Iterable
+from copy import deepcopy
+from pathlib import Path
+from typing import Any
+
+import yaml
+
+from sb3_hybrid.zoo.registry import nearest
+
+Config = dict[str, Any]
+
+_PACKAGED = Path(__file__).with_name("configs")
+#: zoo_configs/, which a wheel holds inside this package and a clone beside it.
+BUNDLED = _PACKAGED if _PACKAGED.is_dir() else Path(__file__).parents[2] / "zoo_configs"
+
+
+class _Loader(yaml.SafeLoader):
+    """Reads ``1e5`` as a number, as YAML 1.2 does, and refuses a key that is written twice."""
+
+    def compose_mapping_node(self, anchor: Any) -> yaml.MappingNode:
+        node = super().compose_mapping_node(anchor)
+        seen = set()
+        for key, _ in node.value:
+            if isinstance(key, yaml.ScalarNode) and key.value != "<<":
+                if key.value in seen:
+                    raise yaml.MarkedYAMLError(problem=f"{key.value!r} is set twice", problem_mark=key.start_mark)
+                seen.add(key.value)
+        return node
+
+
+_Loader.add_implicit_resolver(
+    "tag:yaml.org,2002:float", re.compile(r"^[-+]?(\d+\.?\d*|\.\d+)[eE][-+]?\d+$"), list("-+.0123456789")
+)
+
+
+def read_configs(source: str | Path) -> dict[str, Config]:
+    """
+    Read the entries of a config, by env id.
+
+    :param source: A YAML file, or a Python file or module with a ``hyperparams`` dict.
+    """
+    path = Path(source)
+    is_module = path.suffix.lower() not in (".yml", ".yaml", ".py") and not path.is_file()
+    if is_module and all(part.isidentifier() for part in str(source).split(".")):
+        entries = getattr(importlib.import_module(str(source)), "hyperparams", None)
+    elif not path.is_file():
+        siblings = [each.name for each in path.parent.glob("*.y*ml")]
+        raise FileNotFoundError(f"There is no config file {path}.{nearest(path.name, siblings)}")
+    elif path.suffix == ".py":
+        entries = runpy.run_path(str(path)).get("hyperparams")
+    else:
+        entries = _read_yaml(path)
+    if not isinstance(entries, dict) or not entries:
+        raise ValueError(f"{source} holds no configs. Write an env id, then its settings indented below it.")
+    return entries
+
+
+def pick_config(entries: dict[str, Config], env_id: str, source: str | Path) -> Config:
+    """A copy of the entry for an env, else of the ``default`` entry."""
+    config = entries.get(env_id, entries.get("default"))
+    if env_id not in entries and config is None:
+        found = nearest(env_id, entries).replace("Did you mean", "Is it misspelt as")
+        if Path(source).parent == BUNDLED:
+            raise ValueError(
+                f"The bundled {Path(source).name} has no entry for {env_id}. "
+                f"Write a config of your own, starting from {BUNDLED / 'template.yml'}."
+            )
+        raise ValueError(f"{source} has no entry for {env_id}.{found} Add one, or one named 'default'.")
+    if not isinstance(config, dict):
+        raise ValueError(f"{source}: the entry for {env_id} holds no settings. Indent its 'key: value' lines below it.")
+    return deepcopy(config)
+
+
+def parse_overrides(pairs: Iterable[str]) -> Config:
+    """Read ``key:value`` arguments, whose values are YAML."""
+    overrides = {}
+    for pair in pairs:
+        key, colon, text = pair.partition(":")
+        if not colon or not text:
+            raise ValueError(f"Cannot read the hyperparameter {pair!r}. Write key:value, such as gamma:0.99.")
+        try:
+            overrides[key] = None if text == "None" else yaml.load(text, _Loader)
+        except yaml.YAMLError as error:
+            raise ValueError(f"The value in {pair!r} is not valid YAML. Check its brackets and quotes.") from error
+    return overrides
+
+
+def _read_yaml(path: Path) -> Any:
+    content = path.read_bytes()  # from bytes, PyYAML tells UTF-8 from UTF-16 and skips the BOM
+    try:
+        return yaml.load(content, _Loader)
+    except yaml.MarkedYAMLError as error:
+        line = f", line {error.problem_mark.line + 1}" if error.problem_mark else ""
+        fix = "Indent with spaces, not tabs" if "'\\t'" in str(error.problem) else "Correct the YAML there"
+        raise ValueError(f"{path}{line}: {error.problem}. {fix}.") from error
+    except yaml.YAMLError as error:
+        raise ValueError(f"{path} is not UTF-8 text. Save it as plain text, with the UTF-8 encoding.") from error

@@ -1,0 +1,68 @@
+"""Finding algorithms and envs by the names that users type."""
+
+import difflib
+import importlib
+import os
+import sys
+from collections.abc import Iterable
+
+import gymnasium as gym
+from rl_zoo3 import ALGOS
+from stable_baselines3 import PPO
+from stable_baselines3.common.base_class import BaseAlgorithm
+
+import sb3_hybrid
+
+HYBRID_ALGORITHMS = {
+    "hybrid_ppo": "HybridPPO",
+    "hybrid_sac": "HybridSAC",
+    "hybrid_td3": "HybridTD3",
+    "hybrid_ddpg": "HybridDDPG",
+    "pdqn": "PDQN",
+}
+
+
+def register_algorithms() -> None:
+    """Add our algorithms to the zoo's, and stock PPO under a second name for the argmax baseline."""
+    ALGOS.update({name: getattr(sb3_hybrid, n) for name, n in HYBRID_ALGORITHMS.items() if hasattr(sb3_hybrid, n)})
+    ALGOS["ppo_argmax"] = PPO
+
+
+def algorithm_class(name: str) -> type[BaseAlgorithm]:
+    register_algorithms()
+    if name not in ALGOS:
+        raise ValueError(f"There is no algorithm {name!r}.{nearest(name, ALGOS)} Choose from: {', '.join(ALGOS)}.")
+    return ALGOS[name]
+
+
+def import_packages(modules: Iterable[str]) -> None:
+    """Import the modules that register a user's envs. As under ``python -m``, they may be in the current folder."""
+    for module in modules:
+        if os.getcwd() not in sys.path:
+            sys.path.append(os.getcwd())
+        try:
+            importlib.import_module(module)
+        except ModuleNotFoundError as error:
+            if not f"{module}.".startswith(f"{error.name}."):
+                raise
+            raise ModuleNotFoundError(
+                f"--gym-packages: there is no module {module!r}. Install it, or run from the folder that holds it."
+            ) from error
+
+
+def resolve_env_id(name: str) -> str:
+    """A registered id, given itself or the short name of a bundled task."""
+    for env_id in (name, f"sb3_hybrid/{name}", f"sb3_hybrid/{name}-v0"):
+        if env_id in gym.registry:
+            return env_id
+    short_names = [spec.name for spec in gym.registry.values() if spec.namespace == "sb3_hybrid"]
+    raise ValueError(
+        f"There is no env {name!r}.{nearest(name, [*gym.registry, *short_names])} "
+        "For an env of your own, name the module that registers it with --gym-packages."
+    )
+
+
+def nearest(word: object, known: Iterable[object]) -> str:
+    """A sentence that suggests the closest known word, to append to another, or nothing."""
+    matches = difflib.get_close_matches(str(word), [str(each) for each in known], n=1)
+    return f" Did you mean {matches[0]!r}?" if matches else ""

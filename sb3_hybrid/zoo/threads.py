@@ -1,0 +1,20 @@
+"""Limiting the threads of PyTorch and NumPy."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+import torch as th
+
+from sb3_hybrid._extras import require
+
+
+@contextmanager
+def thread_limit(n_threads: int) -> Iterator[None]:
+    """Small networks train fastest on one thread. NumPy's BLAS counts too, since HybridPPO's fast path uses it."""
+    before = th.get_num_threads()
+    with require("threadpoolctl", "zoo").threadpool_limits(n_threads, user_api="blas"):
+        th.set_num_threads(n_threads)
+        try:
+            yield
+        finally:
+            th.set_num_threads(before)
