@@ -1,0 +1,91 @@
+"""The only classes that a description can name. Names are looked up here, and never imported."""
+
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+from sb3_contrib import TQC, TRPO, CrossQ, RecurrentPPO
+from stable_baselines3 import A2C, DDPG, PPO, SAC, TD3
+from stable_baselines3.common.base_class import BaseAlgorithm
+from stable_baselines3.common.policies import BasePolicy
+from stable_baselines3.common.torch_layers import CombinedExtractor, FlattenExtractor, NatureCNN
+from torch import nn
+
+from sb3_hybrid.algorithms.ppo import HybridPPO
+from sb3_hybrid.policies.extractors import SmallCNN, SmallImageCombinedExtractor
+
+ALGORITHMS: dict[str, type[BaseAlgorithm]] = {
+    each.__name__: each for each in (HybridPPO, PPO, A2C, TRPO, RecurrentPPO, SAC, TD3, DDPG, TQC, CrossQ)
+}
+_EXTRACTORS = (FlattenExtractor, NatureCNN, CombinedExtractor, SmallCNN, SmallImageCombinedExtractor)
+_RECTIFIERS = (nn.ReLU, nn.ReLU6, nn.LeakyReLU, nn.PReLU, nn.ELU, nn.CELU, nn.SELU, nn.GELU, nn.SiLU, nn.Mish)
+_OTHER_ACTIVATIONS = (nn.Tanh, nn.Sigmoid, nn.Softplus, nn.Softsign, nn.Hardtanh, nn.Hardswish, nn.Identity)
+LAYERS = {each.__name__: each for each in (*_EXTRACTORS, *_RECTIFIERS, *_OTHER_ACTIVATIONS)}
+
+_PACKAGES = ("sb3_hybrid", "stable_baselines3", "sb3_contrib")
+_TRAINING_ONLY = ("optimizer_class", "optimizer_kwargs", "device")
+_CLASS = "$class"
+
+
+class NeedsCode(Exception):
+    """Names the part of a model that no description can hold."""
+
+
+def algorithm_name(model: BaseAlgorithm) -> str:
+    """The name of the model's class, or of the nearest known class that it derives from."""
+    for base in type(model).__mro__:
+        if ALGORITHMS.get(base.__name__) is base:
+            return base.__name__
+    raise TypeError(f"A {type(model).__name__} model cannot be shared. Use one of {', '.join(ALGORITHMS)}.")
+
+
+def describe_policy(model: BaseAlgorithm) -> dict[str, Any]:
+    """Return the policy's alias and arguments as JSON values, or raise :class:`NeedsCode`."""
+    aliases = [alias for alias, each in _policies(algorithm_name(model)).items() if each is type(model.policy)]
+    if not aliases:
+        raise NeedsCode(f"the policy class {type(model.policy).__name__}")
+    arguments = {name: value for name, value in model.policy_kwargs.items() if name not in _TRAINING_ONLY}
+    if model.use_sde:
+        arguments["use_sde"] = True
+    return {"name": aliases[0], "arguments": {name: _encode(value, name) for name, value in arguments.items()}}
+
+
+def build_policy(algorithm: str, description: dict[str, Any], observation_space: Any, action_space: Any) -> BasePolicy:
+    """Return an untrained policy for a result of :func:`describe_policy`."""
+    policy_class = look_up(_policies(algorithm), description["name"])
+    return policy_class(observation_space, action_space, lambda _: 0.0, **_decode(description["arguments"]))
+
+
+def look_up(known: Mapping[str, Any], name: str) -> Any:
+    if name not in known:
+        raise ValueError(f"it names {name!r}, which this sb3-hybrid does not know")
+    return known[name]
+
+
+def _policies(algorithm: str) -> dict[str, type[BasePolicy]]:
+    # An alias that the user added would be missing wherever the agent is loaded
+    aliases = look_up(ALGORITHMS, algorithm).policy_aliases
+    return {alias: each for alias, each in aliases.items() if each.__module__.partition(".")[0] in _PACKAGES}
+
+
+def _encode(value: Any, argument: str) -> Any:
+    if isinstance(value, np.ndarray | np.generic):
+        value = value.tolist()
+    if value is None or isinstance(value, str | int) or (isinstance(value, float) and np.isfinite(value)):
+        return value
+    if isinstance(value, list | tuple):
+        return [_encode(each, argument) for each in value]
+    if isinstance(value, Mapping) and all(isinstance(key, str) and key != _CLASS for key in value):
+        return {key: _encode(each, argument) for key, each in value.items()}
+    name = getattr(value, "__name__", type(value).__name__)
+    if LAYERS.get(name) is value:
+        return {_CLASS: name}
+    raise NeedsCode(f"{name}, in the policy's {argument}")
+
+
+def _decode(value: Any) -> Any:
+    if isinstance(value, list):
+        return [_decode(each) for each in value]
+    if not isinstance(value, dict):
+        return value
+    return look_up(LAYERS, value[_CLASS]) if _CLASS in value else {key: _decode(each) for key, each in value.items()}

@@ -1,0 +1,181 @@
+"""Building the files of a repository, in memory."""
+
+import copy
+import io
+import json
+import pickle
+import warnings
+from collections.abc import Mapping
+from pathlib import Path, PurePath
+
+import gymnasium as gym
+import numpy as np
+from stable_baselines3.common.base_class import BaseAlgorithm
+from stable_baselines3.common.vec_env import VecEnv, VecNormalize
+
+from sb3_hybrid._extras import require
+from sb3_hybrid._files import PathLike
+from sb3_hybrid.evaluation import evaluate, plot_training
+from sb3_hybrid.evaluation.success import Success
+from sb3_hybrid.sharing import privacy
+from sb3_hybrid.sharing.agent import Agent, trial_batch
+from sb3_hybrid.sharing.card import CARD, PLOT, REPLAY, STATISTICS, write_card
+from sb3_hybrid.sharing.description import (
+    ARCHIVE,
+    DESCRIPTION,
+    WEIGHTS,
+    DamagedFile,
+    describe,
+    is_file_name,
+    open_agent,
+    pack_weights,
+    seal,
+)
+from sb3_hybrid.sharing.replay import record_replay
+from sb3_hybrid.sharing.usage import find_spec, usage_snippet
+from sb3_hybrid.sharing.wrappers import Statistics, check_model, find_statistics, flat_env, make_agent
+
+RESULTS = "results.json"
+RESULTS_VERSION = 1
+OWN_FILES = (CARD, DESCRIPTION, WEIGHTS, ARCHIVE, STATISTICS, RESULTS, PLOT, REPLAY)
+
+ExtraFiles = Mapping[str, bytes | PathLike] | None
+
+
+def build_repository(
+    model: BaseAlgorithm,
+    source: str,
+    token: str | None,
+    *,
+    eval_env: gym.Env | VecEnv,
+    vec_normalize: Statistics,
+    env_id: str | None,
+    n_eval_episodes: int,
+    deterministic: bool,
+    seed: int | None,
+    success: Success,
+    success_at_any_step: bool,
+    description: str | None,
+    training_record: PathLike | None,
+    extra_files: ExtraFiles,
+) -> dict[str, bytes]:
+    """
+    Return each file's content by name. The keywords are those of :func:`save_for_hub`.
+
+    :param source: What the card's code passes to ``load_from_hub``.
+    :param token: The user's token, which must be in none of the files.
+    """
+    for name, text in {"env_id": env_id, "description": description}.items():
+        if not isinstance(text, str | None):
+            raise TypeError(f"{name} must be a string, not {text!r}.")
+    require("safetensors", "hub")
+    env = flat_env(eval_env, check_model(model))
+    statistics = find_statistics(model, vec_normalize, env)
+    agent = make_agent(model, env, statistics)
+    described = describe(model, agent)
+
+    # Whatever is quick to fail comes before the episodes
+    files = _read_extra_files(extra_files or {})
+    files |= {WEIGHTS: pack_weights(agent), ARCHIVE: _archive(model)}
+    if statistics is not None:
+        files[STATISTICS] = _pickle_statistics(statistics)
+    _check_round_trip(agent, {**files, DESCRIPTION: seal(described, files)})
+    if training_record is not None:
+        files[PLOT] = _plot(training_record, described["algorithm"])
+    if described["needs_code"]:
+        warnings.warn(
+            f"This model uses custom code ({described['needs_code']}), so whoever loads it will need "
+            "trust_remote_code=True, and any module that the code comes from.",
+            stacklevel=3,
+        )
+
+    stats = evaluate(
+        model.policy,
+        env,
+        n_eval_episodes,
+        deterministic=deterministic,
+        seed=seed,
+        success=success,
+        success_at_any_step=success_at_any_step,
+        vec_normalize=statistics,
+        warn=False,
+    )
+    if (replay := record_replay(model.policy, env, statistics, deterministic)) is not None:
+        files[REPLAY] = replay
+
+    spec = find_spec(env)
+    env_id = env_id or (spec.id if spec is not None else None)
+    setting = {"env_id": env_id, "timesteps": int(model.num_timesteps), "deterministic": bool(deterministic)}
+    results = {"format_version": RESULTS_VERSION, **setting, **stats.to_dict()}
+    files[RESULTS] = json.dumps(results, indent=1, allow_nan=False).encode() + b"\n"
+    snippet = usage_snippet(agent, source, env_id, spec, bool(described["needs_code"]))
+    files[CARD] = write_card(
+        model,
+        described,
+        stats,
+        env_id=env_id,
+        about=description,
+        snippet=snippet,
+        deterministic=deterministic,
+        files=files,
+    ).encode()
+    files[DESCRIPTION] = seal(described, files)
+    # The card's escapes could hide a token in the user's text
+    privacy.check_private({"description": (description or "").encode(errors="replace"), **files}, token)
+    return files
+
+
+def _read_extra_files(extra_files: Mapping[str, bytes | PathLike]) -> dict[str, bytes]:
+    files: dict[str, bytes] = {}
+    for name, given in extra_files.items():
+        if not is_file_name(name):
+            raise ValueError(f"extra_files: {name!r} is not a name inside a repository. Use one like 'notes/a.txt'.")
+        # Folded, since the repository may be cloned where names ignore case
+        mine = f"{name.lower()}/"
+        for taken in (*OWN_FILES, *files):
+            if mine.startswith(f"{taken.lower()}/") or taken.lower().startswith(mine):
+                raise ValueError(f"extra_files: {name!r} clashes with the repository's {taken}. Choose another name.")
+        if not isinstance(given, bytes) and not Path(given).is_file():
+            raise FileNotFoundError(f"extra_files: there is no file {given} for {name!r}. Give a path, or bytes.")
+        content = given if isinstance(given, bytes) else Path(given).read_bytes()
+        files[name] = privacy.clean_archive(content) if privacy.is_sb3_archive(content) else content
+    return files
+
+
+def _archive(model: BaseAlgorithm) -> bytes:
+    # A Path is pickled part by part, which cleaning the zip would not recognise
+    twin = copy.copy(model)
+    vars(twin).update({name: value.name for name, value in vars(model).items() if isinstance(value, PurePath)})
+    archive = io.BytesIO()
+    twin.save(archive)
+    return privacy.clean_archive(archive.getvalue())
+
+
+def _pickle_statistics(statistics: VecNormalize) -> bytes:
+    # One that was read from a file lacks the attributes that pickling starts by dropping
+    twin = object.__new__(VecNormalize)
+    vars(twin).update(vars(statistics), venv=None, class_attributes=None, returns=None)
+    return pickle.dumps(twin)
+
+
+def _plot(training_record: PathLike, title: str) -> bytes:
+    image = io.BytesIO()
+    # By default the title would be the name of a local folder
+    plot_training(training_record, labels=[title]).savefig(image, format="png")
+    return image.getvalue()
+
+
+def _check_round_trip(agent: Agent, files: dict[str, bytes]) -> None:
+    """Load the files as a stranger would, so that a repository never holds another policy than the one evaluated."""
+    problem = (
+        "The policy does not come back from its files as it is now, so nothing was shared. If it was changed after "
+        "it was built, move that change into a policy class of your own."
+    )
+    try:
+        loaded = open_agent(files.__getitem__, trust_remote_code=True, device=agent.policy.device)
+    except (DamagedFile, RuntimeError) as error:
+        raise ValueError(problem) from error
+    batch = trial_batch(agent, 8)
+    flat = [each.policy.predict(each._inputs.prepare(*batch), deterministic=True)[0] for each in (agent, loaded)]
+    if not np.allclose(flat[0], flat[1], atol=1e-5):
+        raise ValueError(problem)

@@ -1,0 +1,92 @@
+"""The code in a model card, which loads the agent and plays an episode."""
+
+import ast
+import keyword
+from typing import Any
+
+import gymnasium as gym
+from gymnasium.envs.registration import EnvSpec
+from stable_baselines3.common.vec_env import VecEnv
+
+from sb3_hybrid.actions.masks import has_mask
+from sb3_hybrid.sharing.agent import Agent
+from sb3_hybrid.sharing.markdown import one_line
+from sb3_hybrid.sharing.privacy import without_paths
+
+# An agent plays as well without these
+_NEEDLESS_WRAPPERS = {"HybridActionWrapper", "Monitor", "RecordEpisodeStatistics", "RecordVideo"}
+
+
+def find_spec(env: VecEnv) -> EnvSpec | None:
+    """How the env was made, if ``gym.make`` made it."""
+    return env.get_attr("spec", 0)[0] if env.has_attr("spec") else None
+
+
+def usage_snippet(agent: Agent, source: str, env_id: str | None, spec: EnvSpec | None, needs_code: bool) -> str:
+    """
+    :param source: What to pass to ``load_from_hub``.
+    :param env_id: The id to make the env from.
+    :param spec: What the evaluation env was made from, with its arguments and wrappers.
+    """
+    imports, make = _make_env(env_id, spec)
+    arguments = "observation, state, deterministic=True"
+    if agent._inputs.mask_size and not has_mask(agent.observation_space):
+        arguments += ', action_masks=env.get_wrapper_attr("action_masks")()'
+    lines = [
+        *imports,
+        "from sb3_hybrid import load_from_hub",
+        "",
+        f"agent = load_from_hub({source!r}{', trust_remote_code=True' * needs_code})",
+        f"env = {make}",
+        "",
+        "observation, _ = env.reset()",
+        "state, done, total_reward = None, False, 0.0",
+        "while not done:",
+        f"    action, state = agent.predict({arguments})",
+        "    observation, reward, terminated, truncated, _ = env.step(action)",
+        "    total_reward += reward",
+        "    done = terminated or truncated",
+        "print(total_reward)",
+    ]
+    return "\n".join(lines)
+
+
+def _make_env(env_id: str | None, spec: EnvSpec | None) -> tuple[list[str], str]:
+    """The imports and the expression that make the env, or a blank to fill in where that would be another env."""
+    by_hand = "make_env()  # build the env as in training"
+    registered = gym.registry.get(env_id or "")
+    if registered is None:
+        return [], by_hand
+    options: dict[str, Any] = {}
+    if spec is not None:
+        usual = _NEEDLESS_WRAPPERS | {wrapper.name for wrapper in registered.additional_wrappers}
+        if wrappers := [wrapper.name for wrapper in spec.additional_wrappers if wrapper.name not in usual]:
+            return [], f"{by_hand}, with {one_line(', '.join(wrappers))}"
+        options = {
+            name: value
+            for name, value in spec.kwargs.items()
+            if name != "render_mode" and (name not in registered.kwargs or repr(value) != repr(registered.kwargs[name]))
+        }
+        if spec.max_episode_steps not in (None, registered.max_episode_steps):
+            options["max_episode_steps"] = spec.max_episode_steps
+    if not all(_is_name(name) and _is_literal(value) for name, value in options.items()):
+        return [], f"{by_hand}, with its own {one_line(', '.join(options))}"
+
+    imports = ["import gymnasium as gym"]
+    entry_point = registered.entry_point
+    module = entry_point if isinstance(entry_point, str) else getattr(entry_point, "__module__", "")
+    package = module.partition(":")[0].partition(".")[0]
+    if _is_name(package) and package not in ("__main__", "gymnasium", "sb3_hybrid"):
+        imports.append(f"import {package}  # registers the env")
+    return imports, f"gym.make({', '.join([repr(env_id), *(f'{name}={value!r}' for name, value in options.items())])})"
+
+
+def _is_name(text: str) -> bool:
+    return text.isidentifier() and not keyword.iskeyword(text)
+
+
+def _is_literal(value: Any) -> bool:
+    try:
+        return bool(ast.literal_eval(repr(value)) == without_paths(value))
+    except (ValueError, SyntaxError):
+        return False

@@ -1,0 +1,121 @@
+"""Finding out what lies between an env and a model, and refusing what a shared agent could not repeat."""
+
+from typing import Any
+
+import gymnasium as gym
+from gymnasium import spaces
+from stable_baselines3.common import vec_env
+from stable_baselines3.common.base_class import BaseAlgorithm
+from stable_baselines3.common.on_policy_algorithm import OnPolicyAlgorithm
+from stable_baselines3.common.vec_env import VecEnv, VecEnvWrapper, VecNormalize
+
+from sb3_hybrid._files import PathLike
+from sb3_hybrid.actions import HybridActionSpace, HybridActionWrapper, VecHybridActionWrapper
+from sb3_hybrid.actions.masks import MASK_KEY
+from sb3_hybrid.actions.observations import ObservationAdapter
+from sb3_hybrid.actions.space import require_hybrid
+from sb3_hybrid.evaluation.checks import as_vec_env
+from sb3_hybrid.evaluation.normalization import resolve_vec_normalize
+from sb3_hybrid.sharing.agent import Agent
+from sb3_hybrid.sharing.inputs import FRAME_STACK_FIX, Inputs
+
+Statistics = VecNormalize | PathLike | bool | None
+
+# These leave observations alone, or change them in a way that Inputs repeats
+KNOWN_VEC_WRAPPERS = (
+    VecHybridActionWrapper,
+    VecNormalize,
+    vec_env.VecCheckNan,
+    vec_env.VecMonitor,
+    vec_env.VecTransposeImage,
+    vec_env.VecVideoRecorder,
+)
+
+
+def check_model(model: Any) -> HybridActionSpace:
+    """Refuse what is not an SB3 model with hybrid actions, and return its action space."""
+    if not isinstance(model, BaseAlgorithm):
+        raise TypeError(f"model must be an SB3 model, not {model!r}. Load a file first: PPO.load(path).")
+    space = require_hybrid(model.action_space, "Sharing a model")
+    if not all(weight.isfinite().all() for weight in model.policy.parameters()):
+        raise ValueError("The model has NaN or infinite weights: its training diverged. Use an earlier checkpoint.")
+    return space
+
+
+def flat_env(env: gym.Env | VecEnv, space: HybridActionSpace) -> VecEnv:
+    """Return ``env`` as a VecEnv that takes flat actions of ``space``. A raw one gets the wrapper."""
+    if isinstance(env, gym.Env | VecEnv) and not isinstance(env.action_space, HybridActionSpace):
+        layout = space.layout
+        bounds = {
+            node.element_path(i): (layout.low[node.first + i], layout.high[node.first + i])
+            for node in layout.tree.of_kind("parameter")
+            for i in range(node.size)
+        }
+        wrapper: Any = VecHybridActionWrapper if isinstance(env, VecEnv) else HybridActionWrapper
+        try:
+            env = wrapper(env, layout.description["active_when"], bounds)
+        except ValueError as error:
+            raise ValueError(f"The env does not fit the model, which acts in {space.native_space}. {error}") from error
+    env = as_vec_env(env)
+    # Rules only matter to the policy, which has its own
+    if not isinstance(env.action_space, HybridActionSpace) or env.action_space.native_space != space.native_space:
+        raise ValueError(
+            f"The model acts in\n{space}\nbut the env takes\n{env.action_space}\n"
+            "Pass an env like the one it was trained on, with the same bounds."
+        )
+    return env
+
+
+def find_statistics(model: BaseAlgorithm, given: Statistics, env: VecEnv | None) -> VecNormalize | None:
+    """The model's normalisation. ``False`` says that it has none."""
+    if given is False:
+        return None
+    statistics = resolve_vec_normalize(model, given, env)  # type: ignore[arg-type]
+    # On-policy models keep a raw observation only when they train behind a VecNormalize
+    if statistics is None and isinstance(model, OnPolicyAlgorithm) and model._last_original_obs is not None:
+        raise ValueError(
+            "This model was trained with VecNormalize, but its statistics are not here. Pass the object or its file "
+            "as vec_normalize, or vec_normalize=False if it normalised only rewards."
+        )
+    return statistics
+
+
+def make_agent(model: BaseAlgorithm, env: VecEnv | None, statistics: VecNormalize | None) -> Agent:
+    """
+    Return the agent that acts in the raw env as ``model`` does in ``env``. It shares the model's policy.
+
+    :param env: A result of :func:`flat_env`. Without one, raw observations are taken to be the model's own.
+    """
+    inputs = Inputs(model.observation_space if env is None else _raw_space(env), model.observation_space)
+    inputs.normalize_like(statistics)
+    return Agent(model.policy, inputs)
+
+
+def _raw_space(env: VecEnv) -> spaces.Space:
+    n_normalizers = 0
+    while isinstance(env, VecEnvWrapper):
+        n_normalizers += isinstance(env, VecNormalize)
+        if not isinstance(env, KNOWN_VEC_WRAPPERS) or n_normalizers > 1:
+            raise ValueError(
+                f"{type(env).__name__} may change observations in a way that a shared agent cannot repeat. Change "
+                "them with a Gymnasium wrapper inside HybridActionWrapper; if it changes none, pass an env without "
+                f"it. {FRAME_STACK_FIX}"
+            )
+        env = env.venv
+    if env.env_is_wrapped(gym.wrappers.NormalizeObservation, 0)[0]:
+        raise ValueError(
+            "The env has Gymnasium's NormalizeObservation, whose statistics cannot be shared. Train with VecNormalize."
+        )
+    if not env.has_attr("native_observation_space"):
+        return env.observation_space
+    raw = env.get_attr("native_observation_space", 0)[0]
+    mask_size = _shapes(env.observation_space).get(MASK_KEY, (0,))[0]
+    if _shapes(ObservationAdapter(raw, mask_size).space) == _shapes(env.observation_space):
+        return raw
+    if ObservationAdapter(raw).changes_space:
+        raise ValueError("A wrapper outside HybridActionWrapper changes the observations. Put it inside.")
+    return env.observation_space
+
+
+def _shapes(space: spaces.Space) -> dict[str, Any]:
+    return {key: leaf.shape for key, leaf in space.items()} if isinstance(space, spaces.Dict) else {"": space.shape}
