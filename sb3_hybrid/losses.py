@@ -22,3 +22,50 @@ def value_loss(values: th.Tensor, old_values: th.Tensor, returns: th.Tensor, cli
     if clip_range is not None:
         values = old_values + (values - old_values).clamp(-clip_range, clip_range)
     return (values - returns).square().mean()
+
+
+def critic_loss(values: th.Tensor, targets: th.Tensor) -> th.Tensor:
+    """
+    The mean squared error of each critic, summed over critics.
+
+    :param values: ``(n_critics, batch)``.
+    :param targets: ``(batch,)``.
+    """
+    assert values.shape[1:] == targets.shape
+    return (values - targets).square().sum() / len(targets)
+
+
+def ranking_loss(scores: th.Tensor, values: th.Tensor, weights: th.Tensor) -> th.Tensor:
+    """
+    Σ w·(Q* - Q)·max(0, 1 - (s* - s)) for each row, where * marks the candidate of highest value.
+
+    It teaches a deterministic actor its choice: the best candidate should outscore each other by 1, and a mistake
+    costs the value that it loses. Unlike an expectation under a softmax, it keeps its gradient when the actor is
+    sure and wrong. No gradient reaches ``values``.
+
+    :param scores: ``(batch, n_candidates)``, the actor's s.
+    :param values: The critic's Q, of the same shape.
+    :param weights: w, of the same shape. A candidate with weight 0 takes no part.
+    """
+    assert scores.shape == values.shape == weights.shape
+    values = values.detach()
+    best_value, best = values.masked_fill(weights == 0, -th.inf).max(1, keepdim=True)
+    return (weights * (best_value - values) * (1 + scores - scores.gather(1, best)).relu()).sum(1)
+
+
+def choice_gradient_loss(log_probs: th.Tensor, values: th.Tensor, exact: bool) -> th.Tensor:
+    """
+    A loss for each row whose gradient is that of -E[Q] with respect to the choices. None reaches ``values``.
+
+    Over all candidates it is -Σ π·Q. Over a sample it is the score-function estimate, with the mean of the other
+    candidates as each one's baseline.
+
+    :param log_probs: ``(batch, n_candidates)``, log π.
+    :param values: Q, of the same shape.
+    :param exact: Whether the candidates are all there are, rather than drawn from π.
+    """
+    assert log_probs.shape == values.shape
+    values = values.detach()
+    if exact:
+        return -(log_probs.exp() * values).sum(1)
+    return -(log_probs * (values - values.mean(1, keepdim=True))).sum(1) / (values.shape[1] - 1)

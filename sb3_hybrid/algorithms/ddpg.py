@@ -1,0 +1,19 @@
+"""Deep Deterministic Policy Gradient for hybrid actions."""
+
+from typing import Any, ClassVar
+
+from stable_baselines3.common.policies import BasePolicy
+from stable_baselines3.common.type_aliases import GymEnv
+
+from sb3_hybrid.algorithms.off_policy import POLICY_NAMES
+from sb3_hybrid.algorithms.td3 import HybridTD3
+from sb3_hybrid.policies.off_policy import HybridDDPGPolicy
+
+
+class HybridDDPG(HybridTD3):
+    """:class:`HybridTD3` with one critic, no delay for the actor, and no noise in the target."""
+
+    policy_aliases: ClassVar[dict[str, type[BasePolicy]]] = dict.fromkeys(POLICY_NAMES, HybridDDPGPolicy)
+
+    def __init__(self, policy: str | type[HybridDDPGPolicy], env: GymEnv | str | None, *args: Any, **kwargs: Any):
+        super().__init__(policy, env, *args, **{"policy_delay": 1, "target_policy_noise": 0.0, **kwargs})

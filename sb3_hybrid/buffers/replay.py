@@ -1,0 +1,182 @@
+"""The off-policy buffer. Saved models and buffers refer to it by this module's path."""
+
+from typing import Any, NamedTuple
+
+import numpy as np
+import torch as th
+from gymnasium import spaces
+from stable_baselines3.common.buffers import BaseBuffer, ReplayBuffer
+from stable_baselines3.common.type_aliases import DictReplayBufferSamples, ReplayBufferSamples
+from stable_baselines3.common.vec_env import VecNormalize
+
+from sb3_hybrid.actions.routing import CompactActions
+from sb3_hybrid.actions.space import HybridActionSpace, require_hybrid
+from sb3_hybrid.buffers.rollout import merge_steps
+
+FORMAT_VERSION = 1
+
+
+class HybridReplaySamples(NamedTuple):
+    """SB3's replay samples, with compact actions. ``dones`` leaves out time-outs."""
+
+    observations: Any
+    actions: CompactActions
+    next_observations: Any
+    dones: th.Tensor
+    rewards: th.Tensor
+    discounts: th.Tensor | None = None
+
+
+class HybridReplayBuffer(ReplayBuffer):
+    """
+    A replay buffer that holds a choice as one integer, and only the active parameters, for Box and Dict observations.
+
+    It takes the arguments of SB3's ``ReplayBuffer``, apart from ``optimize_memory_usage``, and its arrays have the same
+    ``(buffer_size, n_envs, ...)`` shape. ``choices`` and ``parameters`` take the place of ``actions``. Stock algorithms
+    accept it as ``replay_buffer_class``, with ``"HybridPolicy"`` only: other critics need the scores that it drops.
+    """
+
+    action_space: HybridActionSpace
+    observations: Any
+    next_observations: Any
+
+    def __init__(
+        self,
+        buffer_size: int,
+        observation_space: spaces.Space,
+        action_space: spaces.Space,
+        device: th.device | str = "auto",
+        n_envs: int = 1,
+        optimize_memory_usage: bool = False,
+        handle_timeout_termination: bool = True,
+    ):
+        self._layout = require_hybrid(action_space, type(self).__name__).layout
+        if optimize_memory_usage:
+            raise ValueError(
+                "HybridReplayBuffer keeps each next observation, so that time-outs can bootstrap. Leave "
+                "optimize_memory_usage off, or pass replay_buffer_class=ReplayBuffer."
+            )
+        # ReplayBuffer's own constructor would allocate the flat actions
+        BaseBuffer.__init__(self, max(buffer_size // n_envs, 1), observation_space, action_space, device, n_envs)
+        self.optimize_memory_usage = False
+        self.handle_timeout_termination = handle_timeout_termination
+        routing, steps = self._layout.routing, (self.buffer_size, n_envs)
+        self.observations = self._blank_observations()
+        self.next_observations = self._blank_observations()
+        self.choices = np.zeros((*steps, routing.n_choices), np.min_scalar_type(routing.choice_size.max() - 1))
+        self.parameters = np.zeros((*steps, routing.n_columns), np.float32)
+        self.rewards = np.zeros(steps, np.float32)
+        self.dones = np.zeros(steps, np.float32)
+        self.timeouts = np.zeros(steps, np.float32)
+
+    def _blank_observations(self) -> Any:
+        space: Any = self.observation_space
+        steps = (self.buffer_size, self.n_envs)
+        if isinstance(self.obs_shape, dict):
+            return {key: np.zeros(steps + shape, space[key].dtype) for key, shape in self.obs_shape.items()}
+        return np.zeros(steps + self.obs_shape, space.dtype)
+
+    def add(
+        self,
+        obs: Any,
+        next_obs: Any,
+        action: np.ndarray,
+        reward: np.ndarray,
+        done: np.ndarray,
+        infos: list[dict[str, Any]],
+    ) -> None:
+        """Add one transition of each env, with flat actions."""
+        pos = self.pos
+        _write(self.observations, pos, obs)
+        _write(self.next_observations, pos, next_obs)
+        self.choices[pos], self.parameters[pos] = self._layout.compact(np.reshape(action, (self.n_envs, -1)))
+        self.rewards[pos] = reward
+        self.dones[pos] = done
+        if self.handle_timeout_termination:
+            self.timeouts[pos] = [info.get("TimeLimit.truncated", False) for info in infos]
+        self.pos = (pos + 1) % self.buffer_size
+        self.full = self.full or self.pos == 0
+
+    def sample(self, batch_size: int, env: VecNormalize | None = None) -> Any:
+        """Draw transitions in SB3's form, with flat actions."""
+        rows = self._draw_rows(batch_size)
+        samples = DictReplayBufferSamples if isinstance(self.observations, dict) else ReplayBufferSamples
+        return samples(*self._transitions(rows, self._tensor(self._layout.expand(self._actions(rows))), env))
+
+    def sample_compact(self, batch_size: int, env: VecNormalize | None = None) -> HybridReplaySamples:
+        """Draw transitions, with their actions as they are stored."""
+        rows = self._draw_rows(batch_size)
+        actions = CompactActions(*map(self._tensor, self._actions(rows)))
+        return HybridReplaySamples(*self._transitions(rows, actions, env))
+
+    def _draw_rows(self, batch_size: int) -> np.ndarray:
+        if self.size() == 0:
+            raise ValueError("The replay buffer is empty. Collect steps with learn(), or call load_replay_buffer().")
+        return np.random.randint(self.size() * self.n_envs, size=batch_size)
+
+    def _actions(self, rows: np.ndarray) -> CompactActions:
+        return CompactActions(_read(self.choices, rows).astype(np.int64), _read(self.parameters, rows))
+
+    def _transitions(self, rows: np.ndarray, actions: Any, env: VecNormalize | None) -> tuple[Any, ...]:
+        terminated = _read(self.dones, rows) * (1 - _read(self.timeouts, rows))
+        return (
+            self._tensor(self._normalize_obs(_read(self.observations, rows), env)),
+            actions,
+            self._tensor(self._normalize_obs(_read(self.next_observations, rows), env)),
+            self._tensor(terminated[:, None]),
+            self._tensor(self._normalize_reward(_read(self.rewards, rows)[:, None], env)),
+        )
+
+    def _tensor(self, array: Any) -> Any:
+        if isinstance(array, dict):
+            return {key: self._tensor(part) for key, part in array.items()}
+        return self.to_torch(array, copy=False)
+
+    def _arrays(self) -> dict[str, np.ndarray]:
+        arrays = {name: getattr(self, name) for name in ("choices", "parameters", "rewards", "dones", "timeouts")}
+        for name in ("observations", "next_observations"):
+            stored = getattr(self, name)
+            arrays |= {f"{name}/{key}": stored[key] for key in stored} if isinstance(stored, dict) else {name: stored}
+        return arrays
+
+    def __getstate__(self) -> dict[str, Any]:
+        # Only the rows in use, under names that do not depend on this class's insides
+        return {
+            "format_version": FORMAT_VERSION,
+            "arguments": {
+                "buffer_size": self.buffer_size * self.n_envs,
+                "observation_space": self.observation_space,
+                "action_space": self.action_space,
+                "device": str(self.device),
+                "n_envs": self.n_envs,
+                "handle_timeout_termination": self.handle_timeout_termination,
+            },
+            "pos": self.pos,
+            "full": self.full,
+            "arrays": {name: array[: self.size()] for name, array in self._arrays().items()},
+        }
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        if state["format_version"] > FORMAT_VERSION:
+            raise ValueError(
+                f"This replay buffer was saved in format {state['format_version']}, and this sb3-hybrid reads up to "
+                f"{FORMAT_VERSION}. Upgrade sb3-hybrid."
+            )
+        HybridReplayBuffer.__init__(self, **state["arguments"])
+        self.pos, self.full = state["pos"], state["full"]
+        for name, array in self._arrays().items():
+            array[: self.size()] = state["arrays"][name]
+
+
+def _write(stored: Any, pos: int, observations: Any) -> None:
+    if isinstance(stored, dict):
+        for key, array in stored.items():
+            _write(array, pos, observations[key])
+    else:
+        stored[pos] = np.reshape(observations, stored.shape[1:])
+
+
+def _read(stored: Any, rows: np.ndarray) -> Any:
+    if isinstance(stored, dict):
+        return {key: _read(array, rows) for key, array in stored.items()}
+    return merge_steps(stored).take(rows, 0)
