@@ -22,9 +22,9 @@ def bounded_space(tree: Tree, bounds: Bounds) -> spaces.Space:
         for path, pair in bounds.items():
             _narrow(limits, tree, path, pair)
     elif bounds is not None:
-        pair = _parse_pair(bounds, "bounds")
+        fill = _parse_pair(bounds, "bounds")
         for node_limits in limits.values():
-            np.copyto(node_limits, pair[:, None], where=np.isinf(node_limits))
+            np.copyto(node_limits, fill[:, None], where=np.isinf(node_limits))
 
     def rebuild(node: Node) -> spaces.Space:
         children = {key: rebuild(child) for key, child in node.children.items()}

@@ -40,8 +40,10 @@ class Layout:
         self.middle = self.low + self.half_range
         self.routing = build_routing(self.tree, self.rules, self.parameter_slot, self.low < self.high)
 
-        # A few ulps too wide, so that clipping makes ±1 land exactly on the ends
-        scale = self.half_range + 4 * np.spacing(np.maximum(np.abs(self.low), np.abs(self.high)))
+        # Where rounding would leave ±1 short of an end, scale by a few ulps more; clipping then lands on it
+        short = (self.middle + self.half_range < self.high) | (self.middle - self.half_range > self.low)
+        scale = self.half_range + 4 * np.spacing(np.maximum(np.abs(self.low), np.abs(self.high))) * short
+        scale[scale == 0] = np.finfo(np.float64).tiny  # 0 * inf would be NaN
         # As rows: NumPy is twice as quick on a single action when it need not broadcast
         self._decoding = tuple(row[None] for row in (scale, self.middle, self.low, self.high))
         self._has_integers = bool(self.is_integer.any())

@@ -74,8 +74,10 @@ class Masks:
         stuck = np.maximum.reduceat(flags, self._edges[:-1], 1) == 0
         if not stuck.any():
             return
-        active = self._always_active if choices is None else self._active(choices)
-        for choice in np.flatnonzero((stuck & active).any(0)):
+        at_fault = stuck & self._always_active
+        if choices is not None and not at_fault.any():
+            at_fault = stuck & self._active(choices)
+        for choice in np.flatnonzero(at_fault.any(0)):
             raise ValueError(
                 f"The action mask leaves no legal option for {self._choices[choice].name}, which is active. "
                 "Allow at least one, or mask the options that make it active."

@@ -226,7 +226,8 @@ def _option_tables(tree: Tree) -> dict[str, np.ndarray]:
 
 def _rule_tables(rules: list[Rule]) -> dict[str, np.ndarray]:
     # A leading term that is never true gives the running count a zero to start from
-    terms, condition_rule, last_terms = [(0, 0, -1)], [], [0]
+    terms, last_terms = [(0, 0, -1)], [0]
+    condition_rule: list[int] = []
     for number, rule in enumerate(rules):
         for choice, options in rule:
             terms += [(len(condition_rule), choice, option) for option in options]

@@ -46,7 +46,7 @@ class HybridActionWrapper(gym.Wrapper, gym.utils.RecordConstructorArgs):
         a finite range.
     """
 
-    action_space: HybridActionSpace
+    action_space: HybridActionSpace  # type: ignore[override]
 
     def __init__(self, env: gym.Env, active_when: ActiveWhen = None, bounds: Bounds = None):
         if not isinstance(env, gym.Env):

@@ -12,7 +12,7 @@ from sb3_hybrid.policies.on_policy import HybridHeadPolicy
 LstmState = tuple[th.Tensor, ...]
 
 
-class HybridLstmPolicy(HybridHeadPolicy, RecurrentActorCriticPolicy):  # type: ignore[misc]
+class HybridLstmPolicy(HybridHeadPolicy, RecurrentActorCriticPolicy):
     """
     :class:`HybridPolicy` with memory, for ``RecurrentPPO``.
 

@@ -15,8 +15,12 @@ from sb3_hybrid.policies.on_policy import MEAN_LIMIT
 from sb3_hybrid.tensor_layout import MASKED
 
 NOISE_BLOCK = 16_384  # numbers drawn at a time
-# Up to these sizes, one env's action is quicker to compute number by number than in arrays
-FEW_COLUMNS, FEW_COMBINATIONS = 16, 256
+# Up to these sizes, a step's actions are quicker to compute number by number than in arrays
+FEW_NUMBERS, FEW_COMBINATIONS = 64, 64
+
+# For one combination of choices: a blank row (the flat action twice, then the parameters), and for each active
+# parameter its column, slot, network output and standard deviation
+Plan = tuple[list[float], list[tuple[int, int, int, float]]]
 
 
 class Actor:
@@ -67,38 +71,43 @@ class Actor:
         return actions, flat, np.minimum(np.maximum(flat, -ONE), ONE)
 
 
-class SingleActor(Actor):
-    """For one env and a small space: looks each combination of choices up once, and then uses Python floats."""
+class SmallActor(Actor):
+    """For few envs and a small space: looks each combination of choices up once, and then uses Python floats."""
 
     def __init__(self, network: FlatPolicy, n_envs: int, n_steps: int):
         super().__init__(network, n_envs, n_steps)
-        self._plans: dict[bytes, tuple[np.ndarray, list[tuple[int, int, int, float]]]] = {}
+        self._plans: dict[tuple[int, ...], Plan] = {}
 
     def _add_parameters(self, choices: np.ndarray) -> tuple[CompactActions, np.ndarray, np.ndarray]:
-        blank, columns = self._plans.get(choices.tobytes()) or self._plan(choices)
-        parameters, flat, clipped = np.zeros(self._noise.shape, np.float32), blank.copy(), blank.copy()
-        for column, slot, output, std in columns:
-            value = MEAN_LIMIT * math.tanh(self._outputs.item(output) / MEAN_LIMIT) + std * self._noise.item(column)
-            parameters[0, column] = flat[0, slot] = value
-            clipped[0, slot] = min(max(value, -1.0), 1.0)
-        return CompactActions(choices, parameters), flat, clipped
+        rows, outputs, noise, n_slots = [], self._outputs.item, self._noise.item, self.layout.n_slots
+        for env, taken in enumerate(map(tuple, choices.tolist())):
+            blank, columns = self._plans.get(taken) or self._plan(taken)
+            row = blank.copy()
+            for column, slot, output, std in columns:
+                value = MEAN_LIMIT * math.tanh(outputs(env, output) / MEAN_LIMIT) + std * noise(env, column)
+                row[slot] = row[2 * n_slots + column] = value
+                row[n_slots + slot] = 1.0 if value > 1 else -1.0 if value < -1 else value
+            rows += row
+        table = np.array(rows, np.float32).reshape(len(choices), -1)
+        return CompactActions(choices, table[:, 2 * n_slots :]), table[:, :n_slots], table[:, n_slots : 2 * n_slots]
 
-    def _plan(self, choices: np.ndarray) -> tuple[np.ndarray, list[tuple[int, int, int, float]]]:
+    def _plan(self, taken: tuple[int, ...]) -> Plan:
+        choices = np.array([taken])
         head, active = self.routing.heads(choices)
+        flat = self.layout.expand(CompactActions(choices, np.zeros(head.shape)))[0].tolist()
         columns = [
             (column, int(self.routing.head_slot[h]), self.n_options + h, float(self.std[h]))
             for column, h in enumerate(head[0].tolist())
             if active[0, column]
         ]
-        plan = self.layout.expand(CompactActions(choices, np.zeros(head.shape))).copy(), columns
-        self._plans[choices.tobytes()] = plan
-        return plan
+        self._plans[taken] = flat + flat + [0.0] * head.size, columns
+        return self._plans[taken]
 
 
 def make_actor(network: FlatPolicy, n_envs: int, n_steps: int) -> Actor:
     routing = network.policy.spaces.layout.routing
-    small = routing.n_columns <= FEW_COLUMNS and np.log2(routing.choice_size).sum() <= math.log2(FEW_COMBINATIONS)
-    return (SingleActor if n_envs == 1 and small else Actor)(network, n_envs, n_steps)
+    small = n_envs * routing.n_slots <= FEW_NUMBERS and math.prod(routing.choice_size.tolist()) <= FEW_COMBINATIONS
+    return (SmallActor if small else Actor)(network, n_envs, n_steps)
 
 
 def _in_blocks(draw: Callable[[tuple[int, ...]], np.ndarray], n_steps: int, *shape: int) -> Iterator[np.ndarray]:

@@ -3,15 +3,20 @@
 import numpy as np
 
 from sb3_hybrid.actions.masks import MASK_KEY
-from sb3_hybrid.algorithms.ppo.fast.network import ONE, FlatPolicy
+from sb3_hybrid.algorithms.ppo.fast.network import ONE, FlatPolicy, constant
 from sb3_hybrid.buffers.rollout import HybridRolloutBuffer, merge_steps
 from sb3_hybrid.distributions import LOG_SQRT_2PI
 from sb3_hybrid.policies.on_policy import MEAN_LIMIT
 from sb3_hybrid.tensor_layout import MASKED
 
-add = np.add.reduce  # as ndarray.sum, without its Python wrapper
 # An option this far below the best has probability 1e-26 or less. Stopping there avoids slow subnormal numbers.
-LOWEST_LOGIT = np.float32(-60)
+LOWEST_LOGIT = constant(-60)
+LIMIT, MINUS_HALF, UNIT_ENTROPY = constant(MEAN_LIMIT), constant(-0.5), constant(LOG_SQRT_2PI + 0.5)
+
+
+def sum_rows(array: np.ndarray) -> np.ndarray:
+    """The sum over the first axis. NumPy's reductions are slow to start, and there are often just one or two rows."""
+    return array[0] if len(array) == 1 else array[0] + array[1] if len(array) == 2 else np.add.reduce(array)
 
 
 class FastDistribution:
@@ -63,20 +68,20 @@ class FastDistribution:
         weighted = np.multiply(probs, logs, logs)
         choice_entropy = -self._by_choice(np.add, weighted)
         counted = None if self.active_choices is None else self.active_choices.take(rows, 1)
-        add(chosen_logs if counted is None else chosen_logs * counted, 0, None, log_prob[0])
-        add(choice_entropy if counted is None else choice_entropy * counted, 0, None, entropy[0])
+        log_prob[0] = sum_rows(chosen_logs if counted is None else chosen_logs * counted)
+        entropy[0] = sum_rows(choice_entropy if counted is None else choice_entropy * counted)
 
         # Parameters: a Gaussian for each active column
         columns = self.columns.take(rows, 2)
         values, active = columns[0], columns[1]
         heads = output_rows[n_choices:] - self.n_options
-        squashed = np.tanh(outputs.take(means, mode="clip") / MEAN_LIMIT)
+        squashed = np.tanh(outputs.take(means, mode="clip") / LIMIT)
         log_std = network.log_std.take(heads, mode="clip")
         precision = active / np.exp(log_std)
-        deviation = (values - MEAN_LIMIT * squashed) * precision
+        deviation = (values - LIMIT * squashed) * precision
         excess = deviation * deviation - active
-        add((log_std + (LOG_SQRT_2PI + 0.5)) * active, 0, None, entropy[1])
-        np.subtract(-0.5 * add(excess, 0), entropy[1], log_prob[1])
+        entropy[1] = sum_rows((log_std + UNIT_ENTROPY) * active)
+        log_prob[1] = MINUS_HALF * sum_rows(excess) - entropy[1]
 
         self._choices = probs, weighted, choice_entropy, chosen, counted
         self._parameters = squashed, precision, deviation, excess, active, heads, means
@@ -85,7 +90,7 @@ class FastDistribution:
     def backward(self, d_values: np.ndarray, d_log_prob: np.ndarray, d_entropy: tuple[float, float]) -> None:
         """Fill the network's gradient, from the loss's derivatives by each result of the last ``forward``."""
         network, n_heads = self.network, len(self.network.log_std)
-        d_discrete, d_continuous = d_log_prob[0], d_log_prob[-1]  # one row serves both under a joint ratio
+        d_discrete, d_continuous = d_log_prob[:1], d_log_prob[-1:]  # one row serves both under a joint ratio
         d_outputs = np.zeros((self.n_options + n_heads + 1, len(d_values)), np.float32)
         cells = d_outputs.reshape(-1)
 
@@ -114,6 +119,8 @@ class FastDistribution:
         network.critic.backward(d_values[None])
 
     def _by_choice(self, operation: np.ufunc, per_option: np.ndarray) -> np.ndarray:
+        if self.n_choices == 1:
+            return operation.reduce(per_option, keepdims=True)
         if self.routing.equal_choices:
             return operation.reduce(per_option.reshape(self.n_choices, -1, per_option.shape[1]), 1)
         return operation.reduceat(per_option, self.routing.choice_first_option, 0)

@@ -18,7 +18,23 @@ from torch import nn
 
 from sb3_hybrid.policies.on_policy import HybridPolicy
 
-ZERO, ONE = np.float32(0), np.float32(1)
+
+def constant(value: float) -> np.ndarray:
+    """A number as an array, which NumPy need not convert on each use."""
+    return np.array(value, np.float32)
+
+
+ZERO, ONE, TWO = constant(0), constant(1), constant(2)
+# With AVX2 and no more, NumPy's tanh takes twice as long as its exp
+SLOW_TANH = th.backends.cpu.get_cpu_capability() == "AVX2"
+
+
+def _tanh(x: np.ndarray) -> None:
+    if SLOW_TANH and x.size >= 8192:
+        with np.errstate(over="ignore"):
+            np.subtract(ONE, np.divide(TWO, np.add(np.exp(np.add(x, x, x), x), ONE, x), x), x)
+    else:
+        np.tanh(x, x)
 
 
 class Activation(NamedTuple):
@@ -27,7 +43,7 @@ class Activation(NamedTuple):
 
 
 ACTIVATIONS: dict[type, Activation] = {
-    nn.Tanh: Activation(lambda x: np.tanh(x, x), lambda y: np.subtract(ONE, np.square(y, y), y)),
+    nn.Tanh: Activation(_tanh, lambda y: np.subtract(ONE, np.square(y, y), y)),
     nn.ReLU: Activation(lambda x: np.maximum(x, ZERO, out=x), lambda y: y > ZERO),
 }
 

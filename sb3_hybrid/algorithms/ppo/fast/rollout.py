@@ -97,5 +97,3 @@ def _stack(observations: list[Any]) -> Any:
     if isinstance(observations[0], dict):
         return {key: _stack([observation[key] for observation in observations]) for key in observations[0]}
     return np.array(observations)
-
-

@@ -4,8 +4,8 @@ import math
 
 import numpy as np
 
-from sb3_hybrid.algorithms.ppo.fast.distribution import FastDistribution, add
-from sb3_hybrid.algorithms.ppo.fast.network import FlatAdam, FlatPolicy
+from sb3_hybrid.algorithms.ppo.fast.distribution import FastDistribution, sum_rows
+from sb3_hybrid.algorithms.ppo.fast.network import FlatAdam, FlatPolicy, constant
 from sb3_hybrid.algorithms.ppo.update import Report, Settings
 from sb3_hybrid.buffers.rollout import HybridRolloutBuffer
 from sb3_hybrid.policies.on_policy import HybridPolicy
@@ -16,6 +16,7 @@ class FastUpdate:
 
     def __init__(self, policy: HybridPolicy, buffer: HybridRolloutBuffer, settings: Settings):
         self.settings = settings
+        self._lowest, self._highest = constant(1 - settings.clip_range), constant(1 + settings.clip_range)
         self.network = FlatPolicy(policy)
         self.adam = FlatAdam(self.network)
         self.distribution = FastDistribution(self.network, buffer)
@@ -27,18 +28,18 @@ class FastUpdate:
         old = self._old.take(rows, 1)
         values, log_prob, entropy = self.distribution.forward(rows)
 
-        advantages = old[2]
+        advantages, spread = old[2], 1.0
         if settings.normalize_advantage and size > 1:
-            advantages -= add(advantages) / size
-            advantages /= math.sqrt(advantages.dot(advantages) / (size - 1)) + 1e-8
-        advantages *= -1 / size
+            advantages -= np.add.reduce(advantages) / size
+            spread = math.sqrt(advantages.dot(advantages) / (size - 1)) + 1e-8
+        advantages = advantages[None] * (-1 / size / spread)
 
         # The loss is the sum of max(r·A, clip(r)·A) with A so scaled. Where the first wins, d / d log r is r·A.
         log_ratio = log_prob - old[:2]
-        ratio = np.exp(log_ratio if settings.separate_clipping else add(log_ratio, 0, keepdims=True))
+        ratio = np.exp(log_ratio if settings.separate_clipping else sum_rows(log_ratio)[None])
         unclipped = ratio * advantages
-        clipped = np.minimum(np.maximum(ratio, 1 - settings.clip_range), 1 + settings.clip_range) * advantages
-        policy_loss = add(np.maximum(unclipped, clipped), None)
+        clipped = np.minimum(np.maximum(ratio, self._lowest), self._highest) * advantages
+        policy_loss = np.add.reduce(np.maximum(unclipped, clipped), None)
         d_log_prob = unclipped * (unclipped >= clipped)
 
         if settings.clip_range_vf is None:

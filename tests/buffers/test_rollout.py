@@ -1,0 +1,105 @@
+import json
+from pathlib import Path
+
+import numpy as np
+import pytest
+import torch as th
+from gymnasium.spaces import Box, Dict, Discrete, Tuple
+from sb3_contrib import TRPO
+from stable_baselines3 import A2C, PPO
+from stable_baselines3.common.vec_env import DummyVecEnv
+
+from sb3_hybrid import HybridActionSpace, HybridActionWrapper, HybridPPO, HybridRolloutBuffer
+from tests.toy_envs import AnySpaceEnv, CueEnv, MaskedEnv
+
+SPACE = HybridActionSpace(Tuple((Discrete(2), Box(0, 1, (2,)))), "by_position")
+VECTOR, KEYED = Box(0, 9, (1,)), Dict(x=Box(0, 9, (1,)), n=Discrete(9))
+
+
+def add(buffer, step):
+    x = np.float32([[step]])
+    observation = {"x": x, "n": np.array([step])} if isinstance(buffer.observation_space, Dict) else x
+    action = np.float32([[-1, 1, 0.1, step]])
+    log_prob = th.tensor([-1.0]), th.tensor([-2.0 * step])
+    buffer.add(observation, action, np.array([step + 1]), np.array([step in (0, 2)]), th.tensor([[0.5]]), log_prob)
+
+
+def filled(steps, observation_space=VECTOR):
+    buffer = HybridRolloutBuffer(4, observation_space, SPACE, "cpu", gae_lambda=0.5, gamma=0.9)
+    for step in range(steps):
+        add(buffer, step)
+    return buffer
+
+
+def test_parts_are_held_apart():
+    buffer = filled(4)
+    assert buffer.choices.ravel().tolist() == [1] * 4
+    assert buffer.parameters.ravel().tolist() == [0, 1, 2, 3]  # active only, and unclipped
+    assert buffer.actions[3].tolist() == [[-1, 1, 0, 3]]
+    assert buffer.continuous_log_probs.ravel().tolist() == [0, -2, -4, -6]
+    assert buffer.log_probs.ravel().tolist() == [-1, -3, -5, -7]
+
+
+@pytest.mark.parametrize(("done", "tail"), [(True, [2.95 + 0.45 * 3.5, 3.5]), (False, [2.95 + 0.45 * 5.3, 5.3])])
+def test_gae_stops_at_episode_ends(done, tail):
+    buffer = filled(4)
+    buffer.compute_returns_and_advantage(th.tensor([2.0]), np.array([done]))
+    np.testing.assert_allclose(buffer.advantages.ravel(), [0.95 + 0.45 * 1.5, 1.5, *tail], rtol=1e-6)
+    np.testing.assert_allclose(buffer.returns, buffer.advantages + 0.5)
+
+
+@pytest.mark.parametrize("algorithm", [PPO, HybridPPO])
+def test_a_time_out_bootstraps_and_an_ending_does_not(algorithm):
+    env = HybridActionWrapper(AnySpaceEnv(SPACE.native_space, reward=lambda action: 1), "by_position")
+    options = {"gamma": 0.5, "gae_lambda": 1, "learning_rate": 0, "rollout_buffer_class": HybridRolloutBuffer}
+    model = algorithm("HybridPolicy", env, n_steps=6, batch_size=6, **options)
+    model.policy.value_net.weight.data.zero_()
+    model.policy.value_net.bias.data.fill_(10)
+    assert model.learn(6).rollout_buffer.returns.ravel().tolist() == [1.75, 1.5, 1, 3, 4, 6]
+
+
+@pytest.mark.parametrize("make_env", [CueEnv, MaskedEnv])
+@pytest.mark.parametrize("algorithm", [PPO, A2C, TRPO])
+def test_stock_algorithms_learn_the_same_as_with_their_own_buffer(algorithm, make_env):
+    def weights(buffer_class):
+        options = {} if algorithm is A2C else {"batch_size": 8}
+        envs = [lambda: HybridActionWrapper(make_env())] * 2
+        model = algorithm(
+            "HybridPolicy", DummyVecEnv(envs), n_steps=8, seed=0, rollout_buffer_class=buffer_class, **options
+        )
+        return model.learn(16).policy.parameters_to_vector()
+
+    np.testing.assert_array_equal(weights(HybridRolloutBuffer), weights(None))
+
+
+@pytest.mark.parametrize("observation_space", [VECTOR, KEYED])
+@pytest.mark.parametrize("steps", [0, 3, 4])
+def test_a_loaded_buffer_goes_on(tmp_path, steps, observation_space):
+    filled(steps, observation_space).save(tmp_path / "buffer.npz")
+    loaded = HybridRolloutBuffer.load(tmp_path / "buffer.npz")
+    assert (loaded.size(), loaded.action_space, loaded.gamma, loaded.gae_lambda) == (steps, SPACE, 0.9, 0.5)
+    for step in range(steps, 4):
+        add(loaded, step)
+    np.testing.assert_equal(loaded._arrays(), filled(4, observation_space)._arrays())
+
+
+def test_format_1_still_opens():
+    loaded = HybridRolloutBuffer.load(Path(__file__).parents[1] / "samples/on_policy/rollout_buffer_v1.npz")
+    assert loaded.action_space == SPACE and loaded.pos == 3
+    np.testing.assert_equal(loaded._arrays(), filled(3, KEYED)._arrays())
+
+
+def test_bad_files_and_misuse_are_explained(tmp_path):
+    path = tmp_path / "buffer.npz"
+    filled(2).save(path)
+    arrays = dict(np.load(path))
+    path.write_bytes(path.read_bytes()[:200])
+    with pytest.raises(ValueError, match="truncated"):
+        HybridRolloutBuffer.load(path)
+    np.savez(path, **arrays | {"header": json.dumps(json.loads(arrays["header"].item()) | {"format_version": 2})})
+    with pytest.raises(ValueError, match="Upgrade"):
+        HybridRolloutBuffer.load(path)
+    with pytest.raises(ValueError, match="2 of 4 steps"):
+        next(filled(2).get())
+    with pytest.raises(ValueError, match='Use "HybridPolicy"'):
+        PPO("MlpPolicy", HybridActionWrapper(CueEnv()), seed=0, rollout_buffer_class=HybridRolloutBuffer).learn(64)

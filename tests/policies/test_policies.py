@@ -1,0 +1,91 @@
+import copy
+
+import gymnasium as gym
+import numpy as np
+import pytest
+import torch as th
+from gymnasium.spaces import Box, Dict, Discrete
+from sb3_contrib import TRPO, RecurrentPPO
+from stable_baselines3 import A2C, PPO
+
+from sb3_hybrid import HybridActionWrapper, HybridPPO
+from tests.toy_envs import AnySpaceEnv, CueEnv, MaskedEnv, PictureEnv
+
+TINY = {"n_steps": 8, "batch_size": 8, "n_epochs": 1, "seed": 0}
+
+
+@pytest.mark.parametrize(
+    ("side", "in_dict", "extractor"),
+    [
+        (36, False, "NatureCNN"),
+        (9, False, "SmallCNN"),
+        (36, True, "CombinedExtractor"),
+        (9, True, "SmallImageCombinedExtractor"),
+    ],
+)
+def test_the_extractor_follows_the_observation(side, in_dict, extractor):
+    env = HybridActionWrapper(PictureEnv(side, in_dict))
+    model = PPO("HybridPolicy", env, **TINY).learn(8)
+    assert type(model.policy.features_extractor).__name__ == extractor
+    assert env.action_space.contains(model.predict(env.reset()[0])[0])
+
+
+@pytest.mark.parametrize(
+    ("algorithm", "policy", "options"),
+    [
+        (PPO, "HybridPolicy", {"share_features_extractor": False}),
+        (RecurrentPPO, "HybridLstmPolicy", {"lstm_hidden_size": 4, "n_lstm_layers": 2}),
+        (RecurrentPPO, "HybridLstmPolicy", {"lstm_hidden_size": 4, "shared_lstm": True, "enable_critic_lstm": False}),
+    ],
+)
+def test_a_policy_can_be_copied_and_saved_alone(tmp_path, algorithm, policy, options):
+    env = HybridActionWrapper(CueEnv())
+    policy = algorithm(policy, env, policy_kwargs=options, **TINY).learn(8).policy
+    policy.save(tmp_path / "policy.pt")
+    observation = env.reset()[0]
+    for twin in (copy.deepcopy(policy), type(policy).load(tmp_path / "policy.pt")):
+        np.testing.assert_equal(*(p.predict(observation, deterministic=True) for p in (policy, twin)))
+
+
+def test_the_prior_sets_the_first_probabilities():
+    def probabilities(prior):
+        env = AnySpaceEnv(Dict(a=Discrete(2), b=Discrete(3), x=Box(0, 1, (1,))))
+        policy = HybridPPO("HybridPolicy", env, policy_kwargs={"option_prior": prior}).policy
+        return policy.get_distribution(th.zeros(1, 2)).option_log_probs.exp()[0].tolist()
+
+    assert probabilities({"b": [8, 1, 1]}) == pytest.approx([0.5, 0.5, 0.8, 0.1, 0.1])
+    for prior, message in [([1, 2], "which choice"), ({"b": [1, 0, 1]}, "3 positive"), ({"x": [1]}, "not a single")]:
+        with pytest.raises(ValueError, match=message):
+            probabilities(prior)
+
+
+@pytest.mark.parametrize("algorithm", [PPO, A2C, TRPO, HybridPPO])
+def test_refusals(algorithm):
+    with pytest.raises(TypeError, match=r"HybridActionWrapper\(env\)"):
+        algorithm("HybridPolicy", gym.make("Pendulum-v1"))
+    with pytest.raises(ValueError, match=r"gSDE.*use_sde=False"):
+        algorithm("HybridPolicy", HybridActionWrapper(CueEnv()), use_sde=True)
+
+
+def test_no_tensor_is_left_on_the_cpu():
+    # The meta device stands in for a GPU: it has no values, but refuses to mix with CPU tensors as CUDA does
+    env = HybridActionWrapper(AnySpaceEnv(Dict(a=Discrete(2), b=Discrete(3), x=Box(0, 1, (1,)))), {"b": {"a": [1]}})
+    policy = PPO("HybridPolicy", env).policy.to("meta")
+    observations = th.zeros(5, 2, device="meta")
+    actions = policy(observations)[0]
+    results = [
+        actions,
+        *policy.evaluate_actions(observations, actions),
+        policy.get_distribution(observations).entropy(),
+    ]
+    assert {result.device.type for result in results} == {"meta"}
+
+
+@pytest.mark.skipif(not th.cuda.is_available(), reason="needs a GPU")
+@pytest.mark.parametrize("env_class", [MaskedEnv, PictureEnv])
+@pytest.mark.parametrize("algorithm", [PPO, HybridPPO])
+def test_cuda(algorithm, env_class):
+    env = HybridActionWrapper(env_class())
+    model = algorithm("HybridPolicy", env, device="cuda", **TINY).learn(16)
+    assert model.policy.device.type == "cuda"
+    assert env.action_space.contains(model.predict(env.reset()[0])[0])
