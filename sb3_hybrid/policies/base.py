@@ -45,7 +45,7 @@ class PolicySpaces:
 
     def check_playable(self, observations: Any, choices: th.Tensor) -> None:
         """Before acting, refuse a mask that leaves an active choice no option. Training batches may hold such."""
-        if self.masks is not None:
+        if self.masks is not None and not th.jit.is_tracing():  # an exported graph cannot raise
             self.masks.check_playable(observations[MASK_KEY].cpu().numpy(), choices.cpu().numpy())
 
 
