@@ -11,12 +11,17 @@ from stable_baselines3.common.policies import BasePolicy
 from stable_baselines3.common.torch_layers import CombinedExtractor, FlattenExtractor, NatureCNN
 from torch import nn
 
+from sb3_hybrid.algorithms.ddpg import HybridDDPG
+from sb3_hybrid.algorithms.pdqn import PDQN
 from sb3_hybrid.algorithms.ppo import HybridPPO
+from sb3_hybrid.algorithms.sac import HybridSAC
+from sb3_hybrid.algorithms.td3 import HybridTD3
 from sb3_hybrid.policies.extractors import SmallCNN, SmallImageCombinedExtractor
 
-ALGORITHMS: dict[str, type[BaseAlgorithm]] = {
-    each.__name__: each for each in (HybridPPO, PPO, A2C, TRPO, RecurrentPPO, SAC, TD3, DDPG, TQC, CrossQ)
-}
+_OURS = (HybridPPO, HybridSAC, HybridTD3, HybridDDPG, PDQN)
+_STOCK = (PPO, A2C, TRPO, RecurrentPPO, SAC, TD3, DDPG, TQC, CrossQ)
+ALGORITHMS: dict[str, type[BaseAlgorithm]] = {each.__name__: each for each in (*_OURS, *_STOCK)}
+
 _EXTRACTORS = (FlattenExtractor, NatureCNN, CombinedExtractor, SmallCNN, SmallImageCombinedExtractor)
 _RECTIFIERS = (nn.ReLU, nn.ReLU6, nn.LeakyReLU, nn.PReLU, nn.ELU, nn.CELU, nn.SELU, nn.GELU, nn.SiLU, nn.Mish)
 _OTHER_ACTIVATIONS = (nn.Tanh, nn.Sigmoid, nn.Softplus, nn.Softsign, nn.Hardtanh, nn.Hardswish, nn.Identity)

@@ -1,5 +1,6 @@
 """Finding out what lies between an env and a model, and refusing what a shared agent could not repeat."""
 
+import warnings
 from typing import Any
 
 import gymnasium as gym
@@ -69,6 +70,8 @@ def flat_env(env: gym.Env | VecEnv, space: HybridActionSpace) -> VecEnv:
 def find_statistics(model: BaseAlgorithm, given: Statistics, env: VecEnv | None) -> VecNormalize | None:
     """The model's normalisation. ``False`` says that it has none."""
     if given is False:
+        if env is not None and (layer := vec_env.unwrap_vec_normalize(env)) is not None and layer.norm_obs:
+            raise ValueError("vec_normalize is False, but the env has a VecNormalize. Leave one of them out.")
         return None
     statistics = resolve_vec_normalize(model, given, env)  # type: ignore[arg-type]
     # On-policy models keep a raw observation only when they train behind a VecNormalize
@@ -88,20 +91,35 @@ def make_agent(model: BaseAlgorithm, env: VecEnv | None, statistics: VecNormaliz
     """
     inputs = Inputs(model.observation_space if env is None else _raw_space(env), model.observation_space)
     inputs.normalize_like(statistics)
+    if (unknown := _unknown_wrapper(model.env)) is not None:
+        warnings.warn(
+            f"The model trains behind {unknown}, which is left out of what is shared. "
+            "If it changes observations or actions, the shared policy will act differently.",
+            stacklevel=3,
+        )
     return Agent(model.policy, inputs)
 
 
-def _raw_space(env: VecEnv) -> spaces.Space:
-    n_normalizers = 0
+def _unknown_wrapper(env: VecEnv | None) -> str | None:
+    normalized = False
     while isinstance(env, VecEnvWrapper):
-        n_normalizers += isinstance(env, VecNormalize)
-        if not isinstance(env, KNOWN_VEC_WRAPPERS) or n_normalizers > 1:
-            raise ValueError(
-                f"{type(env).__name__} may change observations in a way that a shared agent cannot repeat. Change "
-                "them with a Gymnasium wrapper inside HybridActionWrapper; if it changes none, pass an env without "
-                f"it. {FRAME_STACK_FIX}"
-            )
+        if not isinstance(env, KNOWN_VEC_WRAPPERS):
+            return type(env).__name__
+        if isinstance(env, VecNormalize) and env.norm_obs:
+            if normalized:
+                return "a second VecNormalize"
+            normalized = True
         env = env.venv
+    return None
+
+
+def _raw_space(env: VecEnv) -> spaces.Space:
+    if (unknown := _unknown_wrapper(env)) is not None:
+        raise ValueError(
+            f"The env has {unknown}, which a shared policy cannot repeat. If it leaves observations and actions "
+            f"alone, pass an env without it. Otherwise train with a Gymnasium wrapper in its place. {FRAME_STACK_FIX}"
+        )
+    env = env.unwrapped
     if env.env_is_wrapped(gym.wrappers.NormalizeObservation, 0)[0]:
         raise ValueError(
             "The env has Gymnasium's NormalizeObservation, whose statistics cannot be shared. Train with VecNormalize."
