@@ -73,6 +73,8 @@ def build_repository(
     statistics = find_statistics(model, vec_normalize, env)
     agent = make_agent(model, env, statistics)
     described = describe(model, agent)
+    if privacy.without_paths(described) != described:
+        raise ValueError("A key of a space, or a policy argument, is a local path. Rename it.")
 
     # Whatever is quick to fail comes before the episodes
     files = _read_extra_files(extra_files or {})

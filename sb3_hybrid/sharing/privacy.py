@@ -16,8 +16,10 @@ from pathlib import Path, PurePath, PureWindowsPath
 from typing import Any
 
 _PICKLE = ":serialized:"
-_TOKEN = re.compile(rb"hf_[A-Za-z0-9]{30,}")
+_TOKEN = re.compile(rb"hf_(oauth_)?[A-Za-z0-9]{30,}")
 _PATH_OBJECT = re.compile(rb"(Posix|Windows)Path\x94")
+# A shorter name would turn up by chance in weights and images
+_SHORTEST = 4
 
 
 def without_paths(value: Any) -> Any:
@@ -53,7 +55,7 @@ def check_private(files: Mapping[str, bytes], token: str | None) -> None:
     folders = [os.fsencode(folder) for folder in _local_folders()]
     for name, content in files.items():
         for place, part in _unpacked(name, content):
-            if _TOKEN.search(part) or (token and token.encode() in part):
+            if _TOKEN.search(part) or (token and len(token) >= 2 * _SHORTEST and token.encode() in part):
                 raise ValueError(f"{place} holds a Hugging Face token, so nothing was shared. Remove it.")
             found = [os.fsdecode(folder) for folder in folders if _mentions(part, folder)]
             if found or _PATH_OBJECT.search(part):
@@ -97,14 +99,14 @@ def _is_local_path(text: str) -> bool:
     parent = os.path.dirname(text)
     return (
         text.endswith(".py")
-        or text.startswith(tuple(_local_folders()))
+        or any(PurePath(text).is_relative_to(folder) for folder in _local_folders())
         or (parent != os.path.dirname(parent) and os.path.isdir(parent))
     )
 
 
 def _local_folders() -> list[str]:
     folders = {os.path.expanduser("~"), os.getcwd(), tempfile.gettempdir(), sys.prefix, str(Path(__file__).parents[2])}
-    return sorted(folder for folder in folders if len(Path(folder).parts) > 1)
+    return sorted(folder for folder in folders if len(folder) >= _SHORTEST and len(Path(folder).parts) > 1)
 
 
 def _mentions(content: bytes, folder: bytes) -> bool:

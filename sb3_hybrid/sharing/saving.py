@@ -1,9 +1,9 @@
 """Saving a model as a repository, in a folder or on the Hub."""
 
+import os
 from pathlib import Path
 
 import gymnasium as gym
-from huggingface_hub import get_token
 from stable_baselines3.common.base_class import BaseAlgorithm
 from stable_baselines3.common.vec_env import VecEnv
 
@@ -55,7 +55,7 @@ def save_for_hub(
     files = build_repository(
         model,
         repo_id or ".",
-        get_token(),
+        os.environ.get("HF_TOKEN"),  # not get_token(), which may prompt or use the network
         eval_env=eval_env,
         vec_normalize=vec_normalize,
         env_id=env_id,

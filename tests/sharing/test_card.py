@@ -1,0 +1,99 @@
+import html
+import re
+from functools import partial
+
+import gymnasium as gym
+import pytest
+from gymnasium import spaces
+from huggingface_hub import ModelCard
+from markdown_it import MarkdownIt
+from stable_baselines3 import PPO
+
+from sb3_hybrid import HybridPPO, push_to_hub
+from tests.sharing.cases import NESTED, PLATFORM, VECTOR, MaskedToy, Toy, make_model, save, wrapped
+
+AWKWARD = "a|b `c` ``` <img src=x> [link](http://x) \\| **d** $$e$$ &amp; 'f\"\n---\n# g: {h}"
+
+
+def card_of(folder):
+    return ModelCard((folder / "README.md").read_text(encoding="utf-8"))
+
+
+def snippet_of(card):
+    (block,) = [token for token in MarkdownIt().parse(card.text) if token.type == "fence"]
+    return block.content
+
+
+@pytest.fixture
+def register(monkeypatch):
+    def register(env_id, entry_point):
+        spec = gym.envs.registration.EnvSpec(env_id, entry_point, disable_env_checker=True)
+        monkeypatch.setitem(gym.registry, env_id, spec)
+        return partial(gym.make, env_id)
+
+    return register
+
+
+def test_metadata_and_tables(tmp_path):
+    model = HybridPPO("HybridPolicy", Toy(active_when={"1": {"0": [2]}}), lambda left: left / 100, gamma=0.93)
+    card = card_of(save(model, tmp_path, env_id="me/Toy-v0"))
+    results = card.data.eval_results
+    assert {each.metric_type: each.metric_value for each in results} == {
+        "mean_reward": 3.0,
+        "std_reward": 0.0,
+        "success_rate": 0.5,
+    }
+    assert {(each.task_type, each.dataset_name) for each in results} == {("reinforcement-learning", "me/Toy-v0")}
+    assert card.data.library_name == "stable-baselines3"
+    assert "| `1` | `float32 (2,)` | `[0, 30]` | `0 = 2` |" in card.text
+    assert "| `gamma` | `0.93` |" in card.text and "`a schedule from 0.01 to 0`" in card.text
+
+
+def test_a_missing_success_rate_is_not_zero(model, tmp_path):
+    card = card_of(save(model, tmp_path, success="no such key"))
+    assert [each.metric_type for each in card.data.eval_results] == ["mean_reward", "std_reward"]
+    assert "not reported" in card.text
+
+
+def test_the_snippet_runs_from_the_hub(hub, capsys):
+    model = make_model(HybridPPO, gym.make(PLATFORM))
+    push_to_hub(model, "someone/agent", eval_env=gym.make(PLATFORM), n_eval_episodes=1)
+    exec(snippet_of(ModelCard(hub.repos["someone/agent"].files["README.md"].decode())), {})
+    assert 0 <= float(capsys.readouterr().out) <= 1
+
+
+def test_the_snippet_runs_with_masks_and_arguments(register, tmp_path, monkeypatch, capsys):
+    make_env = partial(register("Masked-v0", lambda note: MaskedToy(NESTED)), note=AWKWARD, max_episode_steps=2)
+    folder = save(make_model(PPO, wrapped(make_env, ["0"])), tmp_path / "repo", eval_env=make_env())
+    monkeypatch.chdir(folder)
+    namespace = {}
+    exec(snippet_of(card_of(folder)), namespace)
+    assert capsys.readouterr().out == "2.0\n" and namespace["env"].spec.kwargs == {"note": AWKWARD}
+
+
+def test_the_snippet_does_not_pretend_to_make_another_env(register, model, tmp_path):
+    make_env = register("Toy-v0", lambda **kwargs: Toy())
+    for env, hint in [
+        (Toy(), ""),
+        (gym.wrappers.TransformObservation(make_env(), abs, VECTOR), ", with TransformObservation"),
+        (make_env(level=str(tmp_path / "level.txt")), ", with its own level"),
+    ]:
+        snippet = snippet_of(card_of(save(model, tmp_path / "repo", eval_env=env)))
+        assert f"env = make_env()  # build the env as in training{hint}\n" in snippet
+
+
+def test_users_text_stays_text(tmp_path):
+    def render(text):
+        env = Toy(VECTOR, spaces.Dict({text: spaces.Discrete(2), "z": spaces.Box(0, 1)}), {"z": {text: [1]}})
+        model = make_model(HybridPPO, env, option_prior={text: [1, 2]})
+        card = card_of(save(model, tmp_path, eval_env=env, env_id=text, description=text))
+        return card, MarkdownIt().enable(["table", "strikethrough"]).render(card.text)
+
+    (plain, plain_page), (card, page) = render("plain"), render(AWKWARD)
+    assert re.findall(r"<\w+", page) == re.findall(r"<\w+", plain_page)
+    spelled_out = AWKWARD.replace("\n", "\\n")
+    assert f"<td><code>{spelled_out}</code></td>" in html.unescape(page)
+    assert f"<p>{' '.join(AWKWARD.split())}</p>" in html.unescape(page)
+    assert card.data.to_dict().keys() == plain.data.to_dict().keys()
+    assert card.data.eval_results[0].dataset_name == spelled_out
+    assert re.fullmatch(r"[\w.-]+", card.data.eval_results[0].dataset_type)

@@ -1,0 +1,162 @@
+"""The real client, against the stand-in."""
+
+import json
+
+import numpy as np
+import pytest
+from stable_baselines3 import PPO
+
+from sb3_hybrid import load_from_hub, push_to_hub
+from tests.hub_stand_in import TOKEN, Repo
+from tests.sharing.cases import Toy, assert_same_action, make_model, wrapped
+
+REPO = "someone/agent"
+OBSERVATION = np.float32([1, -2, 0.5])
+
+
+def push(model, repo_id=REPO, **options):
+    return push_to_hub(model, repo_id, **{"eval_env": Toy(), "n_eval_episodes": 2, **options})
+
+
+def act(agent):
+    return agent.predict(OBSERVATION, deterministic=True)[0]
+
+
+def test_round_trip_in_one_commit(model, hub):
+    assert push(model, extra_files={"notes/a.txt": b"hello"}) == f"{hub.url}/{REPO}"
+    repo = hub.repos[REPO]
+    assert len(repo.commits) == 2 and not repo.private
+    assert set(repo.files) == {
+        *(".gitattributes", "README.md", "agent.json", "model.safetensors", "model.zip", "results.json", "notes/a.txt")
+    }
+    assert f"load_from_hub('{REPO}')".encode() in repo.files["README.md"]
+    assert_same_action(act(load_from_hub(REPO)), act(model))
+    assert not any("model.zip" in path for _, path in hub.requests)
+
+
+def test_second_push_drops_only_our_stale_files_and_keeps_history(model, hub):
+    push(make_model(PPO, wrapped(Toy, normalize=True)))
+    repo = hub.repos[REPO]
+    first, first_action = repo.head, act(load_from_hub(REPO))
+    repo.commit({**repo.files, "LICENSE": b"mine"})
+    push(model)
+    assert "vecnormalize.pkl" in repo.commits[first] and "vecnormalize.pkl" not in repo.files
+    assert repo.files["LICENSE"] == b"mine"
+    assert_same_action(act(load_from_hub(REPO)), act(model))
+    assert_same_action(act(load_from_hub(REPO, revision=first)), first_action)
+
+
+def test_private(model, hub, monkeypatch):
+    monkeypatch.delenv("HF_TOKEN")
+    push(model, private=True, token=TOKEN)
+    assert hub.repos[REPO].private
+    with pytest.raises(FileNotFoundError, match="If it is private"):
+        load_from_hub(REPO)
+    assert_same_action(act(load_from_hub(REPO, token=TOKEN)), act(model))
+
+
+def test_private_push_never_lands_in_a_public_repository(model, hub):
+    hub.repos[REPO] = Repo()
+    with pytest.raises(ValueError, match="exists and is public"):
+        push(model, private=True)
+    assert len(hub.repos[REPO].commits) == 1
+
+
+def test_missing_token(model, hub, monkeypatch):
+    monkeypatch.delenv("HF_TOKEN")
+    with pytest.raises(PermissionError, match="hf auth login"):
+        push(model)
+    assert hub.requests == []
+
+
+def test_refused_token_fails_before_any_episode(model, hub):
+    env = Toy()
+    with pytest.raises(PermissionError, match=r"refused the token \(401\)") as caught:
+        push(model, token="hf_expired", eval_env=env)
+    assert "hf_expired" not in str(caught.value)
+    assert env.n_episodes == 0 and hub.repos == {}
+
+
+@pytest.mark.parametrize("repo_id", ["agent", "a/b/c", "some one/agent", "", None])
+def test_bad_repository_id(model, repo_id):
+    with pytest.raises(ValueError, match="your-name/your-model"):
+        push(model, repo_id)
+
+
+def test_failed_build_creates_nothing(model, hub):
+    with pytest.raises(ValueError, match="n_episodes"):
+        push(model, n_eval_episodes=0)
+    assert hub.repos == {}
+
+
+@pytest.mark.parametrize("existed", [False, True])
+@pytest.mark.parametrize(
+    ("route", "fault", "error", "message"),
+    [
+        ("/commit/", "drop", ConnectionError, "dropped"),
+        ("/preupload/", "drop", ConnectionError, "dropped"),
+        ("/commit/", 500, ConnectionError, "answered 500"),
+        ("/commit/", 403, PermissionError, "write token"),
+    ],
+)
+def test_failed_upload_leaves_the_hub_as_it_was(model, hub, existed, route, fault, error, message):
+    before = {REPO: Repo()} if existed else {}
+    hub.repos.update({name: Repo() for name in before})
+    hub.faults[route] = fault
+    with pytest.raises(error, match=message):
+        push(model)
+    assert hub.repos == before
+
+
+@pytest.mark.parametrize("route", ["/create", "/commit/"])
+def test_lost_answer_leaves_nothing_or_everything(model, hub, route):
+    hub.faults[route] = "drop reply"
+    with pytest.raises(ConnectionError):
+        push(model)
+    if route == "/create":
+        assert hub.repos == {}
+    else:
+        assert_same_action(act(load_from_hub(REPO)), act(model))
+
+
+def test_failed_cleanup_is_reported(model, hub):
+    hub.faults.update({"/commit/": "drop", "/delete": "drop"})
+    with pytest.warns(UserWarning, match="may have left someone/agent empty"), pytest.raises(ConnectionError):
+        push(model)
+
+
+def test_download_errors(model, hub):
+    with pytest.raises(FileNotFoundError, match="no such repository"):
+        load_from_hub(REPO)
+    hub.repos[REPO] = Repo()
+    with pytest.raises(FileNotFoundError, match=r"agent\.json .* is missing"):
+        load_from_hub(REPO)
+    push(model)
+    with pytest.raises(FileNotFoundError, match="no such revision"):
+        load_from_hub(REPO, revision="v2")
+    with pytest.raises(PermissionError, match="401"):
+        load_from_hub(REPO, token="hf_expired")
+    hub.faults["safetensors"] = "drop"
+    with pytest.raises(ConnectionError, match=r"model\.safetensors .* dropped"):
+        load_from_hub(REPO)
+
+
+def test_damage_on_the_hub_and_a_newer_format(model, hub):
+    push(model)
+    repo = hub.repos[REPO]
+    repo.commit({**repo.files, "model.safetensors": repo.files["model.safetensors"][:-1] + b"?"})
+    with pytest.raises(ValueError, match=r"model\.safetensors is damaged"):
+        load_from_hub(REPO)
+    newer = json.loads(repo.files["agent.json"]) | {"format_version": 2}
+    repo.commit({**repo.files, "agent.json": json.dumps(newer).encode()})
+    with pytest.raises(ValueError, match=r"newer format.*--upgrade"):
+        load_from_hub(REPO)
+
+
+def test_the_cache_heals_and_serves_without_a_connection(model, hub, tmp_path):
+    push(model)
+    load_from_hub(REPO)
+    next(tmp_path.rglob("snapshots/*/model.safetensors")).write_bytes(b"damaged")
+    assert_same_action(act(load_from_hub(REPO)), act(model))
+    hub.faults["/"] = "drop"
+    assert_same_action(act(load_from_hub(REPO)), act(model))

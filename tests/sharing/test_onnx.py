@@ -1,0 +1,112 @@
+"""The file's interface and its refusals. Its actions are tested in test_same_actions.py."""
+
+import json
+import sys
+
+import numpy as np
+import onnx
+import onnxruntime
+import pytest
+import torch as th
+from gymnasium import spaces
+from stable_baselines3 import PPO
+from stable_baselines3.common.torch_layers import FlattenExtractor
+
+from sb3_hybrid import HybridPPO, export_onnx, load_from_hub
+from tests.sharing.cases import VECTOR, Doubler, MaskedToy, Toy, make_case, make_model, save, wrapped
+
+
+def ports(declared):
+    return [(port.name, port.type.removeprefix("tensor(")[:-1], port.shape) for port in declared]
+
+
+def test_outputs_are_leaves_in_layout_order(tmp_path):
+    model, _ = make_case("HybridPPO, every leaf")
+    path = export_onnx(model, tmp_path / "new" / "policy.onnx")
+    session = onnxruntime.InferenceSession(path)
+    assert ports(session.get_inputs()) == [("observation", "float", ["batch", 3])]
+    assert ports(session.get_outputs()) == [
+        ("action.bits", "int8", ["batch", 2, 2]),
+        ("action.count", "int8", ["batch", 2]),
+        ("action.exact", "double", ["batch", 2, 1]),
+        ("action.fixed", "float", ["batch", 2]),
+        ("action.flags", "bool", ["batch", 2]),
+        ("action.grid", "int64", ["batch", 2, 2]),
+        ("action.nothing", "float", ["batch", 0]),
+        ("action.scalar", "float", ["batch"]),
+        ("action.tool", "int64", ["batch"]),
+        ("action.tool.0", "float", ["batch", 1]),
+        ("action.tool.1.0", "int64", ["batch"]),
+        ("action.tool.1.1", "float", ["batch", 2]),
+        ("action.verb", "int64", ["batch"]),
+    ]
+    metadata = session.get_modelmeta().custom_metadata_map
+    assert metadata["sb3_hybrid.format_version"] == "1"
+    assert json.loads(metadata["sb3_hybrid.layout"]) == model.action_space.layout.description
+    assert sys.prefix.encode() not in path.read_bytes() and b".py" not in path.read_bytes()
+
+
+@pytest.mark.parametrize(("bias", "expected"), [(9, [[30.0], [5]]), (-9, [[-0.5], [-3]])])
+def test_both_ends_of_a_range_are_reached(bias, expected, tmp_path):
+    model = make_model(HybridPPO, Toy(VECTOR, spaces.Tuple((spaces.Box(-0.5, 30), spaces.Box(-3, 5, dtype=int)))))
+    model.policy.action_net.bias.data.fill_(bias)
+    session = onnxruntime.InferenceSession(export_onnx(model, tmp_path / "policy.onnx"))
+    assert [output[0].tolist() for output in session.run(None, {"observation": np.zeros((1, 3), "f")})] == expected
+
+
+def test_a_loaded_agent_and_a_reloaded_model_export_the_same_graph(tmp_path):
+    model, make_env = make_case("A2C, masks")
+    folder = save(model, tmp_path / "repo", eval_env=make_env())
+    loaded = type(model).load(folder / "model.zip")
+    paths = [
+        export_onnx(model, tmp_path / "a.onnx"),
+        export_onnx(load_from_hub(folder), tmp_path / "b.onnx"),
+        export_onnx(loaded, tmp_path / "c.onnx", vec_normalize=folder / "vecnormalize.pkl", env=make_env()),
+    ]
+    assert len({path.read_bytes() for path in paths}) == 1
+    with pytest.warns(UserWarning, match="count from 0"):
+        export_onnx(loaded, tmp_path / "d.onnx", vec_normalize=folder / "vecnormalize.pkl")
+
+
+def test_exporting_does_not_disturb_training(tmp_path):
+    def train(export):
+        model = make_model(HybridPPO, wrapped(MaskedToy)).learn(8)
+        if export:
+            export_onnx(model, tmp_path / "policy.onnx")
+        return model.learn(8).policy.parameters_to_vector()
+
+    assert (train(True) == train(False)).all()
+
+
+def test_a_custom_extractor_is_traced(tmp_path):
+    model = make_model(HybridPPO, Toy(), features_extractor_class=Doubler)
+    onnx.checker.check_model(export_onnx(model, tmp_path / "policy.onnx"))
+
+
+class ThroughNumpy(FlattenExtractor):
+    def forward(self, observations):
+        return th.as_tensor(np.sin(observations.detach().numpy()))
+
+
+class BranchesOnSize(FlattenExtractor):
+    def forward(self, observations):
+        return observations if len(observations) < 8 else -observations
+
+
+class NoOperator(FlattenExtractor):
+    def forward(self, observations):
+        return th.special.bessel_j0(observations)
+
+
+@pytest.mark.parametrize("extractor", [ThroughNumpy, BranchesOnSize, NoOperator])
+def test_a_wrong_graph_is_not_written(extractor, tmp_path):
+    path = tmp_path / "policy.onnx"
+    path.write_bytes(b"earlier")
+    with pytest.raises(ValueError, match="custom extractor"):
+        export_onnx(make_model(HybridPPO, Toy(), features_extractor_class=extractor), path)
+    assert path.read_bytes() == b"earlier"
+
+
+def test_a_policy_that_ignores_masks_is_refused(tmp_path):
+    with pytest.raises(ValueError, match="ignores this env's action masks"):
+        export_onnx(make_model(PPO, wrapped(MaskedToy), "MultiInputPolicy"), tmp_path / "policy.onnx")
