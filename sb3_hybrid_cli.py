@@ -9,6 +9,7 @@ import sys
 from collections.abc import Callable, Sequence
 from importlib import metadata
 from pathlib import Path
+from typing import NoReturn
 
 _TRAIN = """\
 Train with rl_zoo3, and keep the most successful model. Every flag of the zoo works, such as:
@@ -22,7 +23,6 @@ Train with rl_zoo3, and keep the most successful model. Every flag of the zoo wo
   -f FOLDER                 where run folders go (default: logs)
   -i MODEL.zip              continue a run
   -optimize                 tune for success rate with Optuna
-  --num-threads N           threads for PyTorch and NumPy (default: 1)
 """
 _ENJOY = """\
 Watch a trained model with rl_zoo3. Every flag of the zoo works, such as:
@@ -37,14 +37,19 @@ Watch a trained model with rl_zoo3. Every flag of the zoo works, such as:
 """
 
 
+class _Parser(argparse.ArgumentParser):
+    def error(self, message: str) -> NoReturn:
+        self.exit(2, f"sb3-hybrid: error: {message}. See: {self.prog} --help\n")
+
+
 def main(argv: Sequence[str] | None = None) -> int:
     """Run the command, and return its exit status."""
     parser = _parser()
     args, unknown = parser.parse_known_args(argv)
     if args.command in ("train", "enjoy"):
-        args.zoo_flags = ["--help"] if args.zoo_help else unknown
+        args.zoo_flags = ["--help"] if args.zoo_help else [*unknown, f"--num-threads={args.num_threads}"]
     elif unknown:
-        parser.error(f"{args.command} does not take {' '.join(unknown)}. See: sb3-hybrid {args.command} --help")
+        _Parser(f"{parser.prog} {args.command}").error(f"{args.command} does not take {' '.join(unknown)}")
     try:
         from sb3_hybrid import cli
 
@@ -68,7 +73,7 @@ def _one_line(error: Exception) -> str:
 
 
 def _parser() -> argparse.ArgumentParser:
-    parser = argparse.ArgumentParser(prog="sb3-hybrid", description="Train, score and share hybrid-action models.")
+    parser = _Parser(prog="sb3-hybrid", description="Train, score and share hybrid-action models.")
     parser.add_argument("--version", action="version", version=f"%(prog)s {_version()}")
     commands = parser.add_subparsers(dest="command", required=True, metavar="COMMAND")
 
@@ -85,6 +90,7 @@ def _parser() -> argparse.ArgumentParser:
 
     for command in add("train", "train or tune a model", _TRAIN), add("enjoy", "watch a trained model", _ENJOY):
         command.add_argument("--zoo-help", action="store_true", help="list all the flags of the zoo")
+        command.add_argument("--num-threads", type=int, default=1, metavar="N", help="default: 1; -1 for all cores")
     _evaluate(add("evaluate", "score a run's model on fresh episodes"))
     _plot(add("plot", "draw the training curves of runs"))
     _push(add("push", "upload a run's model to the Hugging Face Hub"))

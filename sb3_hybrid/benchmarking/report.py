@@ -34,7 +34,7 @@ def write_report(folder: Path) -> str:
             save_figure(draw_curves(rows), folder / "curves.png")
         # Another benchmark may have added a result meanwhile, and we may just have replaced its newer report
         written, results = results, load_results(folder)
-        if results.keys() == written.keys():
+        if results == written:
             return text
 
 

@@ -48,7 +48,7 @@ def task_name(env_id: str) -> str:
 
 
 def success_rates(values: Sequence[Any]) -> np.ndarray:
-    """Rates as an array, all NaN if there is none. Some envs flag only wins, so among known rates a missing one is 0."""
+    """Rates as an array, all NaN if none is known. An env may flag only wins, so otherwise a missing one is 0."""
     array = np.array(values, dtype=np.float64)
     return array if np.isnan(array).all() else np.nan_to_num(array)
 

@@ -21,11 +21,10 @@ from sb3_hybrid.benchmarking.validation import Validation
 from sb3_hybrid.evaluation import evaluate
 from sb3_hybrid.evaluation.statistics import finite_or_none
 from sb3_hybrid.zoo.config import Config
-from sb3_hybrid.zoo.experiment import BATCHED, Experiment
+from sb3_hybrid.zoo.experiment import BATCHED, Experiment, n_eval_envs
 from sb3_hybrid.zoo.registry import import_packages, register_algorithms
 from sb3_hybrid.zoo.threads import thread_limit
 
-_N_EVAL_ENVS = 50
 _PACKAGES = ("sb3-hybrid", "stable-baselines3", "sb3-contrib", "rl_zoo3", "gymnasium", "torch", "numpy", "numba")
 # A Dask worker may have several threads, but the random generators and the CPU clock belong to the process
 _ONE_AT_A_TIME = threading.Lock()
@@ -71,8 +70,8 @@ def _train_and_score(run: Run) -> dict[str, Any]:
     assert model.env is not None
     model.set_logger(Logger(None, []))  # SB3's default makes a temporary folder
 
-    n_eval_envs = _N_EVAL_ENVS if settings.get("vec_env_wrapper") == BATCHED else min(experiment.n_envs, _N_EVAL_ENVS)
-    with closing(model.env), closing(experiment.create_envs(n_eval_envs, eval_env=True)) as env:
+    n_envs = n_eval_envs(settings, run.protocol.test_episodes, otherwise=experiment.n_envs)
+    with closing(model.env), closing(experiment.create_envs(n_envs, eval_env=True)) as env:
         validation = Validation(env, experiment.n_timesteps, run.protocol, seeds["validation"])
         model.learn(experiment.n_timesteps, [*experiment.callbacks, validation], log_interval=None)  # type: ignore[arg-type]
         best = validation.best
@@ -93,7 +92,7 @@ def _train_and_score(run: Run) -> dict[str, Any]:
 
 
 def _batched_if_bundled(run: Run) -> Config:
-    """The batched twin of a task gives the same results, sooner. It can stand in where no other wrapper would be lost."""
+    """A task's batched twin gives the same results sooner, so it stands in wherever no wrapper would be lost."""
     if (
         str(gym.spec(run.env_id).entry_point).startswith("sb3_hybrid.envs.")
         and run.config.get("env_wrapper") in (None, "sb3_hybrid.HybridActionWrapper")

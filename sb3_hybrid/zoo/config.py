@@ -68,7 +68,7 @@ def pick_config(entries: dict[str, Config], env_id: str, source: str | Path) -> 
         if Path(source).parent == BUNDLED:
             raise ValueError(
                 f"The bundled {Path(source).name} has no entry for {env_id}. "
-                f"Write a config of your own, starting from {BUNDLED / 'template.yml'}."
+                f"Check --env, or write a config of your own, starting from {BUNDLED / 'template.yml'}."
             )
         raise ValueError(f"{source} has no entry for {env_id}.{found} Add one, or one named 'default'.")
     if not isinstance(config, dict):

@@ -6,7 +6,7 @@ from typing import Any
 
 from gymnasium import spaces
 from rl_zoo3.exp_manager import ExperimentManager
-from stable_baselines3.common.vec_env import VecEnv
+from stable_baselines3.common.vec_env import DummyVecEnv, VecEnv
 
 from sb3_hybrid.actions import VecHybridActionWrapper
 from sb3_hybrid.algorithms.base import HybridAlgorithm
@@ -15,6 +15,11 @@ from sb3_hybrid.zoo.registry import algorithm_class
 from sb3_hybrid.zoo.settings import build_objects
 
 BATCHED = "sb3_hybrid.envs.batched"
+
+
+def n_eval_envs(config: Config, n_episodes: int, otherwise: int = 1) -> int:
+    """Copies of a batched task cost next to nothing. Any other env may be too heavy to copy."""
+    return min(n_episodes, 50 if config.get("vec_env_wrapper") == BATCHED else otherwise)
 
 
 class Experiment(ExperimentManager):
@@ -44,3 +49,10 @@ class Experiment(ExperimentManager):
                 )
             env = VecHybridActionWrapper(env)  # noise is added to flat actions
         return super()._preprocess_action_noise(hyperparams, saved_hyperparams, env)
+
+    def create_eval_env(self) -> VecEnv:
+        """An env whose episodes are not those of training. With ``n_eval_envs`` 0, it is as wide as is cheap."""
+        cheap = n_eval_envs(self.settings, self.n_eval_episodes) if self.vec_env_class is DummyVecEnv else 1
+        env = self.create_envs(self.n_eval_envs or cheap, eval_env=True)
+        env.seed(self.seed + self.n_envs)
+        return env

@@ -11,21 +11,21 @@ from rl_zoo3 import ALGOS
 from stable_baselines3 import PPO
 from stable_baselines3.common.base_class import BaseAlgorithm
 
-import sb3_hybrid
+from sb3_hybrid import PDQN, HybridDDPG, HybridPPO, HybridSAC, HybridTD3
 
-HYBRID_ALGORITHMS = {
-    "hybrid_ppo": "HybridPPO",
-    "hybrid_sac": "HybridSAC",
-    "hybrid_td3": "HybridTD3",
-    "hybrid_ddpg": "HybridDDPG",
-    "pdqn": "PDQN",
+_ADDED: dict[str, type[BaseAlgorithm]] = {
+    "hybrid_ppo": HybridPPO,
+    "hybrid_sac": HybridSAC,
+    "hybrid_td3": HybridTD3,
+    "hybrid_ddpg": HybridDDPG,
+    "pdqn": PDQN,
+    "ppo_argmax": PPO,  # a second name, so that the baseline has a config and run folders of its own
 }
 
 
 def register_algorithms() -> None:
-    """Add our algorithms to the zoo's, and stock PPO under a second name for the argmax baseline."""
-    ALGOS.update({name: getattr(sb3_hybrid, n) for name, n in HYBRID_ALGORITHMS.items() if hasattr(sb3_hybrid, n)})
-    ALGOS["ppo_argmax"] = PPO
+    """Add our algorithms to the zoo's."""
+    ALGOS.update(_ADDED)
 
 
 def algorithm_class(name: str) -> type[BaseAlgorithm]:
@@ -35,11 +35,16 @@ def algorithm_class(name: str) -> type[BaseAlgorithm]:
     return ALGOS[name]
 
 
+def allow_local_imports() -> None:
+    """Find a user's envs and wrappers in the current folder, as ``python -m rl_zoo3.train`` does."""
+    if os.getcwd() not in sys.path:
+        sys.path.append(os.getcwd())
+
+
 def import_packages(modules: Iterable[str]) -> None:
-    """Import the modules that register a user's envs. As under ``python -m``, they may be in the current folder."""
+    """Import the modules that register a user's envs."""
+    allow_local_imports()
     for module in modules:
-        if os.getcwd() not in sys.path:
-            sys.path.append(os.getcwd())
         try:
             importlib.import_module(module)
         except ModuleNotFoundError as error:

@@ -10,7 +10,14 @@ from sb3_hybrid._extras import require
 
 @contextmanager
 def thread_limit(n_threads: int) -> Iterator[None]:
-    """Small networks train fastest on one thread. NumPy's BLAS counts too, since HybridPPO's fast path uses it."""
+    """
+    Small networks train fastest on one thread. NumPy's BLAS counts too, since HybridPPO's fast path uses it.
+
+    :param n_threads: The limit. With 0 or less, the libraries choose.
+    """
+    if n_threads < 1:
+        yield
+        return
     before = th.get_num_threads()
     with require("threadpoolctl", "zoo").threadpool_limits(n_threads, user_api="blas"):
         th.set_num_threads(n_threads)

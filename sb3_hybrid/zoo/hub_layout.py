@@ -1,0 +1,41 @@
+"""The files that ``rl_zoo3.load_from_hub`` expects in a repository."""
+
+import io
+import zipfile
+
+import yaml
+from huggingface_sb3 import EnvironmentName, ModelName
+
+from sb3_hybrid.sharing.privacy import without_paths
+from sb3_hybrid.zoo.runs import SavedRun
+
+# The other arguments name folders, databases and accounts
+_SHARED_ARGS = (
+    *("algo", "env", "gym_packages", "env_kwargs", "eval_env_kwargs", "hyperparams", "n_timesteps", "seed"),
+    *("eval_freq", "eval_episodes", "n_eval_envs", "vec_env", "device", "num_threads"),
+)
+
+
+def zoo_files(run: SavedRun) -> dict[str, bytes]:
+    """Each file's content by name. Sharing takes local paths out of the model's zip."""
+    documents = {
+        "args.yml": {key: run.args[key] for key in _SHARED_ARGS if key in run.args},
+        "config.yml": run.config,
+        "env_kwargs.yml": run.env_kwargs,
+    }
+    files = {
+        ModelName(run.algo, EnvironmentName(run.env_id)).filename: run.weights.read_bytes(),
+        "train_eval_metrics.zip": _metrics(run),
+        **{name: yaml.dump(without_paths(content)).encode() for name, content in documents.items()},
+    }
+    if (statistics := run.statistics()) is not None:
+        files["vec_normalize.pkl"] = statistics.read_bytes()
+    return files
+
+
+def _metrics(run: SavedRun) -> bytes:
+    buffer = io.BytesIO()
+    with zipfile.ZipFile(buffer, "w") as archive:
+        for path in sorted([*run.folder.glob("*monitor.csv"), *run.folder.glob("evaluations.npz")]):
+            archive.writestr(zipfile.ZipInfo(path.name), path.read_bytes(), zipfile.ZIP_DEFLATED)
+    return buffer.getvalue()

@@ -1,0 +1,121 @@
+"""``train -optimize``: the zoo's Optuna study, aimed at the success rate."""
+
+import math
+from contextlib import closing
+from pathlib import Path
+from typing import Any
+
+import optuna
+from rl_zoo3 import ALGOS, exp_manager
+from rl_zoo3.hyperparams_opt import HYPERPARAMS_CONVERTER, HYPERPARAMS_SAMPLER
+from rl_zoo3.utils import get_callback_list
+from stable_baselines3.common.callbacks import BaseCallback
+from stable_baselines3.common.vec_env import unwrap_vec_normalize
+
+from sb3_hybrid.evaluation import EpisodeStats, SuccessEvalCallback
+from sb3_hybrid.zoo.config import Config
+from sb3_hybrid.zoo.experiment import Experiment
+from sb3_hybrid.zoo.search_spaces import SEARCH_SPACES
+from sb3_hybrid.zoo.settings import build_objects
+
+_SAME_SEARCH_SPACE = {"ppo_argmax": "ppo"}
+
+
+def run_trial(experiment: Experiment, trial: optuna.Trial) -> float:
+    """Train with sampled settings on top of the config's, and return the value of the last evaluation."""
+    sampled = _sample(experiment, trial)
+    if experiment.algo in SEARCH_SPACES:
+        trial.set_user_attr("config", sampled)
+    arguments = _merge(experiment._hyperparams, sampled | build_objects(sampled))
+    logs = experiment.optimization_log_path
+    folder = None if logs is None else Path(logs, f"trial_{trial.number}")
+
+    n_envs = 1 if experiment.algo == "ars" else experiment.n_envs
+    with closing(experiment.create_envs(n_envs, no_log=True)) as env, closing(experiment.create_eval_env()) as eval_env:
+        if "gamma" in arguments and (normalizer := unwrap_vec_normalize(env)) is not None:
+            normalizer.gamma = arguments["gamma"]
+        verbose = experiment.verbose if experiment.verbose > 1 else 0
+        seed = (experiment.seed + trial.number) % 2**32
+        model = ALGOS[experiment.algo](env=env, seed=seed, verbose=verbose, device=experiment.device, **arguments)
+        reporter = _Reporter(trial)
+        evaluation = SuccessEvalCallback(
+            eval_env,
+            callback_after_eval=reporter,
+            n_eval_episodes=experiment.n_eval_episodes,
+            # The callback adds the last one by itself
+            eval_freq=0
+            if experiment.n_evaluations == 1
+            else math.ceil(experiment.n_timesteps / experiment.n_evaluations),
+            log_path=folder,
+            best_model_save_path=folder,
+            deterministic=experiment.deterministic_eval,
+            verbose=0,
+            warn=False,
+        )
+        try:
+            callbacks = get_callback_list({"callback": experiment.specified_callbacks})
+            model.learn(experiment.n_timesteps, [*callbacks, evaluation])
+        except (ValueError, AssertionError) as error:  # some settings diverge
+            raise optuna.TrialPruned(str(error)) from error
+    if reporter.pruned:
+        raise optuna.TrialPruned
+    return reporter.value
+
+
+def with_trial(config: Config, algo: str, params: dict[str, Any]) -> Config:
+    """A config, changed as a finished trial changed it."""
+    if algo in SEARCH_SPACES:
+        return _merge(config, SEARCH_SPACES[algo](optuna.trial.FixedTrial(params)))
+    return _merge(config, HYPERPARAMS_CONVERTER[_SAME_SEARCH_SPACE.get(algo, algo)](params))
+
+
+def trial_value(stats: EpisodeStats) -> float:
+    """
+    The success rate. If no episode has a flag, the mean return, squeezed into (-1, 0).
+
+    An env may flag only its wins, and then a trial without any must rank below every trial with one.
+    """
+    return math.atan(stats.returns.mean) / math.pi - 0.5 if stats.success_rate is None else stats.success_rate
+
+
+def _sample(experiment: Experiment, trial: optuna.Trial) -> Config:
+    if experiment.algo in SEARCH_SPACES:
+        return SEARCH_SPACES[experiment.algo](trial)
+    sampler = HYPERPARAMS_SAMPLER.get(_SAME_SEARCH_SPACE.get(experiment.algo, experiment.algo))
+    if sampler is None:
+        raise ValueError(f"The zoo has no search space for {experiment.algo}. Tune another algorithm.")
+    her = {
+        "using_her_replay_buffer": experiment.settings.get("replay_buffer_class") == "HerReplayBuffer",
+        "her_kwargs": experiment._hyperparams.get("replay_buffer_kwargs", {}),
+    }
+    return sampler(trial, experiment.n_actions, experiment.n_envs, her)
+
+
+def _merge(config: Config, sampled: Config) -> Config:
+    """Where the zoo would replace ``policy_kwargs``, keep those that were not sampled."""
+    kept = config.get("policy_kwargs") or {}
+    if isinstance(kept, str):
+        kept = eval(kept, dict(vars(exp_manager)))  # as the zoo reads it
+    return config | sampled | {"policy_kwargs": kept | sampled.get("policy_kwargs", {})}
+
+
+class _Reporter(BaseCallback):
+    """Tells Optuna of each evaluation, and stops a trial that its pruner gives up on."""
+
+    parent: SuccessEvalCallback
+
+    def __init__(self, trial: optuna.Trial) -> None:
+        super().__init__()
+        self.trial = trial
+        self.value = math.nan
+        self.pruned = False
+
+    def _on_step(self) -> bool:
+        stats = self.parent.last_stats
+        assert stats is not None
+        self.value = trial_value(stats)
+        self.trial.set_user_attr("mean_return", stats.returns.mean)
+        self.trial.report(self.value, self.n_calls)
+        # A trial that has used up its steps has nothing to gain from pruning
+        self.pruned |= self.num_timesteps < self.model._total_timesteps and self.trial.should_prune()
+        return not self.pruned

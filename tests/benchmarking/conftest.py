@@ -1,0 +1,1 @@
+from tests.zoo.helpers import zoo_process  # noqa: F401

@@ -1,0 +1,106 @@
+import pytest
+from distributed import LocalCluster
+
+from sb3_hybrid.benchmarking import benchmark, report
+from sb3_hybrid.benchmarking.plan import Protocol, Run
+from sb3_hybrid.benchmarking.results import load_results
+from sb3_hybrid.benchmarking.worker import execute
+from tests.zoo.helpers import TINY_PPO, refusal, run, write_config
+
+LOOPBACK_ONLY = {
+    "host": "127.0.0.1",
+    "dashboard_address": None,
+    "scheduler_kwargs": {"dashboard_address": "127.0.0.1:0"},
+}
+
+
+@pytest.fixture(autouse=True)
+def no_figure(monkeypatch):
+    monkeypatch.setattr(report, "draw_curves", lambda rows: None)
+    monkeypatch.setattr(report, "save_figure", lambda *_: None)
+
+
+def command(tmp_path, **config):
+    write_config(tmp_path / "hybrid_ppo.yml", "Cue-v0", TINY_PPO | config)
+    protocol = ("--n-evaluations", 2, "--eval-episodes", 4, "--test-episodes", 8)
+    return (
+        "benchmark",
+        "-o",
+        tmp_path / "out",
+        "--conf-dir",
+        tmp_path,
+        "--gym-packages",
+        "tests.zoo.user_envs",
+        *protocol,
+    )
+
+
+def by_seed(tmp_path):
+    return {result["seed"]: result for result in load_results(tmp_path / "out").values()}
+
+
+def in_this_process(monkeypatch):
+    """Skip the start of worker processes, and return the list of the runs that are executed."""
+    executed = []
+    monkeypatch.setattr(benchmark, "run_locally", lambda runs, _: (executed.append(r) or (r, execute(r)) for r in runs))
+    return executed
+
+
+def test_it_survives_an_error_and_a_dead_process_then_resumes(tmp_path, capsys, monkeypatch):
+    env_kwargs = {"raise_on": 20_000, "exit_on": 40_000}  # the training seeds of runs 1 and 2
+    arguments = (*command(tmp_path, env_kwargs=env_kwargs), "--n-jobs", 1)
+    assert "2 of 4 runs failed" in refusal(capsys, *arguments, "--seeds", 0, 1, 2, 3)
+    results = by_seed(tmp_path)
+    assert "exit code 7" in results[2]["error"] and "user_envs.py" in results[1]["traceback"]
+    assert results[3]["test"]["n_episodes"] == 8 and results[3]["cpu_seconds"] > 0 and "torch" in results[3]["versions"]
+    text = (tmp_path / "out" / "results.md").read_text()
+    assert "| 2 | 128 | 8 |" in text and r"seed 1: RuntimeError: the &lt;b>simulator&lt;/b> \| broke" in text
+
+    executed = in_this_process(monkeypatch)
+    assert "1 of 4 runs failed" in refusal(capsys, *arguments, "--seeds", 0, 1, 3, 4)
+    assert [each.seed for each in executed] == [1, 4]
+    assert by_seed(tmp_path)[0] == results[0]
+
+
+def test_other_settings_are_neither_reused_nor_replaced(tmp_path, capsys, monkeypatch):
+    executed = in_this_process(monkeypatch)
+    for flags in ((), (), ("-params", "learning_rate:lin_1e-3", "-n", "1e2")):
+        run(*command(tmp_path), "--seeds", 0, *flags)
+    assert [each.config["n_timesteps"] for each in executed] == [128, 100]
+    assert "Not reusing" in capsys.readouterr().out
+    text = (tmp_path / "out" / "results.md").read_text()
+    assert "(n_timesteps=128)" in text and "(learning_rate=lin_1e-3, n_timesteps=100)" in text
+
+
+def test_dask_gives_the_results_of_a_local_run(tmp_path):
+    with LocalCluster(n_workers=1, threads_per_worker=2, processes=False, protocol="tcp", **LOOPBACK_ONLY) as cluster:
+        run(*command(tmp_path), "--seeds", 0, 1, "--scheduler", cluster.scheduler_address)
+    results = by_seed(tmp_path)
+    assert results[0]["test"] != results[1]["test"]
+    for seed in (0, 1):
+        local = execute(Run("hybrid_ppo", "Cue-v0", seed, TINY_PPO, Protocol(2, 4, 8)))
+        assert (results[seed]["test"], results[seed]["curve"]) == (local["test"], local["curve"])
+
+
+@pytest.mark.slow
+def test_dask_survives_a_run_that_kills_its_worker(tmp_path, capsys):
+    options = LOOPBACK_ONLY | {"scheduler_kwargs": LOOPBACK_ONLY["scheduler_kwargs"] | {"allowed_failures": 0}}
+    with LocalCluster(n_workers=1, threads_per_worker=1, **options) as cluster:
+        arguments = (*command(tmp_path, env_kwargs={"exit_on": 0}), "--scheduler", cluster.scheduler_address)
+        assert "1 of 2 runs failed" in refusal(capsys, *arguments, "--seeds", 0, 1)
+    assert "KilledWorker" in by_seed(tmp_path)[0]["error"] and "test" in by_seed(tmp_path)[1]
+
+
+def test_mistakes_stop_it_before_any_run(tmp_path, capsys):
+    for flags, message in [
+        (("--algos", "hybrid_pp"), "Did you mean 'hybrid_ppo'"),
+        (("--algos", "a2c"), "no config file"),
+        (("--envs", "Platfrom"), "Did you mean 'Platform'"),
+        (("--envs", "Platform"), "no entry for sb3_hybrid/Platform-v0"),
+        (("-params", "gama:0.9"), "Did you mean 'gamma'"),
+        (("--seeds", 50_000), "below 50000"),
+        (("--gym-packages", "no_such_module"), "no module 'no_such_module'"),
+        (("-o", tmp_path / "hybrid_ppo.yml"), "Choose another folder"),
+    ]:
+        assert message in refusal(capsys, *command(tmp_path), *flags)
+    assert not (tmp_path / "out").exists()

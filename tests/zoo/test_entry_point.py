@@ -1,0 +1,74 @@
+import shutil
+import subprocess
+import sys
+import zipfile
+from pathlib import Path
+
+import pytest
+
+from sb3_hybrid_cli import main
+from tests.zoo.helpers import refusal
+
+ROOT = Path(__file__).parents[2]
+
+
+def test_help_imports_nothing_heavy():
+    code = """if True:
+        import contextlib, sys, sb3_hybrid_cli
+        for command in ([], ["train"], ["enjoy"], ["evaluate"], ["plot"], ["push"], ["export"], ["benchmark"]):
+            with contextlib.suppress(SystemExit):
+                sb3_hybrid_cli.main([*command, "--help"])
+        assert not {"torch", "numpy", "sb3_hybrid"} & sys.modules.keys()
+    """
+    done = subprocess.run([sys.executable, "-c", code], cwd=ROOT, capture_output=True, text=True, check=True)
+    assert done.stdout.count("usage: sb3-hybrid") == 8
+
+
+def test_zoo_help(capsys):
+    with pytest.raises(SystemExit, match="0"):
+        main(["train", "--zoo-help"])
+    assert "--wandb-project-name" in capsys.readouterr().out
+
+
+@pytest.mark.parametrize("flags", [["--seed", "1"], ["--n-jobs", "0"], ["--n-jobs", "1", "--scheduler", "x"]])
+def test_bad_flags_get_one_line(capsys, flags):
+    with pytest.raises(SystemExit, match="2"):
+        main(["benchmark", *flags])
+    (line,) = capsys.readouterr().err.splitlines()
+    assert flags[0] in line
+
+
+@pytest.mark.parametrize("command", [["train"], ["evaluate", "."], ["benchmark"]])
+def test_a_missing_extra_is_named(monkeypatch, capsys, command):
+    monkeypatch.setitem(sys.modules, "rl_zoo3", None)
+    monkeypatch.setitem(sys.modules, "rl_zoo3.enjoy", None)
+    monkeypatch.delitem(sys.modules, "sb3_hybrid.zoo.launcher", raising=False)
+    assert 'pip install "sb3-hybrid[zoo]"' in refusal(capsys, *command)
+
+
+@pytest.mark.slow
+def test_wheel_holds_the_command_and_the_configs(tmp_path):
+    source = tmp_path / "source"
+    source.mkdir()
+    for name in ("sb3_hybrid", "zoo_configs"):
+        shutil.copytree(ROOT / name, source / name, ignore=shutil.ignore_patterns("__pycache__"))
+    for name in ("sb3_hybrid_cli.py", "setup.py", "setup.cfg", "pyproject.toml", "README.md", "LICENSE"):
+        shutil.copy(ROOT / name, source)
+    # By way of the sdist, so that both are checked
+    subprocess.run([sys.executable, "-m", "build", "--no-isolation", "-o", tmp_path, source], check=True)
+    with zipfile.ZipFile(next(tmp_path.glob("*.whl"))) as wheel:
+        wheel.extractall(installed := tmp_path / "installed")
+
+    def files(folder, pattern):
+        return {path.relative_to(folder) for path in folder.rglob(pattern)}
+
+    assert files(installed / "sb3_hybrid/zoo/configs", "*") == files(source / "zoo_configs", "*.yml")
+    assert files(installed / "sb3_hybrid", "*.py") == files(source / "sb3_hybrid", "*.py")
+    assert "sb3-hybrid = sb3_hybrid_cli:main" in next(installed.glob("*/entry_points.txt")).read_text()
+    done = subprocess.run(
+        [sys.executable, "-m", "sb3_hybrid", "train", "--env", "CartPole-v1"],
+        cwd=installed,
+        capture_output=True,
+        text=True,
+    )
+    assert done.returncode == 1 and str(installed / "sb3_hybrid/zoo/configs/template.yml") in done.stderr

@@ -1,0 +1,101 @@
+"""From the real zoo to a stand-in for the Hub, and back."""
+
+import io
+import sys
+import zipfile
+
+import gymnasium as gym
+import numpy as np
+import onnxruntime
+import pytest
+import rl_zoo3.train
+import yaml
+from huggingface_sb3 import EnvironmentName
+from rl_zoo3.load_from_hub import download_from_hub
+
+from sb3_hybrid import load_from_hub
+from sb3_hybrid.evaluation.normalization import resolve_vec_normalize
+from sb3_hybrid.zoo.config import BUNDLED
+from sb3_hybrid.zoo.runs import SavedRun
+from tests.hub_stand_in import TOKEN, stand_in_hub
+from tests.zoo.helpers import PLATFORM, TINY_PPO, refusal, run, write_config
+
+FLAGS = f"--env {PLATFORM} -n 256 --seed 0 --eval-freq 128 --eval-episodes 2 --verbose 0".split()
+FLAGS += ["-params", "n_envs:2", "n_steps:64", "batch_size:64", "n_epochs:2"]
+
+
+@pytest.fixture(scope="module")
+def observations():
+    env = gym.make(PLATFORM)
+    env.observation_space.seed(0)
+    return np.array([env.observation_space.sample() for _ in range(16)])
+
+
+def actions_of(saved, observations):
+    """The choices and the parameters of a run's model."""
+    model = saved.load_model()
+    flat, _ = model.predict(
+        resolve_vec_normalize(model, saved.statistics()).normalize_obs(observations), deterministic=True
+    )
+    return as_table(model.action_space.decode_batch(flat))
+
+
+def as_table(actions):
+    return np.array([[choice, *np.concatenate(parameters)] for choice, parameters in actions])
+
+
+@pytest.mark.parametrize("algo", ["hybrid_ppo", "ppo"])
+def test_round_trip(tmp_path, monkeypatch, observations, no_plots, algo):
+    logs = tmp_path / "secret_project"
+    flags = ["--algo", algo, "-f", str(logs), "-conf", str(BUNDLED / f"{algo}.yml"), "--storage", "db://me:pw", *FLAGS]
+    folder = logs / algo / "sb3_hybrid-Platform-v0_1"
+    if algo == "ppo":  # the unmodified zoo, and its last model
+        monkeypatch.setattr(sys, "argv", ["train", "--gym-packages", "sb3_hybrid", *flags])
+        rl_zoo3.train.train()
+        folder /= "sb3_hybrid-Platform-v0.zip"
+    else:
+        run("train", *flags)
+    expected = actions_of(SavedRun(folder), observations)
+    assert len(np.unique(expected, axis=0)) == 16
+
+    with stand_in_hub(tmp_path) as hub:
+        run("push", folder, "someone/agent", "--episodes", 3, "--private")
+        agent = load_from_hub("someone/agent")
+        monkeypatch.setenv("TRUST_REMOTE_CODE", "True")
+        download_from_hub(algo, EnvironmentName(PLATFORM), 0, str(tmp_path / "copy"), "someone", "agent")
+    actions = [agent.predict(observation, deterministic=True)[0] for observation in observations]
+    np.testing.assert_allclose(as_table(actions), expected, rtol=1e-5)
+    downloaded = SavedRun(tmp_path / "copy" / algo / "sb3_hybrid-Platform-v0_1")
+    np.testing.assert_array_equal(actions_of(downloaded, observations), expected)
+    run("enjoy", "--algo", algo, "--env", PLATFORM, "-f", tmp_path / "copy", "--no-render", "-n", 3)
+
+    repo = hub.repos["someone/agent"]
+    assert repo.private and len(repo.commits) == 2
+    assert ("training.png" in repo.files) == (algo == "hybrid_ppo") and "replay.gif" in repo.files
+    assert yaml.safe_load(repo.files["args.yml"])["env"] == PLATFORM
+    for name, content in repo.files.items():
+        if name.endswith(".zip"):
+            with zipfile.ZipFile(io.BytesIO(content)) as archive:
+                content = b"".join(map(archive.read, archive.namelist()))
+        for private in ("secret_project", str(BUNDLED), "me:pw", TOKEN):
+            assert private.encode() not in content, name
+
+    if algo == "hybrid_ppo":
+        run("export", folder)
+        session = onnxruntime.InferenceSession(folder / "best_model.onnx")
+        outputs = session.run(None, {session.get_inputs()[0].name: observations})
+        np.testing.assert_allclose(np.column_stack(outputs), expected, rtol=1e-4)
+
+
+def test_a_raw_env_with_a_path_in_its_config(tmp_path, capsys, no_plots):
+    config = TINY_PPO | {"env_kwargs": {"note": str(tmp_path / "map.txt")}}
+    cue = ("--env", "Cue-v0", "--gym-packages", "tests.zoo.user_envs", "--eval-freq", -1)
+    run("train", *cue, "-conf", write_config(tmp_path / "config.yml", "Cue-v0", config), "-f", tmp_path)
+    folder = tmp_path / "hybrid_ppo" / "Cue-v0_1"
+    (folder / "training.json").unlink()
+    with stand_in_hub(tmp_path, token=None) as hub:
+        assert "hf auth login" in refusal(capsys, "push", folder, "someone/agent")
+        run("push", folder, "someone/agent", "--episodes", 2, "--save-to", tmp_path / "repo")
+    assert not hub.requests
+    assert yaml.safe_load((tmp_path / "repo" / "env_kwargs.yml").read_text()) == {"note": "map.txt"}
+    assert str(tmp_path) not in (tmp_path / "repo" / "config.yml").read_text()
