@@ -50,7 +50,7 @@ def export_onnx(
         raise ValueError(f"{type(agent.policy).__name__} ignores this env's action masks. Train with HybridPolicy.")
     graph = AgentGraph(agent).eval()
     proto = onnx.load_from_string(_trace(graph, _trial_inputs(agent, graph, TRACED_BATCH)))
-    _label(proto.graph, graph, onnx)
+    _declare_ports(proto.graph, graph, onnx)
     layout = json.dumps(agent._flat_space.layout.description)
     onnx.helper.set_model_props(proto, {"sb3_hybrid.format_version": str(FORMAT_VERSION), "sb3_hybrid.layout": layout})
     content = proto.SerializeToString()
@@ -91,6 +91,7 @@ def _trial_inputs(agent: Agent, graph: AgentGraph, size: int) -> list[np.ndarray
 def _trace(graph: AgentGraph, arrays: list[np.ndarray]) -> bytes:
     # The exporter gives a meaning to dots and digits in names, so the real ones are put in afterwards
     inputs, outputs = _stand_in_names("input", graph.inputs), _stand_in_names("output", graph.outputs)
+    arrays = [array.astype(port.traced_dtype) for array, port in zip(arrays, graph.inputs, strict=True)]
     buffer = io.BytesIO()
     # Tracing warns of whatever might go wrong. The comparison afterwards finds what did.
     with warnings.catch_warnings(), th.no_grad():
@@ -106,7 +107,7 @@ def _trace(graph: AgentGraph, arrays: list[np.ndarray]) -> bytes:
                 opset_version=OPSET,
                 dynamo=False,  # takes a fraction of a second rather than many, and needs no further package
             )
-        except RuntimeError as error:
+        except (RuntimeError, ValueError) as error:
             raise ValueError(
                 f"torch cannot export this policy to ONNX: {str(error).splitlines()[0]} "
                 "Replace that operation in the custom extractor or policy."
@@ -118,27 +119,18 @@ def _stand_in_names(prefix: str, ports: list[Port]) -> dict[str, Port]:
     return {f"sb3_hybrid_{prefix}_{index}": port for index, port in enumerate(ports)}
 
 
-def _label(proto: Any, graph: AgentGraph, onnx: Any) -> None:
-    """Declare every port under its name and with its full shape, even an input that the policy ignores."""
-    names = {}
-    for prefix, declared, ports in ("input", proto.input, graph.inputs), ("output", proto.output, graph.outputs):
-        names |= {stand_in: port.name for stand_in, port in _stand_in_names(prefix, ports).items()}
+def _declare_ports(proto: Any, graph: AgentGraph, onnx: Any) -> None:
+    """Give each port its real name, type and shape, and join it to the traced graph with a cast."""
+    helper, onnx_type = onnx.helper, onnx.helper.np_dtype_to_tensor_dtype
+    for index, (stand_in, port) in enumerate(_stand_in_names("input", graph.inputs).items()):
+        proto.node.insert(index, helper.make_node("Cast", [port.name], [stand_in], to=onnx_type(port.traced_dtype)))
+    for stand_in, port in _stand_in_names("output", graph.outputs).items():
+        proto.node.append(helper.make_node("Cast", [stand_in], [port.name], to=onnx_type(port.dtype)))
+    for declared, ports in (proto.input, graph.inputs), (proto.output, graph.outputs):
         del declared[:]
-        for name, dtype, shape in ports:
-            declared.append(
-                onnx.helper.make_tensor_value_info(name, onnx.helper.np_dtype_to_tensor_dtype(dtype), shape)
-            )
-    _rename(proto, names)
-
-
-def _rename(proto: Any, names: dict[str, str]) -> None:
+        declared.extend(helper.make_tensor_value_info(name, onnx_type(dtype), shape) for name, dtype, shape in ports)
     for node in proto.node:
         node.doc_string = ""  # may hold a stack trace, with local paths
-        for values in node.input, node.output:
-            values[:] = [names.get(name, name) for name in values]
-        for attribute in node.attribute:
-            if attribute.HasField("g"):
-                _rename(attribute.g, names)
 
 
 def _check_agreement(agent: Agent, graph: AgentGraph, content: bytes, runtime: Any) -> None:

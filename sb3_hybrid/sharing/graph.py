@@ -24,9 +24,14 @@ class Port(NamedTuple):
     dtype: np.dtype
     shape: tuple[int | str, ...]
 
+    @property
+    def traced_dtype(self) -> np.dtype:
+        """The type inside the graph. torch cannot export the wider unsigned ones."""
+        return np.dtype(np.int64) if self.dtype.kind == "u" and self.dtype.itemsize > 1 else self.dtype
+
 
 class AgentGraph(nn.Module):
-    """Takes the arrays listed in ``inputs``, and returns those listed in ``outputs``."""
+    """Takes the arrays listed in ``inputs``, and returns those listed in ``outputs``, short of a last cast."""
 
     def __init__(self, agent: Agent):
         super().__init__()
@@ -82,10 +87,7 @@ class AgentGraph(nn.Module):
 
     def _decode(self, flat: th.Tensor) -> list[th.Tensor]:
         choices = self._tensors.choices(flat)
-        return [
-            self._native(node, flat, choices).to(_torch_dtype(port.dtype))
-            for node, port in zip(self.nodes, self.outputs, strict=False)
-        ]
+        return [self._native(node, flat, choices) for node in self.nodes]
 
     def _native(self, node: Node, flat: th.Tensor, choices: th.Tensor) -> th.Tensor:
         shape, columns = node.space.shape or (), slice(node.first, node.first + node.size)
@@ -116,7 +118,3 @@ class AgentGraph(nn.Module):
 def _action_port(node: Node) -> Port:
     name = f"action.{node.path}" if node.path else "action"
     return Port(name, np.dtype(node.space.dtype or np.int64), (BATCH, *(node.space.shape or ())))
-
-
-def _torch_dtype(dtype: np.dtype) -> th.dtype:
-    return th.from_numpy(np.empty(0, dtype)).dtype

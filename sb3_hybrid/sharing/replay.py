@@ -2,6 +2,7 @@
 
 import io
 import warnings
+from typing import Any
 
 import numpy as np
 from stable_baselines3.common.policies import BasePolicy
@@ -23,7 +24,8 @@ def record_replay(
     if env.render_mode != "rgb_array":
         return None
     images = require("PIL.Image", "hub")
-    frames, n_episodes = [], 0
+    frames: list[Any] = []
+    n_episodes = 0
     with private_randomness(policy, 0), frozen_normalization(statistics, env) as prepare:
         observations, state, dones = env.reset(), None, np.ones(env.num_envs, bool)
         while len(frames) < MAX_FRAMES and n_episodes < MAX_EPISODES:
@@ -38,7 +40,8 @@ def record_replay(
             observations, _, dones, _ = env.step(actions)
             n_episodes += dones[0]
     # Browsers slow a GIF down when it asks for more than 50 frames a second
-    rate = min(env.metadata.get("render_fps") or 10, 50)
+    metadata: dict[str, Any] = env.metadata
+    rate = min(metadata.get("render_fps") or 10, 50)
     gif = io.BytesIO()
     frames[0].save(gif, "GIF", save_all=True, append_images=frames[1:], duration=1000 / rate, loop=0)
     return gif.getvalue()

@@ -29,9 +29,10 @@ def usage_snippet(agent: Agent, source: str, env_id: str | None, spec: EnvSpec |
     :param spec: What the evaluation env was made from, with its arguments and wrappers.
     """
     imports, make = _make_env(env_id, spec)
-    arguments = "observation, state, deterministic=True"
+    arguments, read_masks = "observation, state, deterministic=True", []
     if agent._inputs.mask_size and not has_mask(agent.observation_space):
-        arguments += ', action_masks=env.get_wrapper_attr("action_masks")()'
+        arguments += ", action_masks=masks"
+        read_masks = ['    masks = env.get_wrapper_attr("action_masks")()']
     lines = [
         *imports,
         "from sb3_hybrid import load_from_hub",
@@ -42,6 +43,7 @@ def usage_snippet(agent: Agent, source: str, env_id: str | None, spec: EnvSpec |
         "observation, _ = env.reset()",
         "state, done, total_reward = None, False, 0.0",
         "while not done:",
+        *read_masks,
         f"    action, state = agent.predict({arguments})",
         "    observation, reward, terminated, truncated, _ = env.step(action)",
         "    total_reward += reward",

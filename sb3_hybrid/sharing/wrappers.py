@@ -91,7 +91,7 @@ def make_agent(model: BaseAlgorithm, env: VecEnv | None, statistics: VecNormaliz
     """
     inputs = Inputs(model.observation_space if env is None else _raw_space(env), model.observation_space)
     inputs.normalize_like(statistics)
-    if (unknown := _unknown_wrapper(model.env)) is not None:
+    if (unknown := _unknown_wrapper(model.env) or _missing_wrapper(model.env, env)) is not None:
         warnings.warn(
             f"The model trains behind {unknown}, which is left out of what is shared. "
             "If it changes observations or actions, the shared policy will act differently.",
@@ -113,7 +113,23 @@ def _unknown_wrapper(env: VecEnv | None) -> str | None:
     return None
 
 
+def _missing_wrapper(training_env: VecEnv | None, env: VecEnv | None) -> str | None:
+    if training_env is None or env is None or _is_closed(training_env):
+        return None
+    for kind in gym.ObservationWrapper, gym.ActionWrapper:
+        if training_env.env_is_wrapped(kind, 0)[0] and not env.env_is_wrapped(kind, 0)[0]:
+            return f"a Gymnasium {kind.__name__}"
+    return None
+
+
+def _is_closed(env: VecEnv) -> bool:
+    """A SubprocVecEnv answers no questions once its workers are gone."""
+    return isinstance(env.unwrapped, vec_env.SubprocVecEnv) and env.unwrapped.closed
+
+
 def _raw_space(env: VecEnv) -> spaces.Space:
+    if _is_closed(env):
+        raise ValueError("The env has been closed, and cannot tell its observation space. Pass a new env like it.")
     if (unknown := _unknown_wrapper(env)) is not None:
         raise ValueError(
             f"The env has {unknown}, which a shared policy cannot repeat. If it leaves observations and actions "

@@ -31,6 +31,7 @@ IMAGE_IN_DICT = spaces.Dict(screen=IMAGE, health=VECTOR)
 
 SIMPLE = spaces.Tuple((Discrete(3), Box(0, 30, (2,))))
 TWO_CHOICES = spaces.Dict(verb=Discrete(3, start=-1), target=Discrete(4), power=Box(0, 9, (1,)))
+RARE_DTYPES = spaces.Tuple((Box(0, 900, (2,), np.uint16), Box(0, 1, (2,), np.float16), MultiDiscrete([2, 3], np.int32)))
 EVERY_LEAF = spaces.Dict(
     verb=Discrete(3, start=-1),
     grid=MultiDiscrete([[2, 3], [4, 2]], start=[[5, 0], [-2, 1]]),
@@ -131,6 +132,7 @@ CASES = {
     "transposed, normalised image": (PPO, "HybridPolicy", partial(Toy, IMAGE), "after transposing"),
     "image in a Dict": (HybridTD3, "HybridPolicy", partial(Toy, IMAGE_IN_DICT), ["health"]),
     "bare Discrete": (PPO, "HybridPolicy", partial(Toy, Discrete(5, start=2), Discrete(4, start=1)), None),
+    "rare dtypes": (PPO, "HybridPolicy", partial(Toy, Box(0, 3, (4,), np.uint16), RARE_DTYPES), None),
     "bare Box": (PPO, "HybridPolicy", partial(Toy, VECTOR, Box(-3, 8, (2,))), True),
     "Platform": (PDQN, "HybridPolicy", partial(gym.make, PLATFORM), True),
     "Hard Goal": (PDQN, "HybridPolicy", partial(gym.make, "sb3_hybrid/HardGoal-v0"), True),

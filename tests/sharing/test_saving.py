@@ -13,12 +13,12 @@ from gymnasium import spaces
 from PIL import Image
 from stable_baselines3 import PPO
 from stable_baselines3.common.env_util import make_vec_env
-from stable_baselines3.common.vec_env import VecEnvWrapper, VecFrameStack, VecNormalize
+from stable_baselines3.common.vec_env import SubprocVecEnv, VecEnvWrapper, VecFrameStack, VecNormalize
 
 from sb3_hybrid import HybridActionWrapper, HybridPPO, HybridSAC, TrainingRecorder, evaluate, export_onnx, load_from_hub
 from sb3_hybrid.envs import make_batched_env
 from tests.hub_stand_in import TOKEN
-from tests.sharing.cases import NESTED, PLATFORM, VECTOR, Toy, assert_same_action, make_model, save, wrapped
+from tests.sharing.cases import NESTED, PLATFORM, VECTOR, MaskedToy, Toy, assert_same_action, make_model, save, wrapped
 
 OBSERVATION = np.float32([1, -2, 0.5])
 
@@ -187,6 +187,8 @@ def test_wrappers_that_cannot_be_repeated_are_refused(make_env, message, tmp_pat
 def test_leaving_a_training_wrapper_out_is_never_silent(tmp_path):
     with pytest.warns(UserWarning, match="trains behind Negate"):
         save(make_model(PPO, Negate(wrapped(Toy))), tmp_path)
+    with pytest.warns(UserWarning, match="trains behind a Gymnasium ObservationWrapper"):
+        save(make_model(HybridPPO, gym.wrappers.TransformObservation(Toy(), abs, VECTOR)), tmp_path)
     with pytest.raises(ValueError, match="VecFrameStack"):
         save(make_model(PPO, VecFrameStack(wrapped(Toy), 2)), tmp_path)
 
@@ -209,6 +211,17 @@ def test_vectorised_eval_envs(tmp_path):
     model = make_model(HybridPPO, gym.make(PLATFORM))
     for env in make_vec_env(PLATFORM, 2), make_vec_env(PLATFORM, 2, wrapper_class=HybridActionWrapper):
         assert f"gym.make('{PLATFORM}')" in (save(model, tmp_path, eval_env=env) / "README.md").read_text()
+
+
+@pytest.mark.slow
+def test_subprocess_envs_open_and_closed(tmp_path):
+    env = make_vec_env(MaskedToy, wrapper_class=HybridActionWrapper, vec_env_cls=SubprocVecEnv)
+    model = make_model(PPO, env)
+    assert load_from_hub(save(model, tmp_path, eval_env=env)).observation_space == VECTOR
+    env.close()
+    with pytest.raises(ValueError, match="has been closed"):
+        export_onnx(model, tmp_path / "policy.onnx")
+    assert export_onnx(model, tmp_path / "policy.onnx", env=MaskedToy()).is_file()
 
 
 @pytest.mark.slow
