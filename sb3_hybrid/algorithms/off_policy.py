@@ -3,6 +3,7 @@
 import pickle
 from abc import abstractmethod
 from collections import defaultdict, deque
+from collections.abc import Callable
 from typing import Any, TypeVar
 
 import numpy as np
@@ -168,17 +169,30 @@ class HybridOffPolicyAlgorithm(HybridAlgorithm, OffPolicyAlgorithm):
         self.policy.set_training_mode(True)
         self._update_schedules()
         self._figures: dict[str, list[float]] = defaultdict(list)
+        update = self._updater()
         for _ in range(gradient_steps):
             self._n_updates += 1
-            batch = self._replay(batch_size)
-            self._descend(self.critic.optimizer, self._critic_loss(batch), "critic_loss")
-            if self._n_updates % self.policy_delay == 0:
-                self._descend(self.actor.optimizer, self._actor_loss(batch.observations), "actor_loss")
-            if self._n_updates % (self.target_update_interval or self.policy_delay) == 0:
-                self._update_targets()
+            update(self._replay(batch_size))
         self.logger.record("train/n_updates", self._n_updates, exclude="tensorboard")
         for name, values in self._figures.items():
             self.logger.record(f"train/{name}", sum(values) / len(values))
+
+    def _updater(self) -> Callable[[HybridReplaySamples], None]:
+        """What makes each update of this call of ``train``."""
+        return self._update
+
+    def _update(self, batch: HybridReplaySamples) -> None:
+        self._descend(self.critic.optimizer, self._critic_loss(batch), "critic_loss")
+        if self._actor_is_due():
+            self._descend(self.actor.optimizer, self._actor_loss(batch.observations), "actor_loss")
+        if self._targets_are_due():
+            self._update_targets()
+
+    def _actor_is_due(self) -> bool:
+        return self._n_updates % self.policy_delay == 0
+
+    def _targets_are_due(self) -> bool:
+        return self._n_updates % (self.target_update_interval or self.policy_delay) == 0
 
     def _update_schedules(self) -> None:
         self._update_learning_rate(self.actor.optimizer)

@@ -26,7 +26,6 @@ class HybridCritic(nn.Module):
     :param net_arch: The widths of the hidden layers.
     :param activation_fn: Their activation.
     :param n_critics: The number of networks.
-    :param layer_norm: Normalise each hidden layer before its activation.
     """
 
     optimizer: th.optim.Optimizer
@@ -38,13 +37,11 @@ class HybridCritic(nn.Module):
         net_arch: list[int],
         activation_fn: type[nn.Module],
         n_critics: int,
-        layer_norm: bool,
     ):
         super().__init__()
         self.features_extractor = features_extractor
         self.activation = activation_fn()
         self.n_critics = n_critics
-        self.layer_norm = layer_norm
         self._n_features = features_extractor.features_dim
         self._n_options = routing.n_options
         self._n_action_inputs = routing.n_options + routing.n_heads
@@ -75,8 +72,6 @@ class HybridCritic(nn.Module):
             layers = [(weight[:1], bias[:1]) for weight, bias in layers]
         hidden = self._first_layer(*layers[0], features, candidates, parameters)
         for weight, bias in layers[1:]:
-            if self.layer_norm:
-                hidden = F.layer_norm(hidden, (int(weight.shape[1]),))
             hidden = th.baddbmm(bias, self.activation(hidden), weight)
         return hidden.view(hidden.shape[0], -1, parameters.shape[1])
 

@@ -33,7 +33,6 @@ class ActorCriticPair(BasePolicy):
     :param net_arch: The widths of the hidden layers, or ``{"pi": [...], "qf": [...]}``. By default, two of 256.
     :param activation_fn: Their activation.
     :param n_critics: The number of Q-networks.
-    :param critic_layer_norm: Normalise the critics' hidden layers.
     :param share_features_extractor: Give the actor the critics' features. Only the critics' loss trains them.
     :param option_prior: Relative weights of a choice's options at the start and in random actions: a list if the space
         has one choice, or lists by path. Uniform by default.
@@ -52,7 +51,6 @@ class ActorCriticPair(BasePolicy):
         net_arch: list[int] | dict[str, list[int]] | None = None,
         activation_fn: type[nn.Module] = nn.ReLU,
         n_critics: int = 2,
-        critic_layer_norm: bool = False,
         share_features_extractor: bool = False,
         option_prior: OptionPrior = None,
         use_sde: bool = False,
@@ -66,7 +64,6 @@ class ActorCriticPair(BasePolicy):
         self.net_arch = [256, 256] if net_arch is None else net_arch
         self.activation_fn = activation_fn
         self.n_critics = n_critics
-        self.critic_layer_norm = critic_layer_norm
         self.share_features_extractor = share_features_extractor
         self.option_prior = option_prior
         self._prior = prior_logits(self.spaces.layout, option_prior)
@@ -87,7 +84,6 @@ class ActorCriticPair(BasePolicy):
             critic_arch,
             self.activation_fn,
             self.n_critics,
-            self.critic_layer_norm,
         )
         self._build_targets()
         self.actor.optimizer = self._make_optimizer(self.actor.layers if shared else self.actor, lr_schedule)
@@ -112,7 +108,7 @@ class ActorCriticPair(BasePolicy):
 
     def _get_constructor_parameters(self) -> dict[str, Any]:
         names = (
-            "net_arch activation_fn n_critics critic_layer_norm share_features_extractor option_prior "
+            "net_arch activation_fn n_critics share_features_extractor option_prior "
             "features_extractor_class features_extractor_kwargs optimizer_class optimizer_kwargs"
         )
         own = {name: getattr(self, name) for name in names.split()}
