@@ -6,6 +6,7 @@ from collections import deque
 from collections.abc import Generator, Sequence
 from contextlib import suppress
 from multiprocessing.connection import Connection, wait
+from typing import Any
 
 from sb3_hybrid._extras import require
 from sb3_hybrid.benchmarking.plan import Run
@@ -51,12 +52,22 @@ def run_on_dask(runs: Sequence[Run], address: str) -> Outcomes:
         if not client.nthreads():
             print(f"The cluster has no workers yet. Start some with: dask worker {address} --nthreads 1", flush=True)
         futures = {client.submit(execute, run, pure=False, priority=-order): run for order, run in enumerate(runs)}
+        suspects = []
         for future in distributed.as_completed(futures, loop=client.loop):
-            try:
-                result = future.result()
-            except Exception as error:  # the run killed its workers, or the cluster is gone
-                result = failure(futures[future], f"{type(error).__name__}: {error}")
-            yield futures[future], result
+            if future.status == "error" and len(runs) > 1:
+                suspects.append(futures[future])
+            else:
+                yield futures[future], _result(future, futures[future])
+        # Dask blames a worker's death on all the runs that were queued there. Alone, only the culprit fails again.
+        for run in suspects:
+            yield run, _result(client.submit(execute, run, pure=False), run)
+
+
+def _result(future: Any, run: Run) -> Result:
+    try:
+        return future.result()
+    except Exception as error:  # the run killed its workers, or the cluster is gone
+        return failure(run, f"{type(error).__name__}: {error}")
 
 
 class _Worker:

@@ -69,5 +69,6 @@ def resolve_env_id(name: str) -> str:
 
 def nearest(word: object, known: Iterable[object]) -> str:
     """A sentence that suggests the closest known word, to append to another, or nothing."""
-    matches = difflib.get_close_matches(str(word), [str(each) for each in known], n=1)
-    return f" Did you mean {matches[0]!r}?" if matches else ""
+    by_lower_case = {str(each).lower(): str(each) for each in known}
+    matches = difflib.get_close_matches(str(word).lower(), by_lower_case, n=1)
+    return f" Did you mean {by_lower_case[matches[0]]!r}?" if matches else ""

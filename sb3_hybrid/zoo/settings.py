@@ -51,6 +51,9 @@ def check_config(config: Config, algorithm: type[BaseAlgorithm], where: str) -> 
         if isinstance(policy_kwargs, dict):
             arguments = _arguments(algorithm.policy_aliases[policy])
             _check_keys(policy_kwargs, arguments, f"{where}: in policy_kwargs, {policy} has no setting")
+            checked["policy_kwargs"] = {
+                key: _checked(value, arguments[key], f"{where}: {key}") for key, value in policy_kwargs.items()
+            }
     return checked
 
 
@@ -92,7 +95,7 @@ def _arguments(cls: type) -> dict[str, Any]:
 def _check_keys(keys: Iterable[Any], known: Iterable[str], complaint: str) -> None:
     for key in keys:
         if key not in known:
-            raise ValueError(f"{complaint} {key!r}.{nearest(key, known) or ' Remove or replace it.'}")
+            raise ValueError(f"{complaint} {key!r}.{nearest(key, known) or ' Check its spelling, or remove it.'}")
 
 
 def _checked(value: Any, annotation: Any, where: str) -> Any:

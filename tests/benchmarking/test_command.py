@@ -1,3 +1,6 @@
+import socket
+
+import dask
 import pytest
 from distributed import LocalCluster
 
@@ -89,6 +92,15 @@ def test_dask_survives_a_run_that_kills_its_worker(tmp_path, capsys):
         arguments = (*command(tmp_path, env_kwargs={"exit_on": 0}), "--scheduler", cluster.scheduler_address)
         assert "1 of 2 runs failed" in refusal(capsys, *arguments, "--seeds", 0, 1)
     assert "KilledWorker" in by_seed(tmp_path)[0]["error"] and "test" in by_seed(tmp_path)[1]
+
+
+def test_a_scheduler_that_does_not_answer(tmp_path, capsys):
+    with socket.socket() as closed, dask.config.set({"distributed.comm.timeouts.connect": "0.1s"}):
+        closed.bind(("127.0.0.1", 0))
+        address = f"tcp://127.0.0.1:{closed.getsockname()[1]}"
+        assert f"Cannot reach a Dask scheduler at {address}" in refusal(
+            capsys, *command(tmp_path), "--scheduler", address
+        )
 
 
 def test_mistakes_stop_it_before_any_run(tmp_path, capsys):
