@@ -1,42 +1,79 @@
-"""Hybrid (discrete and continuous) actions for Stable-Baselines3."""
+"""Hybrid (discrete and continuous) actions for Stable-Baselines3. Importing it adds policy aliases and env ids."""
 
 import importlib
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from sb3_contrib import TQC, TRPO, CrossQ, RecurrentPPO
 from stable_baselines3 import A2C, DDPG, PPO, SAC, TD3
 
-import sb3_hybrid.envs  # noqa: F401  (registers the env ids)
-from sb3_hybrid.actions import HybridActionSpace, HybridActionWrapper, VecHybridActionWrapper  # noqa: F401
-from sb3_hybrid.algorithms.ddpg import HybridDDPG  # noqa: F401
-from sb3_hybrid.algorithms.pdqn import PDQN  # noqa: F401
-from sb3_hybrid.algorithms.ppo import HybridPPO  # noqa: F401
-from sb3_hybrid.algorithms.sac import HybridSAC  # noqa: F401
-from sb3_hybrid.algorithms.td3 import HybridTD3  # noqa: F401
-from sb3_hybrid.buffers.replay import HybridReplayBuffer  # noqa: F401
-from sb3_hybrid.buffers.rollout import HybridRolloutBuffer  # noqa: F401
+from sb3_hybrid import envs  # noqa: F401  (registers the env ids)
+from sb3_hybrid.actions import HybridActionSpace, HybridActionWrapper, VecHybridActionWrapper
+from sb3_hybrid.algorithms.ddpg import HybridDDPG
+from sb3_hybrid.algorithms.pdqn import PDQN
+from sb3_hybrid.algorithms.ppo import HybridPPO
+from sb3_hybrid.algorithms.sac import HybridSAC
+from sb3_hybrid.algorithms.td3 import HybridTD3
+from sb3_hybrid.buffers.replay import HybridReplayBuffer
+from sb3_hybrid.buffers.rollout import HybridRolloutBuffer
+from sb3_hybrid.evaluation import (
+    Episode,
+    EpisodeAccumulator,
+    EpisodeStats,
+    Statistic,
+    SuccessEvalCallback,
+    TrainingRecorder,
+    evaluate,
+    load_episodes,
+    plot_training,
+)
 from sb3_hybrid.policies.on_policy import HybridPolicy
 from sb3_hybrid.policies.recurrent import HybridLstmPolicy
 from sb3_hybrid.policies.stock_off_policy import StockCrossQPolicy, StockSACPolicy, StockTD3Policy, StockTQCPolicy
 
-for _algorithm in (PPO, A2C, TRPO):
-    _algorithm.policy_aliases["HybridPolicy"] = HybridPolicy
+if TYPE_CHECKING:
+    from sb3_hybrid.sharing import export_onnx, load_from_hub, push_to_hub, save_for_hub
+
+__all__ = [
+    "PDQN",
+    "Episode",
+    "EpisodeAccumulator",
+    "EpisodeStats",
+    "HybridActionSpace",
+    "HybridActionWrapper",
+    "HybridDDPG",
+    "HybridLstmPolicy",
+    "HybridPPO",
+    "HybridPolicy",
+    "HybridReplayBuffer",
+    "HybridRolloutBuffer",
+    "HybridSAC",
+    "HybridTD3",
+    "Statistic",
+    "SuccessEvalCallback",
+    "TrainingRecorder",
+    "VecHybridActionWrapper",
+    "evaluate",
+    "export_onnx",
+    "load_episodes",
+    "load_from_hub",
+    "plot_training",
+    "push_to_hub",
+    "save_for_hub",
+]
+
+PPO.policy_aliases["HybridPolicy"] = HybridPolicy
+A2C.policy_aliases["HybridPolicy"] = HybridPolicy
+TRPO.policy_aliases["HybridPolicy"] = HybridPolicy
 RecurrentPPO.policy_aliases["HybridLstmPolicy"] = HybridLstmPolicy
 SAC.policy_aliases["HybridPolicy"] = StockSACPolicy
-TD3.policy_aliases["HybridPolicy"] = DDPG.policy_aliases["HybridPolicy"] = StockTD3Policy
+TD3.policy_aliases["HybridPolicy"] = StockTD3Policy
+DDPG.policy_aliases["HybridPolicy"] = StockTD3Policy
 TQC.policy_aliases["HybridPolicy"] = StockTQCPolicy
 CrossQ.policy_aliases["HybridPolicy"] = StockCrossQPolicy
 
-_LAZY = {
-    **dict.fromkeys(
-        "evaluate Episode Statistic EpisodeStats EpisodeAccumulator SuccessEvalCallback TrainingRecorder load_episodes plot_training".split(),
-        "evaluation",
-    ),
-    **dict.fromkeys("save_for_hub push_to_hub load_from_hub export_onnx".split(), "sharing"),
-}
-
 
 def __getattr__(name: str) -> Any:
-    if name not in _LAZY:
-        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
-    return getattr(importlib.import_module(f"{__name__}.{_LAZY[name]}"), name)
+    # The public names not imported above are those of sharing/, which loads on first use to keep start-up quick
+    if name in __all__:
+        return getattr(importlib.import_module("sb3_hybrid.sharing"), name)
+    raise AttributeError(f"module {__name__!r} has no attribute {name!r}")

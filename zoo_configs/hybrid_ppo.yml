@@ -1,4 +1,4 @@
-# HybridPPO. Run with: sb3-hybrid train --algo hybrid_ppo --env sb3_hybrid/Platform-v0
+# HybridPPO, tuned on every task. Run with: sb3-hybrid train --algo hybrid_ppo --env sb3_hybrid/Platform-v0
 # `lin_x` decays linearly from x to 0 over the run.
 
 sb3_hybrid/Platform-v0: &base
@@ -6,8 +6,8 @@ sb3_hybrid/Platform-v0: &base
   policy: HybridPolicy
   vec_env_wrapper: sb3_hybrid.envs.batched
   normalize: true
-  n_envs: 16
-  n_steps: 64
+  n_envs: 32
+  n_steps: 32
   batch_size: 256
   n_epochs: 10
   gamma: 0.99
@@ -15,7 +15,7 @@ sb3_hybrid/Platform-v0: &base
   ent_coef_discrete: lin_0.01
   policy_kwargs: {log_std_init: 0.0}
 
-sb3_hybrid/Goal-v0:
+sb3_hybrid/Goal-v0: &goal
   <<: *base
   n_timesteps: 300_000
   gamma: 1.0
@@ -23,9 +23,8 @@ sb3_hybrid/Goal-v0:
   ent_coef_discrete: lin_0.2
 
 sb3_hybrid/HardGoal-v0:
-  <<: *base
-  n_timesteps: 300_000
-  learning_rate: lin_3e-3
+  <<: *goal
+  gamma: 0.99
   ent_coef_discrete: lin_0.1
   # Kicking starts as likely as the ten shots together
   policy_kwargs: {log_std_init: 0.0, option_prior: [10, 1, 1, 1, 1, 1, 1, 1, 1, 1, 1]}
@@ -33,27 +32,38 @@ sb3_hybrid/HardGoal-v0:
 sb3_hybrid/CatchPoint-v0:
   <<: *base
   n_timesteps: 1_000_000
-  gamma: 0.95
+  n_envs: 64
+  n_epochs: 5
+  gamma: 0.9
   learning_rate: lin_3e-3
-  ent_coef_discrete: lin_0.1
-  policy_kwargs: {log_std_init: -0.7}
+  ent_coef_discrete: lin_0.05
+  # Moving starts eight times as likely as grabbing
+  policy_kwargs: {log_std_init: -0.7, option_prior: [8, 1]}
 
 sb3_hybrid/HardMove4-v0: &hard_move
   <<: *base
   n_timesteps: 1_000_000
+  n_envs: 64
+  n_epochs: 2
   gamma: 0.9
   learning_rate: lin_3e-3
   ent_coef_discrete: lin_0.02
   policy_kwargs: {log_std_init: -0.5}
 
 sb3_hybrid/HardMove6-v0: *hard_move
-sb3_hybrid/HardMove8-v0: *hard_move
-sb3_hybrid/HardMove10-v0: *hard_move
+
+sb3_hybrid/HardMove8-v0: &many_options
+  <<: *hard_move
+  n_steps: 64
+  n_epochs: 1
+
+sb3_hybrid/HardMove10-v0: *many_options
 
 sb3_hybrid/Moving-v0: &moving
   <<: *base
   n_timesteps: 1_000_000
   n_envs: 64
+  n_steps: 64
   ent_coef_discrete: 0.0
 
 sb3_hybrid/Sliding-v0:
