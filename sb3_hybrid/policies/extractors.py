@@ -58,15 +58,19 @@ class SmallImageCombinedExtractor(BaseFeaturesExtractor):
         return th.cat([extractor(observations[key]) for key, extractor in self.extractors.items()], 1)
 
 
-def default_extractor(observation_space: spaces.Space) -> type[BaseFeaturesExtractor]:
-    """SB3's own extractor for this kind of observation, wherever it works."""
+def default_extractor(observation_space: spaces.Space, normalize_images: bool = True) -> type[BaseFeaturesExtractor]:
+    """
+    SB3's own extractor for this kind of observation, wherever it works.
+
+    :param normalize_images: The policy's argument. As in SB3, false means that a picture may be scaled already.
+    """
     if isinstance(observation_space, spaces.Dict):
         small = any(map(_is_small_image, observation_space.values()))
         return SmallImageCombinedExtractor if small else CombinedExtractor
-    if is_image_space(observation_space):
-        return SmallCNN if _is_small_image(observation_space) else NatureCNN
+    if is_image_space(observation_space, normalized_image=not normalize_images):
+        return SmallCNN if _is_small_image(observation_space, not normalize_images) else NatureCNN
     return FlattenExtractor
 
 
-def _is_small_image(space: Any) -> bool:
-    return is_image_space(space) and min(space.shape[1:]) < NATURE_CNN_MIN_SIDE
+def _is_small_image(space: Any, scaled: bool = False) -> bool:
+    return is_image_space(space, normalized_image=scaled) and min(space.shape[1:]) < NATURE_CNN_MIN_SIDE

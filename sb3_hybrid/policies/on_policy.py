@@ -44,7 +44,8 @@ class HybridHeadPolicy(ActorCriticPolicy):
     ):
         self.spaces = PolicySpaces(observation_space, action_space, type(self).__name__, kwargs.get("use_sde", False))
         self.option_prior = option_prior
-        kwargs.setdefault("features_extractor_class", default_extractor(observation_space))
+        extractor = default_extractor(observation_space, kwargs.get("normalize_images", True))
+        kwargs.setdefault("features_extractor_class", extractor)
         super().__init__(observation_space, action_space, lr_schedule, log_std_init=log_std_init, **kwargs)
 
     def _build(self, lr_schedule: Schedule) -> None:
@@ -53,6 +54,16 @@ class HybridHeadPolicy(ActorCriticPolicy):
         super()._build(lr_schedule)
         assert isinstance(self.action_net, nn.Linear)
         self.action_net.bias.data[: layout.routing.n_options] += prior_logits(layout, self.option_prior)
+
+    def set_training_mode(self, mode: bool) -> None:
+        # NaN logits would take the first option for ever, and no step could tell. Clipping the gradient's norm spreads
+        # a NaN to every weight, so one look after each update is enough.
+        if self.training and not mode and self.log_std.isnan().any():
+            raise ValueError(
+                "Training has made the policy's weights NaN. Look for NaN or infinite observations and rewards "
+                "(VecCheckNan finds them), or lower the learning rate."
+            )
+        super().set_training_mode(mode)
 
     def _get_constructor_parameters(self) -> dict[str, Any]:
         own = {"option_prior": self.option_prior, "share_features_extractor": self.share_features_extractor}

@@ -89,3 +89,20 @@ def test_cuda(algorithm, env_class):
     model = algorithm("HybridPolicy", env, device="cuda", **TINY).learn(16)
     assert model.policy.device.type == "cuda"
     assert env.action_space.contains(model.predict(env.reset()[0])[0])
+
+
+@pytest.mark.parametrize(("side", "extractor"), [(36, "NatureCNN"), (9, "SmallCNN")])
+def test_a_picture_that_is_scaled_already_gets_a_cnn(side, extractor):
+    env = AnySpaceEnv(Dict(a=Discrete(2)), Box(0, 1, (1, side, side)))
+    model = HybridPPO("CnnPolicy", env, policy_kwargs={"normalize_images": False}, **TINY).learn(8)
+    assert type(model.policy.features_extractor).__name__ == extractor
+
+
+@pytest.mark.filterwarnings("ignore::RuntimeWarning")
+@pytest.mark.parametrize(
+    ("algorithm", "policy"), [(PPO, "HybridPolicy"), (HybridPPO, "HybridPolicy"), (RecurrentPPO, "HybridLstmPolicy")]
+)
+def test_nan_weights_are_an_error_even_if_the_first_option_has_no_parameter(algorithm, policy):
+    env = AnySpaceEnv(Dict(a=Discrete(2), x=Box(0, 1, (1,))), reward=lambda action: np.nan)
+    with pytest.raises(ValueError, match=r"weights NaN.*VecCheckNan"):
+        algorithm(policy, HybridActionWrapper(env, {"x": {"a": [1]}}), **TINY).learn(16)
