@@ -1,6 +1,7 @@
 """``active_when="by_position"``: the field's conventions for which option owns which parameters."""
 
 import math
+import re
 
 from gymnasium import spaces
 
@@ -74,10 +75,13 @@ def _search(node: Node) -> ExplicitRules:
         )
     if isinstance(node.space, spaces.Dict):
         declared = [key for key in node.space.spaces if node.children[key] is not choice]
-        if declared != sorted(declared, key=str):
+        # Gymnasium has sorted a plain dict's keys already, "p10" before "p2"
+        counted = sorted(declared, key=lambda key: re.sub(r"\d+", lambda digits: digits[0].zfill(20), str(key)))
+        if not declared == counted == sorted(declared, key=str):
             raise ValueError(
-                f'active_when="by_position" cannot tell the positions of {declared}: they were declared in one order '
-                f"and sort in another. Write the rules out instead, as in {{{declared[0]!r}: {{{choice.name}: [0]}}}}."
+                f'active_when="by_position" cannot tell the positions of {declared}: they were declared or numbered in '
+                "one order and sort in another. "
+                f"Write the rules out instead, as in {{{declared[0]!r}: {{{choice.name}: [0]}}}}."
             )
     options = enumerate(_blocks(node, choice), start=int(choice.space.start))
     return {path: {choice.path: [value]} for value, paths in options for path in paths}

@@ -215,3 +215,14 @@ def test_printing():
         "  verb   choice        0..2     always",
     ]
     assert len(str(HybridActionSpace(Tuple([Discrete(2)] * 500))).splitlines()) == 42
+
+
+def test_by_position_refuses_numbered_keys_that_sort_out_of_order():
+    def numbered(n, key):
+        return Dict({"a": Discrete(n)} | {key.format(i): UNIT for i in range(n)})
+
+    with pytest.raises(ValueError, match="sort in another"):
+        HybridActionSpace(numbered(11, "p{}"), "by_position")
+    assert HybridActionSpace(numbered(11, "p{:02}"), "by_position").layout.description["active_when"]["p10"] == {
+        "a": [10]
+    }
