@@ -11,17 +11,9 @@ from sb3_hybrid.actions.masks import MASK_KEY, has_mask
 OBSERVATION_KEY = "observation"
 # SB3 makes each key an attribute of a torch ModuleDict, which has these already
 RESERVED_KEYS = {
-    "apply",
-    "children",
-    "clear",
-    "forward",
-    "items",
-    "keys",
-    "parameters",
-    "to",
-    "train",
-    "type",
-    "values",
+    *("apply", "bfloat16", "buffers", "children", "clear", "compile", "cpu", "cuda", "double", "eval", "float"),
+    *("forward", "half", "ipu", "items", "keys", "modules", "mtia", "parameters", "pop", "state_dict", "to", "train"),
+    *("training", "type", "update", "values", "xpu"),
 }
 
 

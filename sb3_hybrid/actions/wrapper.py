@@ -90,7 +90,10 @@ class HybridActionWrapper(gym.Wrapper, gym.utils.RecordConstructorArgs):
         if is_native(action):
             flat = encode(space.layout, action, check_ranges=False)
         else:
-            flat = np.asarray(action)
+            try:
+                flat = np.asarray(action)
+            except ValueError:
+                raise ValueError(f"{action!r} is not a flat action. Pass a native one as a tuple or dict.") from None
             action = space.decode(flat)
         if self._masks is not None and self._flags is not None:
             self._masks.check_legal(self._flags, space.layout.choices(flat[None]))
@@ -105,7 +108,8 @@ class HybridActionWrapper(gym.Wrapper, gym.utils.RecordConstructorArgs):
         if self._mask_in_observation:
             flags = self._masks.read(observation[MASK_KEY], in_layout_order=True)
         else:
-            flags = self._masks.read(self.env.get_wrapper_attr("action_masks")())
+            masks = self.env.get_wrapper_attr("action_masks")  # some envs keep them as an attribute or property
+            flags = self._masks.read(masks() if callable(masks) else masks)
         self._flags = flags[None].copy()
         if not done:  # a final state often has no legal move
             self._masks.check_playable(self._flags)

@@ -10,6 +10,7 @@ from stable_baselines3.common.base_class import BaseAlgorithm
 from stable_baselines3.common.type_aliases import GymEnv
 from stable_baselines3.common.vec_env import VecEnv
 
+from sb3_hybrid.actions.masks import MASK_KEY, has_mask
 from sb3_hybrid.actions.space import HybridActionSpace
 from sb3_hybrid.actions.vec_wrapper import WRAP_EACH_ENV, VecHybridActionWrapper, check_observations
 
@@ -51,6 +52,11 @@ class HybridAlgorithm(BaseAlgorithm):
         if raw:
             check_observations(env.observation_space)
         env = BaseAlgorithm._wrap_env(env, verbose, monitor_wrapper)
+        if not raw and not has_mask(env.observation_space) and env.has_attr("action_masks"):
+            raise ValueError(
+                f"This env has action_masks(), but its observations have no {MASK_KEY!r}, so the policy would not see "
+                "them. Put ActionMasker, and wrappers that change observations, inside HybridActionWrapper."
+            )
         return AddedWrapper(env) if raw else env
 
     def _setup_model(self) -> None:

@@ -2,6 +2,7 @@ import numpy as np
 import pytest
 from gymnasium.spaces import Box, Dict, Discrete, MultiBinary, MultiDiscrete
 from sb3_contrib import TRPO, RecurrentPPO
+from sb3_contrib.common.wrappers import ActionMasker
 from stable_baselines3 import A2C, PPO
 from stable_baselines3.common.env_util import make_vec_env
 from stable_baselines3.common.vec_env import DummyVecEnv, SubprocVecEnv, VecFrameStack, VecNormalize
@@ -120,3 +121,15 @@ def test_what_cannot_honour_masks_is_an_error():
         ALGORITHMS["fast"](VecFrameStack(DummyVecEnv([MaskInObservation] * 2), 2))
     with pytest.raises(ValueError, match="Wrap each env"):
         HybridPPO("HybridPolicy", MaskedEnv())
+
+
+def test_masks_added_outside_the_wrapper_are_refused():
+    env = ActionMasker(HybridActionWrapper(AnySpaceEnv(Discrete(3))), lambda env: [1, 0, 0])
+    with pytest.raises(ValueError, match=r"ActionMasker.*inside HybridActionWrapper"):
+        HybridPPO("HybridPolicy", env)
+
+
+def test_masks_may_be_an_attribute():
+    env = AnySpaceEnv(Discrete(3))
+    env.action_masks = np.array([True, False, True])
+    assert HybridActionWrapper(env).reset()[0]["action_mask"].tolist() == [1, 0, 1]

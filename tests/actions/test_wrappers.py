@@ -7,6 +7,7 @@ from sb3_contrib import TRPO
 from stable_baselines3 import A2C, PPO
 from stable_baselines3.common.env_checker import check_env as sb3_check_env
 from stable_baselines3.common.vec_env import DummyVecEnv
+from torch import nn
 
 from sb3_hybrid import HybridActionWrapper, HybridPPO, VecHybridActionWrapper
 from tests.toy_envs import AnySpaceEnv, CueEnv
@@ -130,3 +131,14 @@ def test_misuse_is_explained():
         HybridActionWrapper(DummyVecEnv([CueEnv]))
     with pytest.raises(TypeError, match="HybridActionWrapper for a single env"):
         VecHybridActionWrapper(CueEnv())
+
+
+def test_observation_keys_that_torch_has_taken():
+    native = Dict({key: UNIT for key in dir(nn.ModuleDict()) if "_" not in key})
+    env = HybridActionWrapper(AnySpaceEnv(SIMPLE, native))
+    assert "cpu_" in PPO("HybridPolicy", env).policy.features_extractor.extractors
+
+
+def test_a_native_action_in_a_list_is_explained():
+    with pytest.raises(ValueError, match="as a tuple or dict"):
+        HybridActionWrapper(AnySpaceEnv(SIMPLE)).step([1, np.float32([0.5])])
