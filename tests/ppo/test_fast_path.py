@@ -216,3 +216,8 @@ def test_an_overridden_evaluate_actions_shapes_the_loss():
     ours = HybridPPO(DoubledValues, CueEnv(), **TINY).learn(32)
     stock = PPO(DoubledValues, HybridActionWrapper(CueEnv()), **TINY).learn(32)
     np.testing.assert_allclose(ours.policy.parameters_to_vector(), stock.policy.parameters_to_vector(), atol=1e-5)
+
+
+def test_observations_with_a_small_dtype():
+    env = AnySpaceEnv(Tuple([Discrete(2)]), MultiDiscrete([2, 3], np.uint8))  # SB3 sizes its layers in that dtype
+    assert HybridPPO("HybridPolicy", env, **TINY).learn(32).update_path == "fast"

@@ -173,3 +173,9 @@ def test_bad_arguments_are_explained():
         HybridPPO("HybridPolicy", CueEnv(), rollout_buffer_class=RolloutBuffer)
     with pytest.raises(TypeError, match=r"ent_coef_discrete is 'lin_0.1'"):
         HybridPPO("HybridPolicy", CueEnv(), ent_coef_discrete="lin_0.1")
+
+
+def test_coefficients_may_be_numpy_numbers():
+    model = HybridPPO("HybridPolicy", CueEnv(), ent_coef=np.float32(0.5), ent_coef_discrete=np.int64(1), **TINY)
+    log = model.learn(32).logger.name_to_value
+    assert (log["train/ent_coef_discrete"], log["train/ent_coef_continuous"]) == (1, 0.5)

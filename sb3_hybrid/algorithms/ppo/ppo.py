@@ -1,5 +1,6 @@
 """Proximal Policy Optimization for hybrid actions."""
 
+from numbers import Real
 from typing import Any, ClassVar, TypeVar
 
 import numpy as np
@@ -9,7 +10,7 @@ from stable_baselines3.common.buffers import RolloutBuffer
 from stable_baselines3.common.callbacks import BaseCallback
 from stable_baselines3.common.policies import BasePolicy
 from stable_baselines3.common.type_aliases import GymEnv, MaybeCallback, Schedule
-from stable_baselines3.common.utils import FloatSchedule, explained_variance
+from stable_baselines3.common.utils import explained_variance
 from stable_baselines3.common.vec_env import VecEnv
 
 from sb3_hybrid.algorithms.base import STOCK_POLICY_NAMES, HybridAlgorithm
@@ -74,7 +75,7 @@ class HybridPPO(HybridAlgorithm, PPO):
                 raise TypeError(f"HybridPPO cannot use {given}. Pass {needed.__name__} or a subclass of it.")
         for name in ("critic_learning_rate", "ent_coef_discrete", "ent_coef_continuous"):
             value = getattr(self, name)
-            if not (value is None or isinstance(value, int | float) or callable(value)):
+            if not (value is None or isinstance(value, Real) or callable(value)):
                 raise TypeError(f"{name} is {value!r}. Give a number, or a function of the remaining progress.")
         super()._setup_model()
         self._group_critic_weights()
@@ -155,7 +156,8 @@ class HybridPPO(HybridAlgorithm, PPO):
         buffer.continuous_log_probs[:] = buffer.log_probs - buffer.discrete_log_probs
 
     def _scheduled(self, value: float | Schedule | None, default: float | Schedule) -> float:
-        return FloatSchedule(default if value is None else value)(self._current_progress_remaining)
+        value = default if value is None else value
+        return float(value(self._current_progress_remaining) if callable(value) else value)
 
     def _update_learning_rates(self) -> None:
         self._update_learning_rate(self.policy.optimizer)

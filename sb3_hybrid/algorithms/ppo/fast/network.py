@@ -93,7 +93,7 @@ class FlatPolicy:
     def __init__(self, policy: HybridPolicy):
         self.policy = policy
         networks = _layers(policy)
-        self._shapes = [(layer.out_features, layer.in_features + 1) for net in networks for layer in net[::2]]
+        self._shapes = [(len(layer.weight), layer.weight.shape[1] + 1) for net in networks for layer in net[::2]]
         self.weights = np.empty(sum(map(math.prod, self._shapes)) + len(policy.log_std), np.float32)
         self.gradient = np.empty_like(self.weights)
         for weight, view in self.views(self.weights):
