@@ -2,6 +2,8 @@
 
 import torch as th
 
+MIN_TEMPERATURE = 1e-8
+
 
 def clipped_surrogate(log_ratio: th.Tensor, advantages: th.Tensor, clip_range: float) -> th.Tensor:
     """
@@ -53,19 +55,38 @@ def ranking_loss(scores: th.Tensor, values: th.Tensor, weights: th.Tensor) -> th
     return (weights * (best_value - values) * (1 + scores - scores.gather(1, best)).relu()).sum(1)
 
 
-def choice_gradient_loss(log_probs: th.Tensor, values: th.Tensor, exact: bool) -> th.Tensor:
+def soft_choice_loss(log_probs: th.Tensor, values: th.Tensor, temperature: float, legal: th.Tensor) -> th.Tensor:
     """
-    A loss for each row whose gradient is that of -E[Q] with respect to the choices. None reaches ``values``.
+    SAC's loss for the choices, -Σ π·(Q - α·log π) for each row, over all candidates. No gradient reaches ``values``.
 
-    Over all candidates it is -Σ π·Q. Over a sample it is the score-function estimate, with the mean of the other
+    Its true gradient weights each candidate by π, so one that the policy has given up stays given up however good it
+    becomes. Here the weight is the mean of π and the loss's minimiser, softmax(Q / α). They agree at the minimum.
+
+    :param log_probs: ``(batch, n_candidates)``, log π.
+    :param values: Q, of the same shape.
+    :param temperature: α.
+    :param legal: Which candidates take part, of the same shape.
+    """
+    assert log_probs.shape == values.shape == legal.shape
+    with th.no_grad():
+        probs, soft_values = log_probs.exp(), values - temperature * log_probs
+        ideal = (values / max(temperature, MIN_TEMPERATURE)).masked_fill(~legal, -th.inf).softmax(1)
+        blend = (probs + ideal) / 2
+        slope = blend * ((blend * soft_values).sum(1, keepdim=True) - soft_values)
+    return (slope * (log_probs - log_probs.detach()) - probs * soft_values).sum(1)
+
+
+def sampled_choice_loss(log_probs: th.Tensor, values: th.Tensor, temperature: float) -> th.Tensor:
+    """
+    The same loss, for candidates drawn from π. Its gradient is the score-function estimate, with the mean of the other
     candidates as each one's baseline.
 
     :param log_probs: ``(batch, n_candidates)``, log π.
     :param values: Q, of the same shape.
-    :param exact: Whether the candidates are all there are, rather than drawn from π.
+    :param temperature: α.
     """
     assert log_probs.shape == values.shape
-    values = values.detach()
-    if exact:
-        return -(log_probs.exp() * values).sum(1)
-    return -(log_probs * (values - values.mean(1, keepdim=True))).sum(1) / (values.shape[1] - 1)
+    soft_values = (values - temperature * log_probs).detach()
+    mean = soft_values.mean(1, keepdim=True)
+    slope = (mean - soft_values) / (values.shape[1] - 1)
+    return (slope * (log_probs - log_probs.detach())).sum(1) - mean.squeeze(1)

@@ -4,7 +4,6 @@ from typing import Any
 
 import torch as th
 from stable_baselines3.common.type_aliases import PyTorchObs
-from stable_baselines3.common.utils import LinearSchedule
 
 from sb3_hybrid.algorithms.off_policy import HybridOffPolicyAlgorithm
 from sb3_hybrid.policies.actor import HybridActor
@@ -17,9 +16,8 @@ class DeterministicAlgorithm(HybridOffPolicyAlgorithm):
 
     Beside the arguments of :class:`HybridOffPolicyAlgorithm`, it takes:
 
-    :param exploration_initial_eps: ε at the start: the chance that a choice takes a random legal option.
+    :param exploration_initial_eps: ε at the start.
     :param exploration_final_eps: ε once it has fallen.
-    :param exploration_fraction: The share of training over which it falls.
     :param exploration_noise: The standard deviation of Gaussian noise on parameters, whose range is [-1, 1].
         An ``action_noise`` replaces it, and likewise reaches only parameters.
     :param target_policy_noise: The standard deviation of the noise on parameters in the critics' target.
@@ -34,42 +32,27 @@ class DeterministicAlgorithm(HybridOffPolicyAlgorithm):
         *args: Any,
         exploration_initial_eps: float = 1.0,
         exploration_final_eps: float = 0.05,
-        exploration_fraction: float = 0.2,
         exploration_noise: float = 0.2,
         target_policy_noise: float = 0.0,
         target_noise_clip: float = 0.5,
         **kwargs: Any,
     ):
-        self.exploration_initial_eps = exploration_initial_eps
-        self.exploration_final_eps = exploration_final_eps
-        self.exploration_fraction = exploration_fraction
         self.exploration_noise = exploration_noise
         self.target_policy_noise = target_policy_noise
         self.target_noise_clip = target_noise_clip
-        super().__init__(*args, **kwargs)
+        super().__init__(
+            *args,
+            exploration_initial_eps=exploration_initial_eps,
+            exploration_final_eps=exploration_final_eps,
+            **kwargs,
+        )
 
     def _setup_model(self) -> None:
-        for name in ("exploration_initial_eps", "exploration_final_eps", "exploration_fraction"):
-            if not 0 <= getattr(self, name) <= 1:
-                raise ValueError(f"{name} is {getattr(self, name)}. Give a number from 0 to 1.")
         super()._setup_model()
         self.actor_target = self.policy.actor_target
 
-    @property
-    def exploration_rate(self) -> float:
-        """The current ε."""
-        if self.exploration_fraction == 0:
-            return self.exploration_final_eps
-        schedule = LinearSchedule(self.exploration_initial_eps, self.exploration_final_eps, self.exploration_fraction)
-        return schedule(self._current_progress_remaining)
-
     def _explore(self, obs: PyTorchObs) -> tuple[th.Tensor, th.Tensor]:
-        scores, per_head = self.policy.propose(obs, deterministic=True)
-        layout = self.policy.spaces.tensors(scores.device)
-        random = th.rand(len(scores), layout.n_choices, device=scores.device) < self.exploration_rate
-        if random.any():
-            random_scores = self.policy.random_scores(len(scores), scores.device)
-            scores = th.where(random[:, layout.routing.option_choice], random_scores, scores)
+        scores, per_head = super()._explore(obs)
         if self.action_noise is None:
             per_head = per_head.add(th.randn_like(per_head), alpha=self.exploration_noise).clamp(-1, 1)
         return scores, per_head
@@ -81,10 +64,6 @@ class DeterministicAlgorithm(HybridOffPolicyAlgorithm):
             return parameters
         noise = self.target_policy_noise * th.randn_like(parameters)
         return (parameters + noise.clamp(-self.target_noise_clip, self.target_noise_clip)).clamp(-1, 1)
-
-    def dump_logs(self) -> None:
-        self.logger.record("rollout/exploration_rate", self.exploration_rate)
-        super().dump_logs()
 
     def _excluded_save_params(self) -> list[str]:
         return [*super()._excluded_save_params(), "actor_target"]

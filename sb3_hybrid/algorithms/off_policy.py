@@ -13,7 +13,7 @@ from stable_baselines3.common.buffers import NStepReplayBuffer
 from stable_baselines3.common.noise import ActionNoise
 from stable_baselines3.common.off_policy_algorithm import OffPolicyAlgorithm
 from stable_baselines3.common.type_aliases import GymEnv, MaybeCallback, PyTorchObs, RolloutReturn, Schedule
-from stable_baselines3.common.utils import FloatSchedule, obs_as_tensor, update_learning_rate
+from stable_baselines3.common.utils import FloatSchedule, LinearSchedule, obs_as_tensor, update_learning_rate
 
 from sb3_hybrid.actions.masks import has_mask
 from sb3_hybrid.actions.routing import CompactActions
@@ -47,6 +47,9 @@ class HybridOffPolicyAlgorithm(HybridAlgorithm, OffPolicyAlgorithm):
     :param policy_delay: Updates of the critics for each of the actor.
     :param target_update_interval: Updates of the critics for each of the target networks. By default, ``policy_delay``.
     :param critic_reduction: How several critics' values combine: ``"min"``, or the less pessimistic ``"mean"``.
+    :param exploration_initial_eps: ε at the start: the chance that a choice takes a random legal option.
+    :param exploration_final_eps: ε once it has fallen.
+    :param exploration_fraction: The share of training over which it falls.
     """
 
     policy: ActorCriticPair
@@ -65,6 +68,9 @@ class HybridOffPolicyAlgorithm(HybridAlgorithm, OffPolicyAlgorithm):
         policy_delay: int = 1,
         target_update_interval: int | None = None,
         critic_reduction: str = "min",
+        exploration_initial_eps: float = 0.0,
+        exploration_final_eps: float = 0.0,
+        exploration_fraction: float = 0.2,
         _init_setup_model: bool = True,
         **kwargs: Any,
     ):
@@ -77,6 +83,9 @@ class HybridOffPolicyAlgorithm(HybridAlgorithm, OffPolicyAlgorithm):
         self.policy_delay = policy_delay
         self.target_update_interval = target_update_interval
         self.critic_reduction = critic_reduction
+        self.exploration_initial_eps = exploration_initial_eps
+        self.exploration_final_eps = exploration_final_eps
+        self.exploration_fraction = exploration_fraction
         self._updates_owed = 0.0
         if _init_setup_model:
             self._setup_model()
@@ -106,6 +115,9 @@ class HybridOffPolicyAlgorithm(HybridAlgorithm, OffPolicyAlgorithm):
                 continue
             if not (value is None or (isinstance(value, int | float) and value > 0)):
                 raise ValueError(f"{setting} is {value!r}. Give a positive number.")
+        for setting in ("exploration_initial_eps", "exploration_final_eps", "exploration_fraction"):
+            if not 0 <= getattr(self, setting) <= 1:
+                raise ValueError(f"{setting} is {getattr(self, setting)}. Give a number from 0 to 1.")
         n_step_buffer = self.replay_buffer_class and issubclass(self.replay_buffer_class, NStepReplayBuffer)
         if (self.n_steps > 1 or n_step_buffer) and isinstance(self.observation_space, spaces.Dict):
             what = "action masks" if has_mask(self.observation_space) else "Dict observations"
@@ -149,9 +161,23 @@ class HybridOffPolicyAlgorithm(HybridAlgorithm, OffPolicyAlgorithm):
             self._add_noise(flat, action_noise())
         return flat, flat
 
+    @property
+    def exploration_rate(self) -> float:
+        """The current ε."""
+        if self.exploration_fraction == 0:
+            return self.exploration_final_eps
+        schedule = LinearSchedule(self.exploration_initial_eps, self.exploration_final_eps, self.exploration_fraction)
+        return schedule(self._current_progress_remaining)
+
     def _explore(self, obs: PyTorchObs) -> tuple[th.Tensor, th.Tensor]:
         """The scores and parameters to act on after the warm-up."""
-        return self.policy.propose(obs, deterministic=False)
+        scores, per_head = self.policy.propose(obs, deterministic=False)
+        if (rate := self.exploration_rate) > 0:
+            layout = self.policy.spaces.tensors(scores.device)
+            random = th.rand(len(scores), layout.n_choices, device=scores.device) < rate
+            random_scores = self.policy.random_scores(len(scores), scores.device)
+            scores = th.where(random[:, layout.routing.option_choice], random_scores, scores)
+        return scores, per_head
 
     def _add_noise(self, flat: np.ndarray, noise: np.ndarray) -> None:
         slots = self.action_space.layout.parameter_slot
@@ -264,6 +290,8 @@ class HybridOffPolicyAlgorithm(HybridAlgorithm, OffPolicyAlgorithm):
         if self._recent_choices:
             log_option_usage(self.logger, self.action_space.layout, np.concatenate(self._recent_choices))
             self._recent_choices.clear()
+        if self.exploration_initial_eps or self.exploration_final_eps:
+            self.logger.record("rollout/exploration_rate", self.exploration_rate)
         super().dump_logs()
 
     def load_replay_buffer(self, path: Any, truncate_last_traj: bool = True) -> None:

@@ -47,7 +47,8 @@ class HybridActor(nn.Module):
 
 def squashed_gaussian(mean: th.Tensor, log_std: th.Tensor, noise: th.Tensor) -> tuple[th.Tensor, th.Tensor]:
     """Return tanh(mean + std · noise) and its log-density, element by element, for standard normal ``noise``."""
-    log_std = log_std.clamp(*LOG_STD_RANGE)
+    # The gradient passes through the limits: a log_std that drifted beyond one could otherwise never return
+    log_std = log_std + (log_std.clamp(*LOG_STD_RANGE) - log_std).detach()
     unbounded = mean.addcmul(log_std.exp(), noise)
     # -log(1 - tanh²u) = 2·(softplus(2u) - u - log 2), which stays finite where tanh rounds to 1
     constant = -0.5 * noise.square() - (LOG_SQRT_2PI + math.log(4))

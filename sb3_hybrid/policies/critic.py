@@ -26,6 +26,7 @@ class HybridCritic(nn.Module):
     :param net_arch: The widths of the hidden layers.
     :param activation_fn: Their activation.
     :param n_critics: The number of networks.
+    :param parameter_gain: Multiplies the parameters on their way in.
     """
 
     optimizer: th.optim.Optimizer
@@ -37,11 +38,13 @@ class HybridCritic(nn.Module):
         net_arch: list[int],
         activation_fn: type[nn.Module],
         n_critics: int,
+        parameter_gain: float,
     ):
         super().__init__()
         self.features_extractor = features_extractor
         self.activation = activation_fn()
         self.n_critics = n_critics
+        self.parameter_gain = parameter_gain
         self._n_features = features_extractor.features_dim
         self._n_options = routing.n_options
         self._n_action_inputs = routing.n_options + routing.n_heads
@@ -80,7 +83,8 @@ class HybridCritic(nn.Module):
     ) -> th.Tensor:
         shape = (*parameters.shape[:2], -1)
         index = th.cat([candidates.option, candidates.head + self._n_options], 2) + self._n_features
-        values = th.cat([candidates.option_active.expand(shape), parameters * candidates.head_active], 2)
+        parameters = parameters * (self.parameter_gain * candidates.head_active)
+        values = th.cat([candidates.option_active.expand(shape), parameters], 2)
         if self._sparse:
             from_features = features @ weight[:, : self._n_features] + bias
             rows = weight.index_select(1, index.flatten()).view(weight.shape[0], *index.shape, -1)

@@ -33,6 +33,8 @@ class ActorCriticPair(BasePolicy):
     :param net_arch: The widths of the hidden layers, or ``{"pi": [...], "qf": [...]}``. By default, two of 256.
     :param activation_fn: Their activation.
     :param n_critics: The number of Q-networks.
+    :param critic_parameter_gain: Multiplies parameters on their way into the critics. More than 1 helps them learn a
+        value that changes sharply over a small part of a range.
     :param share_features_extractor: Give the actor the critics' features. Only the critics' loss trains them.
     :param option_prior: Relative weights of a choice's options at the start and in random actions: a list if the space
         has one choice, or lists by path. Uniform by default.
@@ -51,6 +53,7 @@ class ActorCriticPair(BasePolicy):
         net_arch: list[int] | dict[str, list[int]] | None = None,
         activation_fn: type[nn.Module] = nn.ReLU,
         n_critics: int = 2,
+        critic_parameter_gain: float = 1.0,
         share_features_extractor: bool = False,
         option_prior: OptionPrior = None,
         use_sde: bool = False,
@@ -64,6 +67,7 @@ class ActorCriticPair(BasePolicy):
         self.net_arch = [256, 256] if net_arch is None else net_arch
         self.activation_fn = activation_fn
         self.n_critics = n_critics
+        self.critic_parameter_gain = critic_parameter_gain
         self.share_features_extractor = share_features_extractor
         self.option_prior = option_prior
         self._prior = prior_logits(self.spaces.layout, option_prior)
@@ -84,6 +88,7 @@ class ActorCriticPair(BasePolicy):
             critic_arch,
             self.activation_fn,
             self.n_critics,
+            self.critic_parameter_gain,
         )
         self._build_targets()
         self.actor.optimizer = self._make_optimizer(self.actor.layers if shared else self.actor, lr_schedule)
@@ -108,7 +113,7 @@ class ActorCriticPair(BasePolicy):
 
     def _get_constructor_parameters(self) -> dict[str, Any]:
         names = (
-            "net_arch activation_fn n_critics share_features_extractor option_prior "
+            "net_arch activation_fn n_critics critic_parameter_gain share_features_extractor option_prior "
             "features_extractor_class features_extractor_kwargs optimizer_class optimizer_kwargs"
         )
         own = {name: getattr(self, name) for name in names.split()}

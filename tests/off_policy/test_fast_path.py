@@ -20,6 +20,7 @@ def uneven(**kwargs):
         (uneven, {}),
         (uneven, {"entropy_in_target": False, "critic_reduction": "mean", "policy_delay": 2, "n_steps": 3}),
         (uneven, {"exact_target": False, "ent_coef_discrete": 0.5, "policy_kwargs": {"n_critics": 1}}),
+        (uneven, {"ent_coef": 0.0, "policy_kwargs": {"critic_parameter_gain": 3}}),
         (uneven, {"critic_learning_rate": 3e-3, "policy_kwargs": {"net_arch": {"pi": [], "qf": [8, 4, 8]}}}),
         (lambda: uneven(observation_space=Discrete(3)), {"policy_kwargs": {"log_std_init": 2.0}}),
         (lambda: layout_env("no parameters"), {}),

@@ -68,6 +68,13 @@ def test_choices_are_epsilon_greedy_and_parameters_noisy(algorithm):
     assert noise.std() == pytest.approx(0.1, abs=0.01)
 
 
+def test_sac_can_take_random_options_too():
+    model = make(HybridSAC, CueEnv(), exploration_initial_eps=0.3)
+    model.actor.layers[-1].bias.data[0] = 50
+    model._last_obs = np.ones((1000, 4), np.float32)
+    assert (model._sample_action(0, None, 1000)[0][:, 0] == 1).mean() == pytest.approx(0.8, abs=0.04)
+
+
 @pytest.mark.parametrize("size", [1, 3, 6])
 def test_action_noise_replaces_the_default_and_spares_the_choice(size):
     action_noise = NormalActionNoise(np.array([5, -5, 5, 0.3, 0.3, 0.3][-size:]), np.zeros(size))

@@ -10,7 +10,7 @@ from gymnasium.spaces import Discrete, Tuple
 from sb3_hybrid import PDQN, HybridActionWrapper, HybridDDPG, HybridSAC, HybridTD3
 from sb3_hybrid.actions.routing import CompactActions
 from sb3_hybrid.buffers.replay import HybridReplaySamples
-from sb3_hybrid.losses import choice_gradient_loss, critic_loss, ranking_loss
+from sb3_hybrid.losses import critic_loss, ranking_loss, sampled_choice_loss, soft_choice_loss
 from sb3_hybrid.policies.actor import inverting_clamp, squashed_gaussian
 from tests.off_policy.helpers import make, unit, weights
 from tests.toy_envs import AnySpaceEnv, CueEnv
@@ -123,7 +123,8 @@ def test_sac_actor_loss(no_noise):
     values, parameters = np.array([2, 1.5, 3]), np.array(PARAMETERS)
     soft = values - 0.3 * np.log(PROBS)
     assert loss == pytest.approx(-np.dot(PROBS, soft) + np.mean(0.7 * np.array(LOG_DENSITIES) - values))
-    assert gradient[:3] == pytest.approx(PROBS * (np.dot(PROBS, soft) - soft), abs=1e-6)
+    blend = (PROBS + np.exp(values / 0.3) / np.exp(values / 0.3).sum()) / 2
+    assert gradient[:3] == pytest.approx(blend * (np.dot(blend, soft) - soft), abs=1e-6)
     # Each option's parameter gets a third, whatever its probability
     assert gradient[3:6] == pytest.approx((1.4 * parameters - np.array([2, -1, 1]) * (1 - parameters**2)) / 3)
     assert gradient[6:] == pytest.approx([-0.7 / 3] * 3)
@@ -184,14 +185,38 @@ def test_ranking_loss_is_zero_past_the_margin_and_skips_zero_weights():
     assert ranking_loss(scores, values, th.tensor([[0.5, 0.25, 0.25], [0.5, 0.5, 0]])).tolist() == [0, 0.5 * 2 * 2]
 
 
-def test_the_sampled_choice_gradient_has_the_exact_one_as_its_mean():
+def test_the_sampled_choice_loss_has_the_true_value_and_gradient_as_its_means():
     logits, values = th.tensor([0.3, -0.5, 1.0], requires_grad=True), th.tensor([1.0, 4, 2])
     log_probs = logits.log_softmax(0)
     pairs = th.cartesian_prod(th.arange(3), th.arange(3))
     chances = log_probs[pairs].sum(1).exp().detach()
-    sampled = (chances * choice_gradient_loss(log_probs[pairs], values[pairs], exact=False)).sum()
-    exact = choice_gradient_loss(log_probs[None], values[None], exact=True).sum()
-    th.testing.assert_close(*(th.autograd.grad(loss, logits, retain_graph=True) for loss in (sampled, exact)))
+    sampled = (chances * sampled_choice_loss(log_probs[pairs], values[pairs], 0.4)).sum()
+    true = (log_probs.exp() * (0.4 * log_probs - values)).sum()
+    th.testing.assert_close(sampled, true)
+    th.testing.assert_close(*(th.autograd.grad(loss, logits, retain_graph=True) for loss in (sampled, true)))
+
+
+@pytest.mark.parametrize(
+    ("logits", "temperature", "expected"),
+    [([2.0, 6.0], 0.5, [0, 0]), ([100.0, 0.0], 0.01, [0.75, -0.75]), ([100.0, 0.0], 0, [0.5, -0.5])],
+)
+def test_the_soft_choice_loss_rests_at_the_softmax_and_revives_a_better_option(logits, temperature, expected):
+    logits = th.tensor([logits], requires_grad=True)
+    soft_choice_loss(logits.log_softmax(1), th.tensor([[1.0, 3.0]]), temperature, th.ones(1, 2).bool()).backward()
+    assert logits.grad[0].tolist() == pytest.approx(expected, abs=1e-6)
+
+
+def test_a_log_std_past_its_limit_still_has_a_gradient():
+    log_std = th.tensor([9.0], requires_grad=True)
+    value, log_density = squashed_gaussian(th.zeros(1), log_std, th.tensor([0.1]))
+    log_density.backward()
+    assert value.item() == pytest.approx(math.tanh(0.1 * math.e**2))
+    assert log_std.grad.item() == pytest.approx(0.2 * math.e**2 * value.item() - 1, abs=1e-5)
+
+
+def test_the_gain_multiplies_the_critics_parameter_inputs():
+    model = set_up(PDQN, policy={"critic_parameter_gain": 4})
+    assert model._next_values(observations(model)).tolist() == [1 + 4 * 2 * 0.5] * 2
 
 
 def test_squashed_gaussian_matches_torch_and_stays_finite():

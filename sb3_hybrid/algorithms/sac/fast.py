@@ -16,6 +16,7 @@ from torch import nn
 from sb3_hybrid.algorithms.sac.mlp import Mlp, adam_step
 from sb3_hybrid.buffers.replay import HybridReplaySamples
 from sb3_hybrid.distributions import LOG_SQRT_2PI
+from sb3_hybrid.losses import MIN_TEMPERATURE
 from sb3_hybrid.policies.actor import LOG_STD_RANGE, HybridActor
 from sb3_hybrid.policies.candidates import perturb
 from sb3_hybrid.policies.critic import HybridCritic
@@ -60,7 +61,6 @@ class _Draw(NamedTuple):
     parameters: np.ndarray
     log_density: np.ndarray
     deviation: np.ndarray  # std · noise
-    std_is_free: np.ndarray  # not held at a limit
 
 
 class FastUpdate:
@@ -80,6 +80,7 @@ class FastUpdate:
         self.head_column = np.zeros(self.n_heads, np.int64)
         self.head_column[head[active]] = active.nonzero()[1]
         self.head_weight = self.uses.mean(0)
+        self.input_scale = self.uses * np.float32(model.critic.parameter_gain)
         self.one_hot = np.eye(self.n_options, dtype=np.float32)
 
     def __call__(self, batch: HybridReplaySamples) -> None:
@@ -128,24 +129,27 @@ class FastUpdate:
 
         probs = np.exp(draw.log_probs)
         soft_values = values - discrete * draw.log_probs
-        expected = (probs * soft_values).sum(1, keepdims=True)
-        for_logits = probs * (expected - soft_values)
+        ideal = np.exp((values - values.max(1, keepdims=True)) / max(discrete, MIN_TEMPERATURE))
+        blend = (probs + ideal / ideal.sum(1, keepdims=True)) / 2
+        for_logits = blend * ((blend * soft_values).sum(1, keepdims=True) - soft_values)
 
         counted = each_critic == each_critic.min(0) if model.critic_reduction == "min" else np.ones_like(each_critic)
         for_values = counted / (-self.n_options * counted.sum(0, dtype=np.float32))
         for_inputs = self.critic.input_gradient(for_values, n_features + self.n_options).sum(0)
-        for_parameters = (for_inputs.reshape(self.n_options, size, -1) * self.uses[:, None]).sum(0)
+        for_parameters = (for_inputs.reshape(self.n_options, size, -1) * self.input_scale[:, None]).sum(0)
         # With a = tanh(u): da/du = 1 - a², and the log-density's slope in u is 2a
         entropy_weight = continuous * self.head_weight
         for_mean = for_parameters * (1 - draw.parameters**2) + 2 * entropy_weight * draw.parameters
-        for_log_std = (for_mean * draw.deviation - entropy_weight) * draw.std_is_free
+        for_log_std = for_mean * draw.deviation - entropy_weight
         self.actor.weight_gradients(np.concatenate([for_logits, for_mean, for_log_std], 1) / size)
         adam_step(model.actor.optimizer)
 
         entropy = -float(np.vdot(probs, draw.log_probs)) / size
         parameter_entropy = -float((draw.log_density @ self.head_weight).sum()) / size
         model._adapt_temperatures(entropy, math.log(self.n_options), parameter_entropy, float(self.head_weight.sum()))
-        gain = float(expected.sum() + values.sum() / self.n_options) / size + continuous * parameter_entropy
+        gain = (
+            float(np.vdot(probs, soft_values) + values.sum() / self.n_options) / size + continuous * parameter_entropy
+        )
         model._figures["actor_loss"].append(-gain)
 
     def _features(self, obs: th.Tensor) -> np.ndarray:
@@ -155,9 +159,8 @@ class FastUpdate:
 
     def _draw(self, outputs: np.ndarray) -> _Draw:
         n, end = self.n_options, self.n_options + self.n_heads
-        logits, mean, raw_log_std = outputs[:, :n], outputs[:, n:end], outputs[:, end:]
+        logits, mean, log_std = outputs[:, :n], outputs[:, n:end], outputs[:, end:].clip(*LOG_STD_RANGE)
         logits = logits - logits.max(1, keepdims=True)
-        log_std = raw_log_std.clip(*LOG_STD_RANGE)
         noise = th.randn(len(outputs), self.n_columns).numpy()[:, self.head_column]
         deviation = np.exp(log_std) * noise
         unbounded = mean + deviation
@@ -165,7 +168,7 @@ class FastUpdate:
         stretch = 2 * (size + np.log1p(np.exp(-2 * size)))  # log 4 - log(1 - tanh²)
         log_density = stretch - 0.5 * noise**2 - log_std - (LOG_SQRT_2PI + math.log(4))
         log_probs = logits - np.log(np.exp(logits).sum(1, keepdims=True))
-        return _Draw(log_probs, np.tanh(unbounded), log_density, deviation, log_std == raw_log_std)
+        return _Draw(log_probs, np.tanh(unbounded), log_density, deviation)
 
     def _inputs(self, features: np.ndarray, options: np.ndarray, per_head: np.ndarray) -> np.ndarray:
         """The critic's inputs for ``(n_candidates, batch or 1)`` options, as rows, one candidate after another."""
@@ -174,7 +177,7 @@ class FastUpdate:
         inputs = np.empty((len(options), size, first_head + self.n_heads), np.float32)
         inputs[..., :n_features] = features
         inputs[..., n_features:first_head] = self.one_hot[options]
-        inputs[..., first_head:] = per_head * self.uses[options]
+        inputs[..., first_head:] = per_head * self.input_scale[options]
         return inputs.reshape(len(options) * size, -1)
 
     def _combine(self, values: np.ndarray) -> np.ndarray:

@@ -13,7 +13,7 @@ from sb3_hybrid.algorithms.sac import fast
 from sb3_hybrid.algorithms.sac.temperatures import EntropyWeight, Temperatures
 from sb3_hybrid.buffers.replay import HybridReplaySamples
 from sb3_hybrid.distributions import Parts
-from sb3_hybrid.losses import choice_gradient_loss
+from sb3_hybrid.losses import sampled_choice_loss, soft_choice_loss
 from sb3_hybrid.policies.actor import squashed_gaussian
 from sb3_hybrid.policies.candidates import Candidates, CandidateSource, draw_choices, uniform_log_probs
 from sb3_hybrid.policies.off_policy import HybridSACPolicy
@@ -161,9 +161,6 @@ class HybridSAC(HybridOffPolicyAlgorithm):
         candidates, parameters, log_prob, shares = self._draw(obs, self._source.exact, self.n_sampled_options)
         values = self._values(self.critic, obs, candidates, parameters)
 
-        # The parameters' entropy stays out of the choice, which it would bias by how many parameters an option has
-        choice_loss = choice_gradient_loss(log_prob.discrete, values - discrete * log_prob.discrete, self._source.exact)
-
         # Unlikely options get their full share of training: one with poor parameters would otherwise stay unlikely
         layout = self.policy.spaces.tensors(values.device)
         even_log_prob = candidates.total(
@@ -171,6 +168,12 @@ class HybridSAC(HybridOffPolicyAlgorithm):
         )
         weights = even_log_prob.exp() if self._source.exact else shares
         parameter_loss = (weights * (continuous * log_prob.continuous - values)).sum(1)
+
+        # The parameters' entropy stays out of the choice, which it would bias by how many parameters an option has
+        if self._source.exact:
+            choice_loss = soft_choice_loss(log_prob.discrete, values, discrete, legal=weights > 0)
+        else:
+            choice_loss = sampled_choice_loss(log_prob.discrete, values, discrete)
 
         with th.no_grad():
             of_choices = [shares * -log_prob.discrete, shares * -even_log_prob]
