@@ -62,7 +62,7 @@ class _InvertingClamp(th.autograd.Function):
         return values.clamp(-1, 1)
 
     @staticmethod
-    def backward(context: Any, gradient: th.Tensor) -> th.Tensor:  # type: ignore[override]
+    def backward(context: Any, gradient: th.Tensor) -> th.Tensor:
         return gradient.addcmul(gradient.abs(), context.saved_tensors[0]) / 2
 
 

@@ -127,12 +127,12 @@ class ActorCriticPair(BasePolicy):
 
     def actor_outputs(self, obs: PyTorchObs, actor: HybridActor) -> tuple[th.Tensor, ...]:
         """Run the actor, or its target."""
-        features = self.extract_features(obs, actor.features_extractor)  # type: ignore[arg-type]
+        features = self.extract_features(obs, actor.features_extractor)
         return actor(features.detach() if self.share_features_extractor else features)
 
     def critic_features(self, obs: PyTorchObs, critic: HybridCritic) -> th.Tensor:
         """The features that the critic, or its target, takes."""
-        return self.extract_features(obs, critic.features_extractor)  # type: ignore[arg-type]
+        return self.extract_features(obs, critic.features_extractor)
 
     @abstractmethod
     def propose(self, obs: PyTorchObs, deterministic: bool) -> tuple[th.Tensor, th.Tensor]:

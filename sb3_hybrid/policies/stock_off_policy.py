@@ -30,7 +30,7 @@ class _ChoiceCritic(BaseModel):
     gradient, the critic also values rival options, and adds a term that is 0 but has the gradient that is missing.
     """
 
-    q_networks: Sequence[nn.Module]
+    q_networks: Any
     share_features_extractor: bool
 
     def __init__(self, *, policy_spaces: PolicySpaces, **kwargs: Any):
@@ -84,7 +84,7 @@ class _ContinuousCritic(_ChoiceCritic, ContinuousCritic):
 
 
 class _QuantileCritic(_ChoiceCritic, QuantileCritic):
-    def forward(self, obs: PyTorchObs, actions: th.Tensor) -> th.Tensor:  # type: ignore[override]
+    def forward(self, obs: PyTorchObs, actions: th.Tensor) -> th.Tensor:
         return th.stack(super().forward(obs, actions), 1)
 
 

@@ -69,7 +69,8 @@ class FastUpdate:
     def __init__(self, model: "HybridSAC"):
         self.model = model
         self.actor, self.critic, self.critic_target = Mlp(model.actor), Mlp(model.critic), Mlp(model.critic_target)
-        self._followers = list(model.critic_target.parameters()), [w.detach() for w in model.critic.parameters()]
+        self._target_weights = [weight.detach() for weight in model.critic_target.parameters()]
+        self._critic_weights = [weight.detach() for weight in model.critic.parameters()]
         routing = model.action_space.layout.routing
         self.n_options, self.n_heads, self.n_columns = routing.n_options, routing.n_heads, routing.n_columns
         self.every_option = np.arange(self.n_options)[:, None]
@@ -90,7 +91,7 @@ class FastUpdate:
         if model._actor_is_due():
             self._update_actor(features)
         if model._targets_are_due():
-            th._foreach_lerp_(*self._followers, model.tau)  # type: ignore[call-overload]
+            th._foreach_lerp_(self._target_weights, self._critic_weights, model.tau)
 
     def _update_critic(self, features: np.ndarray, batch: HybridReplaySamples) -> None:
         model, size = self.model, len(features)

@@ -1,8 +1,9 @@
 """ReLU networks and their gradients in NumPy, on the memory of torch's own weights, and a lean step of Adam."""
 
+from typing import Any
+
 import numpy as np
 import torch as th
-from torch import nn
 
 from sb3_hybrid.policies.actor import HybridActor
 from sb3_hybrid.policies.critic import HybridCritic
@@ -24,7 +25,8 @@ class Mlp:
         transpose = isinstance(network, HybridActor)
         self._layers = _pairs([weight.detach() for weight in weights], transpose)
         self._gradients = _pairs([weight.grad for weight in weights if weight.grad is not None], transpose)
-        self._zeros = np.zeros(0, np.float32)
+        self._inputs: list[np.ndarray] = []
+        self._zeros: np.ndarray = np.zeros(0, np.float32)
 
     def forward(self, inputs: np.ndarray) -> np.ndarray:
         self._inputs = []
@@ -70,7 +72,7 @@ def _pairs(tensors: list[th.Tensor], transpose: bool) -> list[tuple[np.ndarray, 
 def adam_step(optimizer: th.optim.Optimizer) -> None:
     """Step a fused Adam with one group, without the bookkeeping that costs more than the step on small networks."""
     (group,) = optimizer.param_groups
-    weights: list[nn.Parameter] = group["params"]
+    weights: list[Any] = group["params"]
     if not optimizer.state:  # its first step creates the state
         optimizer.step()
         return
@@ -78,8 +80,6 @@ def adam_step(optimizer: th.optim.Optimizer) -> None:
     first, second, steps = ([state[key] for state in states] for key in ("exp_avg", "exp_avg_sq", "step"))
     th._foreach_add_(steps, 1)
     beta1, beta2 = group["betas"]
-    th._fused_adam_(
-        *([weight.data for weight in weights], [weight.grad for weight in weights], first, second, [], steps),  # type: ignore[arg-type]
-        **{"lr": group["lr"], "beta1": beta1, "beta2": beta2, "eps": group["eps"]},
-        **{"weight_decay": 0.0, "amsgrad": False, "maximize": False},
-    )
+    tensors = [weight.data for weight in weights], [weight.grad for weight in weights], first, second
+    plain: dict[str, Any] = {"weight_decay": 0.0, "amsgrad": False, "maximize": False}
+    th._fused_adam_(*tensors, [], steps, lr=group["lr"], beta1=beta1, beta2=beta2, eps=group["eps"], **plain)
