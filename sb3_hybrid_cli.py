@@ -156,6 +156,7 @@ def _benchmark(command: argparse.ArgumentParser) -> None:
     add("--n-evaluations", type=_whole(1), default=20, metavar="N", help="checkpoints a run (default: %(default)s)")
     add("--eval-episodes", type=_whole(1), default=300, metavar="N", help="to judge each (default: %(default)s)")
     add("--test-episodes", type=_whole(1), default=1000, metavar="N", help="to score the best (default: %(default)s)")
+    add("--stochastic", action="store_true", help="judge and score with sampled actions, in place of the best one")
     add("--device", default="cpu", help="default: %(default)s")
     _gym_packages(command)
     where = command.add_mutually_exclusive_group().add_argument

@@ -89,7 +89,7 @@ def benchmark(args: Namespace) -> None:
         args.algos,
         args.envs,
         args.seeds,
-        Protocol(args.n_evaluations, args.eval_episodes, args.test_episodes),
+        Protocol(args.n_evaluations, args.eval_episodes, args.test_episodes, args.stochastic),
         conf_dir=args.conf_dir,
         overrides=overrides,
         gym_packages=args.gym_packages,

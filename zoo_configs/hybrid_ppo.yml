@@ -50,7 +50,10 @@ sb3_hybrid/HardMove4-v0: &hard_move
   ent_coef_discrete: lin_0.02
   policy_kwargs: {log_std_init: -0.5}
 
-sb3_hybrid/HardMove6-v0: *hard_move
+sb3_hybrid/HardMove6-v0:
+  <<: *hard_move
+  # With less, the agent settles on four of the six fastest directions
+  ent_coef_discrete: lin_0.4
 
 sb3_hybrid/HardMove8-v0: &many_options
   <<: *hard_move
@@ -59,13 +62,32 @@ sb3_hybrid/HardMove8-v0: &many_options
 
 sb3_hybrid/HardMove10-v0: *many_options
 
-sb3_hybrid/Moving-v0: &moving
+# Entropy weights that end below 0 sharpen the policy, so that its likeliest actions do not get stuck
+sb3_hybrid/Moving-v0:
   <<: *base
   n_timesteps: 1_000_000
-  n_envs: 64
-  n_steps: 64
-  ent_coef_discrete: 0.0
+  n_envs: 128
+  batch_size: 512
+  n_epochs: 6
+  gamma: 0.995
+  gae_lambda: 0.7
+  clip_range: 0.3
+  max_grad_norm: 5
+  learning_rate: lin_3e-3
+  ent_coef_discrete: lin_0.05_-0.02_0.7
+  ent_coef_continuous: lin_0.03_-0.02_0.7
+  policy_kwargs: "dict(log_std_init=0.0, activation_fn=nn.ReLU, net_arch=dict(pi=[64, 64], vf=[128, 128]))"
 
 sb3_hybrid/Sliding-v0:
-  <<: *moving
+  <<: *base
   n_timesteps: 3_000_000
+  n_envs: 128
+  n_steps: 64
+  batch_size: 1024
+  n_epochs: 4
+  gamma: 0.997
+  learning_rate: lin_5e-3
+  ent_coef_discrete: lin_0.02_-0.03
+  # Braking starts as likely as the other two options together
+  policy_kwargs: >-
+    dict(log_std_init=0.0, option_prior=[1, 1, 2], activation_fn=nn.ReLU, net_arch=dict(pi=[64, 64], vf=[128, 128]))

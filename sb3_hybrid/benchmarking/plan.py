@@ -23,11 +23,13 @@ class Protocol:
     :param n_evaluations: The number of checkpoints, evenly spread over the budget.
     :param eval_episodes: The validation episodes that each checkpoint plays.
     :param test_episodes: The fresh episodes that the best checkpoint plays.
+    :param stochastic: Sample actions in those episodes, in place of taking the likeliest.
     """
 
     n_evaluations: int
     eval_episodes: int
     test_episodes: int
+    stochastic: bool = False
 
 
 @dataclass(frozen=True)
@@ -45,7 +47,9 @@ class Run:
     @property
     def setup(self) -> str:
         """Eight hex digits, shared by the runs that differ only in their seed."""
-        content = json.dumps([self.algo, self.env_id, self.config, asdict(self.protocol)], sort_keys=True)
+        # Options that are off stay out, so that adding one never orphans stored results
+        protocol = {key: value for key, value in asdict(self.protocol).items() if value}
+        content = json.dumps([self.algo, self.env_id, self.config, protocol], sort_keys=True)
         return hashlib.sha256(content.encode()).hexdigest()[:8]
 
     @property

@@ -34,7 +34,8 @@ def group_results(results: Iterable[Result]) -> list[Row]:
     groups: dict[tuple[str, str], dict[str, list[Result]]] = defaultdict(lambda: defaultdict(list))
     for result in sorted(results, key=lambda each: each["seed"]):
         if "error" not in result:
-            groups[task_name(result["env_id"]), result["algo"]][result["setup"]].append(result)
+            algo = result["algo"] + (", stochastic" if result["protocol"].get("stochastic") else "")
+            groups[task_name(result["env_id"]), algo][result["setup"]].append(result)
     rows = [
         Row(task, algo + _differences(members[0], [each[0] for each in setups.values()]), members)
         for (task, algo), setups in groups.items()

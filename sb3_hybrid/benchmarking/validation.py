@@ -59,7 +59,8 @@ class Validation(BaseCallback):
             self._validate()
 
     def _validate(self) -> None:
-        stats = evaluate(self.model, self.env, self.protocol.eval_episodes, seed=self.seed, warn=False)
+        episodes, deterministic = self.protocol.eval_episodes, not self.protocol.stochastic
+        stats = evaluate(self.model, self.env, episodes, deterministic=deterministic, seed=self.seed, warn=False)
         self.curve[self.num_timesteps] = stats
         if self.best is None or _rank(stats) >= _rank(self.best.stats):  # of equals, the one that has trained longer
             weights, normalizer = deepcopy((self.model.policy.state_dict(), self.model.get_vec_normalize_env()))

@@ -78,7 +78,13 @@ def _train_and_score(run: Run) -> dict[str, Any]:
         assert best is not None
         model.policy.load_state_dict(best.weights)
         stats = evaluate(
-            model, env, run.protocol.test_episodes, seed=seeds["test"], vec_normalize=best.vec_normalize, warn=False
+            model,
+            env,
+            run.protocol.test_episodes,
+            deterministic=not run.protocol.stochastic,
+            seed=seeds["test"],
+            vec_normalize=best.vec_normalize,
+            warn=False,
         )
     return {
         "best_timesteps": best.timesteps,

@@ -9,6 +9,7 @@ from stable_baselines3.common.callbacks import BaseCallback
 from sb3_hybrid import Episode, EpisodeStats
 from sb3_hybrid.benchmarking import validation, worker
 from sb3_hybrid.benchmarking.plan import Protocol, Run, plan_runs
+from sb3_hybrid.benchmarking.summary import group_results
 from tests.zoo.helpers import PLATFORM, TINY_PPO
 from tests.zoo.user_envs import Cue
 
@@ -57,6 +58,22 @@ def test_no_checkpoint_has_seen_more_than_the_budget(monkeypatch, budget, expect
     monkeypatch.setattr(validation, "evaluate", spy)
     assert outcome(cue_run(n_timesteps=budget))["curve"]["timesteps"] == [expected[0][0], expected[-1][0]]
     assert seen == expected
+
+
+@pytest.mark.parametrize("stochastic", [False, True])
+def test_validation_and_test_sample_actions_only_if_asked(monkeypatch, stochastic):
+    seen, evaluate = set(), validation.evaluate
+
+    def spy(*args, **kwargs):
+        seen.add(kwargs["deterministic"])
+        return evaluate(*args, **kwargs)
+
+    for module in (validation, worker):
+        monkeypatch.setattr(module, "evaluate", spy)
+    result = outcome(cue_run(Protocol(2, 4, 6, stochastic)))
+    assert seen == {not stochastic}
+    assert (result["setup"] != cue_run().setup) == stochastic
+    assert group_results([result])[0].label == "hybrid_ppo" + ", stochastic" * stochastic
 
 
 def test_the_later_of_equal_checkpoints_wins(monkeypatch):
