@@ -17,16 +17,40 @@ sb3_hybrid/Platform-v0: &base
   entropy_in_target: false
   policy_kwargs: {net_arch: [64, 64]}
 
+# The trap in both Goals is to shoot at once. Only short kicks lead to goals, and they are a tenth of the kick's range.
 sb3_hybrid/Goal-v0: &goal
   <<: *base
   n_timesteps: 300_000
   learning_starts: 10_000
+  train_freq: 2
+  updates_per_step: 0.125
+  policy_delay: 2
+  target_update_interval: 1
   gamma: 0.99
-  policy_kwargs: {net_arch: [128, 128], option_prior: [8, 1, 1]}
+  tau: 0.05
+  learning_rate: lin_1e-3
+  critic_learning_rate: lin_4e-3
+  # Parameters start wide, and random options keep kicks coming until they pay
+  ent_coef_continuous: auto_0.3
+  target_entropy_continuous: lin_-0.3_-2.5
+  exploration_initial_eps: 1.0
+  exploration_fraction: 0.3
+  # The prior makes two random options in three a kick
+  policy_kwargs: {net_arch: [128, 128], n_critics: 1, critic_parameter_gain: 5, option_prior: [4, 1, 1]}
 
 sb3_hybrid/HardGoal-v0:
   <<: *goal
-  policy_kwargs: {net_arch: [128, 128], option_prior: [30, 1, 1, 1, 1, 1, 1, 1, 1, 1, 1]}
+  learning_starts: 20_000
+  ent_coef_continuous: auto_2
+  exploration_fraction: 0.5
+  # These two keep eleven options about as cheap as three
+  exact_target: false
+  policy_delay: 4
+  policy_kwargs:
+    net_arch: [128, 128]
+    n_critics: 1
+    critic_parameter_gain: 5
+    option_prior: [20, 1, 1, 1, 1, 1, 1, 1, 1, 1, 1]
 
 sb3_hybrid/CatchPoint-v0: &long
   <<: *base
