@@ -221,10 +221,13 @@ class HybridOffPolicyAlgorithm(HybridAlgorithm, OffPolicyAlgorithm):
         return self._n_updates % (self.target_update_interval or self.policy_delay) == 0
 
     def _update_schedules(self) -> None:
-        self._update_learning_rate(self.actor.optimizer)
-        rate = self._scheduled(self.lr_schedule if self.critic_learning_rate is None else self.critic_learning_rate)
-        update_learning_rate(self.critic.optimizer, rate)
-        self.logger.record("train/critic_learning_rate", rate)
+        critic_rate = self.lr_schedule if self.critic_learning_rate is None else self.critic_learning_rate
+        for name, optimizer, schedule in (
+            ("learning_rate", self.actor.optimizer, self.lr_schedule),
+            ("critic_learning_rate", self.critic.optimizer, critic_rate),
+        ):
+            update_learning_rate(optimizer, rate := self._scheduled(schedule))
+            self.logger.record(f"train/{name}", rate)
 
     def _scheduled(self, value: float | Schedule) -> float:
         # The last rollout can overshoot the end of training

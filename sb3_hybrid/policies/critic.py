@@ -49,7 +49,7 @@ class HybridCritic(nn.Module):
         self._n_options = routing.n_options
         self._n_action_inputs = routing.n_options + routing.n_heads
         n_in_use = routing.n_choices + routing.n_columns
-        self._sparse = self._n_action_inputs > SPARSE_RATIO * n_in_use
+        self.sparse = self._n_action_inputs > SPARSE_RATIO * n_in_use
 
         self._names = [(f"weight_{i}", f"bias_{i}") for i in range(len(net_arch) + 1)]
         widths = [self._n_features + self._n_action_inputs, *net_arch, 1]
@@ -85,7 +85,7 @@ class HybridCritic(nn.Module):
         index = th.cat([candidates.option, candidates.head + self._n_options], 2) + self._n_features
         parameters = parameters * (self.parameter_gain * candidates.head_active)
         values = th.cat([candidates.option_active.expand(shape), parameters], 2)
-        if self._sparse:
+        if self.sparse:
             from_features = features @ weight[:, : self._n_features] + bias
             rows = weight.index_select(1, index.flatten()).view(weight.shape[0], *index.shape, -1)
             return (from_features[:, :, None] + (rows * values[..., None]).sum(3)).flatten(1, 2)

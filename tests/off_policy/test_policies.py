@@ -70,9 +70,9 @@ def test_the_critic_for_many_options_equals_the_plain_one():
     policy = make(HybridSAC, layout_env("many options")).policy
     candidates = Candidates.of(policy.spaces.tensors(policy.device), th.randint(64, (5, 3, 1)))
     arguments = th.randn(5, 2), candidates, th.randn(5, 3, 1)
-    assert policy.critic._sparse
+    assert policy.critic.sparse
     looked_up = policy.critic(*arguments)
-    policy.critic._sparse = False
+    policy.critic.sparse = False
     th.testing.assert_close(looked_up, policy.critic(*arguments))
 
 

@@ -37,6 +37,8 @@ def obstacle(policy: HybridSACPolicy) -> str | None:
     """Why this policy needs autograd, or None."""
     if policy.spaces.layout.routing.n_choices > 1:
         return "the action space has several choices"
+    if policy.critic.sparse:
+        return "the options are many"
     for name, module in policy.named_modules(prefix="policy"):
         if type(module) not in KNOWN_MODULES:
             return f"{name} is a {type(module).__name__}"

@@ -20,7 +20,10 @@ from sb3_hybrid.policies.off_policy import HybridSACPolicy
 
 AUTO_TARGETS = {"target_entropy_discrete": 0.3, "target_entropy_continuous": -1.0}
 # What the fast path stands in for
-UPDATE_METHODS = ("_update", "_critic_loss", "_targets", "_next_values", "_actor_loss", "_descend", "_update_targets")
+UPDATE_METHODS = (
+    *("_update", "_descend", "_update_targets", "_draw", "_values"),
+    *("_critic_loss", "_targets", "_next_values", "_actor_loss"),
+)
 
 
 class _Draw(NamedTuple):
@@ -116,15 +119,11 @@ class HybridSAC(HybridOffPolicyAlgorithm):
     @property
     def update_path(self) -> str:
         """``"fast"``, or ``"autograd: "`` and the reason. Decided anew for every call of ``train``."""
-        replaced = [
-            name
-            for name in UPDATE_METHODS
-            if getattr(getattr(self, name), "__func__", None) is not getattr(HybridSAC, name)
-        ]
         if self.force_autograd:
             return "autograd: force_autograd=True"
-        if replaced:
-            return f"autograd: {replaced[0]} is overridden"
+        for name in UPDATE_METHODS:
+            if getattr(getattr(self, name), "__func__", None) is not getattr(HybridSAC, name):
+                return f"autograd: {name} is overridden"
         reason = fast.obstacle(self.policy) if self._source.exact else "the options are sampled"
         return "fast" if reason is None else f"autograd: {reason}"
 
@@ -147,9 +146,8 @@ class HybridSAC(HybridOffPolicyAlgorithm):
         return _Draw(candidates, parameters, log_prob, shares)
 
     def _next_values(self, obs: PyTorchObs) -> th.Tensor:
-        candidates, parameters, log_prob, shares = self._draw(
-            obs, self._source.exact and self.exact_target, n_sampled=1
-        )
+        exact = self._source.exact and self.exact_target
+        candidates, parameters, log_prob, shares = self._draw(obs, exact, n_sampled=1)
         values = self._values(self.critic_target, obs, candidates, parameters)
         if self.entropy_in_target:
             discrete, continuous = self.temperatures.values(self._current_progress_remaining)
@@ -162,10 +160,8 @@ class HybridSAC(HybridOffPolicyAlgorithm):
         values = self._values(self.critic, obs, candidates, parameters)
 
         # Unlikely options get their full share of training: one with poor parameters would otherwise stay unlikely
-        layout = self.policy.spaces.tensors(values.device)
-        even_log_prob = candidates.total(
-            uniform_log_probs(layout, self.policy.spaces.mask(obs)).expand(len(values), -1)
-        )
+        even = uniform_log_probs(self.policy.spaces.tensors(values.device), self.policy.spaces.mask(obs))
+        even_log_prob = candidates.total(even.expand(len(values), -1))
         weights = even_log_prob.exp() if self._source.exact else shares
         parameter_loss = (weights * (continuous * log_prob.continuous - values)).sum(1)
 
