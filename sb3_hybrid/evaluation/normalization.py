@@ -6,7 +6,10 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from typing import Any
 
+import numpy as np
 from gymnasium import spaces
+from stable_baselines3.common.off_policy_algorithm import OffPolicyAlgorithm
+from stable_baselines3.common.on_policy_algorithm import OnPolicyAlgorithm
 from stable_baselines3.common.vec_env import VecEnv, VecNormalize, unwrap_vec_normalize
 
 from sb3_hybrid._files import PathLike
@@ -35,6 +38,33 @@ def resolve_vec_normalize(
     if own is None and isinstance(env, VecEnv):
         return unwrap_vec_normalize(env)
     return own
+
+
+def shows_normalization(model: Any) -> bool:
+    """
+    Whether the last observations that a model keeps show that it trained behind a ``VecNormalize``.
+
+    For an on-policy model the answer is certain. For an off-policy one, False proves nothing.
+    """
+    if not isinstance(model, OnPolicyAlgorithm | OffPolicyAlgorithm) or model._last_original_obs is None:
+        return False
+    if isinstance(model, OnPolicyAlgorithm):  # keeps a raw observation only behind a VecNormalize
+        return True
+    return model._last_obs is not None and _was_rescaled(
+        model._last_original_obs, model._last_obs, model.observation_space
+    )
+
+
+def _was_rescaled(raw: Any, seen: Any, space: spaces.Space) -> bool:
+    """Without a ``VecNormalize``, both come straight from the env, so they agree in type and keep to its bounds."""
+    if isinstance(space, spaces.Dict):
+        return any(_was_rescaled(raw[key], seen[key], space[key]) for key in space)
+    if not isinstance(space, spaces.Box) or seen.dtype != np.float32:
+        return False
+    if raw.dtype != seen.dtype or raw.shape[1:] != seen.shape[1:]:
+        return True
+    raw_fits, seen_fits = (((space.low <= each) & (each <= space.high)).all() for each in (raw, seen))
+    return bool(raw_fits and not seen_fits)
 
 
 def check_statistics_fit(statistics: VecNormalize | None, env: VecEnv) -> None:

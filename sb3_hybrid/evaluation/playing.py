@@ -7,14 +7,18 @@ from typing import Any
 
 import gymnasium as gym
 import numpy as np
-from stable_baselines3.common.on_policy_algorithm import OnPolicyAlgorithm
 from stable_baselines3.common.type_aliases import PolicyPredictor
 from stable_baselines3.common.vec_env import VecEnv, VecNormalize, unwrap_vec_normalize
 
 from sb3_hybrid._files import PathLike
 from sb3_hybrid.evaluation.accumulator import EpisodeAccumulator
 from sb3_hybrid.evaluation.checks import as_vec_env, check_actions, check_count, check_observations
-from sb3_hybrid.evaluation.normalization import check_statistics_fit, frozen_normalization, resolve_vec_normalize
+from sb3_hybrid.evaluation.normalization import (
+    check_statistics_fit,
+    frozen_normalization,
+    resolve_vec_normalize,
+    shows_normalization,
+)
 from sb3_hybrid.evaluation.randomness import private_randomness
 from sb3_hybrid.evaluation.statistics import Episode, EpisodeStats
 from sb3_hybrid.evaluation.success import Success, SuccessRule
@@ -63,11 +67,10 @@ def evaluate(
     rule = SuccessRule(success, success_at_any_step)
     vec_env = as_vec_env(env)
     statistics = resolve_vec_normalize(model, vec_normalize, vec_env)
-    # On-policy models keep a raw observation only when they train behind a VecNormalize.
-    if warn and statistics is None and isinstance(model, OnPolicyAlgorithm) and model._last_original_obs is not None:
+    if warn and statistics is None and shows_normalization(model):
         warnings.warn(
-            "This model was trained with VecNormalize, but its statistics are not here. If they normalised "
-            "observations, the results will be wrong: pass vec_normalize='path/to/vecnormalize.pkl'.",
+            "This model seems to have been trained with VecNormalize, but its statistics are not here. If they "
+            "normalised observations, the results will be wrong: pass vec_normalize='path/to/vecnormalize.pkl'.",
             stacklevel=2,
         )
     episodes = play(model, vec_env, n_episodes, rule, statistics, deterministic=deterministic, seed=seed, render=render)

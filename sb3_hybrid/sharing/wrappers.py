@@ -16,7 +16,7 @@ from sb3_hybrid.actions.masks import MASK_KEY
 from sb3_hybrid.actions.observations import ObservationAdapter
 from sb3_hybrid.actions.space import require_hybrid
 from sb3_hybrid.evaluation.checks import as_vec_env
-from sb3_hybrid.evaluation.normalization import resolve_vec_normalize
+from sb3_hybrid.evaluation.normalization import resolve_vec_normalize, shows_normalization
 from sb3_hybrid.sharing.agent import Agent
 from sb3_hybrid.sharing.inputs import FRAME_STACK_FIX, Inputs
 
@@ -74,12 +74,15 @@ def find_statistics(model: BaseAlgorithm, given: Statistics, env: VecEnv | None)
             raise ValueError("vec_normalize is False, but the env has a VecNormalize. Leave one of them out.")
         return None
     statistics = resolve_vec_normalize(model, given, env)  # type: ignore[arg-type]
-    # On-policy models keep a raw observation only when they train behind a VecNormalize
-    if statistics is None and isinstance(model, OnPolicyAlgorithm) and model._last_original_obs is not None:
-        raise ValueError(
-            "This model was trained with VecNormalize, but its statistics are not here. Pass the object or its file "
-            "as vec_normalize, or vec_normalize=False if it normalised only rewards."
+    if statistics is None and shows_normalization(model):
+        fix = (
+            "its statistics are not here. Pass the object or its file as vec_normalize, or vec_normalize=False if "
+            "observations were not normalised."
         )
+        if isinstance(model, OnPolicyAlgorithm):
+            raise ValueError(f"This model was trained with VecNormalize, but {fix}")
+        # An env that strays from its own bounds gives the same sign
+        warnings.warn(f"This model seems to have been trained with VecNormalize, but {fix}", stacklevel=4)
     return statistics
 
 

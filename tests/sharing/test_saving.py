@@ -2,6 +2,7 @@ import base64
 import io
 import json
 import sys
+import warnings
 import zipfile
 from pathlib import Path
 
@@ -11,7 +12,7 @@ import pytest
 import torch as th
 from gymnasium import spaces
 from PIL import Image
-from stable_baselines3 import PPO
+from stable_baselines3 import PPO, SAC
 from stable_baselines3.common.env_util import make_vec_env
 from stable_baselines3.common.vec_env import SubprocVecEnv, VecEnvWrapper, VecFrameStack, VecNormalize
 
@@ -137,6 +138,31 @@ def test_a_users_own_model_zip_is_not_overwritten(model, tmp_path):
     with pytest.raises(FileExistsError, match=r"model\.zip"):
         save(model, tmp_path)
     assert contents(tmp_path) == before
+
+
+@pytest.mark.parametrize(
+    ("algorithm", "space", "keys"),
+    [
+        (HybridSAC, spaces.Box(5, 9, (3,)), True),
+        (SAC, spaces.Box(-np.inf, np.inf, (3,), np.float64), True),
+        (HybridSAC, spaces.Dict(mode=spaces.Discrete(2), level=spaces.Box(5, 9, (3,))), ["level"]),
+    ],
+)
+def test_a_reloaded_off_policy_model_warns_without_its_statistics(tmp_path, algorithm, space, keys):
+    def reloaded(normalize):
+        make_model(algorithm, wrapped(lambda: Toy(space), normalize)).learn(4).save(tmp_path / "model.zip")
+        return algorithm.load(tmp_path / "model.zip")
+
+    model, env = reloaded(keys), HybridActionWrapper(Toy(space))
+    with pytest.warns(UserWarning, match="trained with VecNormalize") as caught:
+        evaluate(model, env, 1)
+        save(model, tmp_path / "repo", eval_env=env)
+        export_onnx(model, tmp_path / "policy.onnx", env=env)
+    assert sum("VecNormalize" in str(each.message) for each in caught) == 3
+    with warnings.catch_warnings():
+        warnings.filterwarnings("error", ".*VecNormalize")
+        save(model, tmp_path / "repo", eval_env=env, vec_normalize=False)
+        save(reloaded(None), tmp_path / "repo", eval_env=env)
 
 
 def test_a_reloaded_model_needs_its_statistics(tmp_path):
@@ -268,3 +294,15 @@ def test_the_two_extras_are_independent(model, tmp_path, monkeypatch):
     load_from_hub(save(model, tmp_path))
     with pytest.raises(ModuleNotFoundError, match=r"sb3-hybrid\[onnx\]"):
         export_onnx(model, tmp_path / "policy.onnx")
+
+
+@pytest.mark.parametrize("wrapper", [None, HybridActionWrapper])
+def test_the_documented_way_to_train_further(tmp_path, monkeypatch, wrapper):
+    env = VecNormalize(make_vec_env(PLATFORM, wrapper_class=wrapper))
+    save(make_model(HybridPPO, env), tmp_path, eval_env=gym.make(PLATFORM), n_eval_episodes=1)
+    monkeypatch.setattr("huggingface_hub.snapshot_download", lambda _: tmp_path)
+    page = (Path(__file__).parents[2] / "docs/hub.md").read_text(encoding="utf-8")
+    code = page.partition("### Training further")[2].partition("```python")[2].partition("```")[0]
+    names = {"HybridPPO": HybridPPO}
+    exec(code.replace("100_000", "8"), names)
+    assert names["model"].num_timesteps == 8
