@@ -15,8 +15,10 @@ import gymnasium as gym
 import rl_zoo3.enjoy
 import rl_zoo3.train
 from rl_zoo3.utils import StoreDict, get_model_path
-from stable_baselines3.common.vec_env import VecEnv
+from stable_baselines3.common.vec_env import VecEnv, VecEnvWrapper
+from stable_baselines3.common.vec_env.base_vec_env import VecEnvObs, VecEnvStepReturn
 
+from sb3_hybrid.evaluation import EpisodeAccumulator
 from sb3_hybrid.zoo.config import parse_overrides
 from sb3_hybrid.zoo.registry import allow_local_imports, register_algorithms
 from sb3_hybrid.zoo.runs import SavedRun
@@ -37,6 +39,7 @@ def train(flags: Sequence[str]) -> None:
 
 def enjoy(flags: Sequence[str]) -> None:
     chosen: list[SavedRun] = []
+    played: list[_Scored] = []
 
     def choose_model(exp_id: int, folder: str, algo: str, env_name: Any, *which: Any) -> tuple[str, str, str]:
         try:
@@ -48,7 +51,8 @@ def enjoy(flags: Sequence[str]) -> None:
         return found
 
     def create_test_env(env_id: str, **kwargs: Any) -> VecEnv:
-        return chosen[-1].create_test_env(env_id, **kwargs)
+        played.append(_Scored(chosen[-1].create_test_env(env_id, **kwargs)))
+        return played[-1]
 
     with (
         _zoo_command("enjoy", [*_ENJOY_DEFAULTS, *flags]),
@@ -58,6 +62,25 @@ def enjoy(flags: Sequence[str]) -> None:
             rl_zoo3.enjoy.enjoy()
         except gym.error.DependencyNotInstalled as error:
             raise ImportError(f"{error}. Or play without a window: add --no-render.") from error
+    stats = played[-1].accumulator.stats()
+    if stats is not None and stats.success_rate is not None:
+        print(f"Success rate: {stats.success_rate:.2%}")
+
+
+class _Scored(VecEnvWrapper):
+    """Counts successes, and hides them from the zoo, whose rate leaves out the episodes that have no flag."""
+
+    def __init__(self, venv: VecEnv) -> None:
+        super().__init__(venv)
+        self.accumulator = EpisodeAccumulator(venv)
+
+    def reset(self) -> VecEnvObs:
+        return self.venv.reset()
+
+    def step_wait(self) -> VecEnvStepReturn:
+        observations, rewards, dones, infos = self.venv.step_wait()
+        self.accumulator.step(rewards, dones, infos)
+        return observations, rewards, dones, [info | {"is_success": None} for info in infos]
 
 
 class _StorePairs(StoreDict):

@@ -2,6 +2,7 @@
 
 import os
 import shutil
+import warnings
 from contextlib import suppress
 from pathlib import Path
 from typing import Any
@@ -109,6 +110,13 @@ class Training(Experiment):
 
     def _maybe_normalize(self, env: VecEnv, eval_env: bool) -> VecEnv:
         if self._earlier is None:
+            expected = Path(self.trained_agent).parent / self.env_name / "vecnormalize.pkl"  # where the zoo looks
+            if self.continue_training and self.normalize and not eval_env and not expected.exists():
+                warnings.warn(
+                    f"{self.trained_agent} is not in a run folder, so normalisation starts afresh. "
+                    f"If the model has statistics of its own, copy them to {expected}.",
+                    stacklevel=2,
+                )
             return super()._maybe_normalize(env, eval_env)
         statistics = self._earlier.statistics()
         if (statistics is not None) != bool(self.normalize):
@@ -117,6 +125,7 @@ class Training(Experiment):
         if statistics is None:
             return env
         normalized = VecNormalize.load(str(statistics), env)
+        normalized.action_space = env.action_space  # the file brings that of the earlier env
         if eval_env:
             normalized.training = normalized.norm_reward = False
         return normalized

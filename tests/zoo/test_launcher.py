@@ -74,6 +74,33 @@ def test_enjoy_uses_the_statistics_of_the_weights(trained, monkeypatch, capsys, 
     assert "5 Episodes" in capsys.readouterr().out
 
 
+def test_enjoy_counts_an_episode_without_a_flag_as_a_failure(tmp_path, capsys):
+    env = ("--env", "WinsOnly-v0", "--gym-packages", "tests.zoo.user_envs", "-f", tmp_path)
+    run("train", *env, "-conf", write_config(tmp_path / "config.yml", "WinsOnly-v0", TINY_PPO), *QUIET)
+    capsys.readouterr()
+    run("enjoy", *env, "--no-render", "-n", 10)
+    assert [line for line in capsys.readouterr().out.splitlines() if "Success" in line] == ["Success rate: 20.00%"]
+
+
+def test_the_zoos_plots_read_a_run(trained, monkeypatch, capsys):
+    pytest.importorskip("seaborn")
+    from matplotlib import pyplot
+    from rl_zoo3.cli import main
+
+    pyplot.switch_backend("Agg")
+    monkeypatch.setattr(pyplot, "show", lambda: None)
+    history = np.load(trained / "evaluations.npz")
+    with pyplot.rc_context():  # seaborn changes the style
+        for command, key in [("all_plots", "results"), ("all_plots", "successes"), ("plot_train", None)]:
+            flags = ["-a", "hybrid_ppo", "-e", "Cue", "-f", str(trained.parents[1]), *(["-k", key] if key else [])]
+            monkeypatch.setattr(sys, "argv", ["rl_zoo3", command, *flags])
+            main()
+            (curve,) = pyplot.gca().lines
+            pyplot.close("all")
+            if key:
+                np.testing.assert_allclose(curve.get_ydata(), history[key].mean(1))
+
+
 def test_evaluate_and_plot(trained, tmp_path, capsys):
     outputs = []
     for path in (trained, trained / "best_model.zip", trained / "rl_model_1000_steps.zip"):
@@ -98,6 +125,23 @@ def test_continuing_keeps_config_steps_statistics_and_best(trained, tmp_path):
     assert before == {path: path.read_bytes() for path in trained.rglob("*.*")}
 
 
+def test_continuing_sees_the_new_envs_actions(tmp_path, capsys):
+    config = TINY_PPO | {"normalize": True}
+    train(tmp_path, config | {"env_wrapper": "sb3_hybrid.HybridActionWrapper"})
+    weights = tmp_path / "hybrid_ppo" / "Cue-v0_1" / "Cue-v0.zip"
+    train(tmp_path, config, "-i", weights)
+
+    wrapper = {"sb3_hybrid.HybridActionWrapper": {"bounds": {"1.0": [0, 1]}}}
+    narrower = write_config(tmp_path / "narrower.yml", "Cue-v0", config | {"env_wrapper": [wrapper]})
+    assert "spaces do not match" in refusal(capsys, "train", *CUE, "-conf", narrower, "-f", tmp_path, "-i", weights)
+
+
+def test_continuing_a_model_without_its_statistics_warns(trained, tmp_path):
+    weights = shutil.copy(trained / "best_model.zip", tmp_path)
+    with pytest.warns(UserWarning, match="normalisation starts afresh"):
+        train(tmp_path, TINY_PPO | {"normalize": True}, "-i", weights)
+
+
 @pytest.mark.parametrize("algo", ["hybrid_sac", "hybrid_td3", "hybrid_ddpg", "pdqn"])
 def test_off_policy_on_a_raw_env(tmp_path, capsys, algo):
     config = TINY_OFF_POLICY | {"replay_buffer_class": "HybridReplayBuffer", "critic_learning_rate": "lin_0.01"}
@@ -118,7 +162,10 @@ def test_a_saved_replay_buffer_needs_no_warm_up(tmp_path):
     assert HybridSAC.load(tmp_path / "hybrid_sac/Cue-v0_2/Cue-v0.zip")._n_updates == 8 + 4
 
 
-@pytest.mark.parametrize("algo", ["hybrid_ppo", "hybrid_sac", "pdqn", pytest.param("ppo", marks=pytest.mark.slow)])
+@pytest.mark.parametrize(
+    "algo",
+    ["hybrid_ppo", "hybrid_sac", "hybrid_td3", "hybrid_ddpg", "pdqn", pytest.param("ppo", marks=pytest.mark.slow)],
+)
 def test_optimize_then_train_the_trial(tmp_path, algo):
     config = (TINY_PPO | {"normalize": True} if "ppo" in algo else TINY_OFF_POLICY) | {
         "policy_kwargs": "dict(option_prior=[1, 2, 3])",

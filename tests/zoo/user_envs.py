@@ -51,5 +51,16 @@ class Cue(CueEnv):
         return observation, reward + self.bonus, *rest
 
 
+class WinsOnly(CueEnv):
+    """Wins one episode in five, and says nothing of the others."""
+
+    n_steps = 0
+
+    def step(self, action):
+        self.n_steps += 1
+        return *super().step(action)[:4], {} if self.n_steps % 5 else {"is_success": True}
+
+
+gym.register("WinsOnly-v0", WinsOnly, disable_env_checker=True)
 gym.register("MyRobot-v0", Robot, disable_env_checker=True)
 gym.register("Cue-v0", Cue, disable_env_checker=True)
