@@ -33,12 +33,15 @@ sb3_hybrid/CatchPoint-v0:
   <<: *base
   n_timesteps: 1_000_000
   n_envs: 64
-  n_epochs: 5
+  n_epochs: 4
   gamma: 0.9
+  gae_lambda: 0.7
+  max_grad_norm: 5
   learning_rate: lin_3e-3
-  ent_coef_discrete: lin_0.05
+  ent_coef_discrete: lin_0.1
+  ent_coef_continuous: lin_0.01
   # Moving starts eight times as likely as grabbing
-  policy_kwargs: {log_std_init: -0.7, option_prior: [8, 1]}
+  policy_kwargs: "dict(log_std_init=-0.7, option_prior=[8, 1], activation_fn=nn.ReLU)"
 
 sb3_hybrid/HardMove4-v0: &hard_move
   <<: *base
