@@ -43,7 +43,7 @@ def rows(width: int, batch_size: int, repeats: int) -> Iterator[list[str]]:
 
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--repeats", type=int, default=9)
+    parser.add_argument("--repeats", type=int, default=25)
     repeats = parser.parse_args().repeats
     for width, batch_size in (256, 256), (64, 128):
         title = f"Platform, one update a step, {width}×{width} networks, batch {batch_size}"

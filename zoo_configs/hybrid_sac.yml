@@ -1,5 +1,5 @@
 # HybridSAC. Run with: sb3-hybrid train --algo hybrid_sac --env sb3_hybrid/Platform-v0
-# Platform, Goal and Hard Goal are tuned. The other entries are untuned starting points.
+# Goal and Hard Goal are tuned, and Platform lightly. The other entries are untuned starting points.
 # `lin_x` decays linearly from x to 0 over the run, and `lin_x_y` from x to y.
 
 sb3_hybrid/Platform-v0: &base

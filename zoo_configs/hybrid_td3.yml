@@ -1,5 +1,5 @@
 # HybridTD3. Run with: sb3-hybrid train --algo hybrid_td3 --env sb3_hybrid/Platform-v0
-# Platform is tuned. The other entries are untuned starting points.
+# Platform is lightly tuned. The other entries are untuned starting points.
 # `lin_x` decays linearly from x to 0 over the run, and `lin_x_y` from x to y.
 
 sb3_hybrid/Platform-v0: &base
