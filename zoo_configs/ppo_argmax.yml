@@ -13,13 +13,14 @@ sb3_hybrid/Platform-v0: &base
   gamma: 0.99
   learning_rate: lin_1e-3
   ent_coef: 0.0
-  policy_kwargs: {log_std_init: 0.0}
+  policy_kwargs: {log_std_init: -0.7}
 
 sb3_hybrid/Goal-v0: &goal
   <<: *base
   n_timesteps: 300_000
   gamma: 1.0
   learning_rate: lin_3e-3
+  policy_kwargs: {log_std_init: 0.0}
 
 sb3_hybrid/HardGoal-v0: *goal
 

@@ -11,7 +11,11 @@ from rl_zoo3 import ALGOS
 from stable_baselines3 import PPO
 from stable_baselines3.common.base_class import BaseAlgorithm
 
-from sb3_hybrid import PDQN, HybridDDPG, HybridPPO, HybridSAC, HybridTD3
+from sb3_hybrid.algorithms.ddpg import HybridDDPG
+from sb3_hybrid.algorithms.pdqn import PDQN
+from sb3_hybrid.algorithms.ppo import HybridPPO
+from sb3_hybrid.algorithms.sac import HybridSAC
+from sb3_hybrid.algorithms.td3 import HybridTD3
 
 _ADDED: dict[str, type[BaseAlgorithm]] = {
     "hybrid_ppo": HybridPPO,
