@@ -1,6 +1,7 @@
 """Conversion between flat actions and the nested values that an env takes."""
 
 from collections.abc import Callable, Mapping, Sequence
+from operator import itemgetter
 from typing import Any
 
 import numpy as np
@@ -26,10 +27,17 @@ class Decoder:
         choices, values = self._layout.decode_arrays(flat)
         return list(map(self._build, choices.tolist(), values.astype(self._dtype)))
 
+    def _is_plain_vector(self, node: Node) -> bool:
+        return node.kind == "parameter" and node.space.dtype == self._dtype and len(node.space.shape) == 1
+
     def _builder(self, node: Node) -> Builder:
         space, first, elements = node.space, node.first, slice(node.first, node.first + node.size)
         children = [self._builder(child) for child in node.children.values()]
         if isinstance(space, spaces.Tuple):
+            nodes = node.children.values()
+            if len(nodes) > 1 and all(map(self._is_plain_vector, nodes)):  # a Box an option: slice them in one call
+                take = itemgetter(*(slice(child.first, child.first + child.size) for child in nodes))
+                return lambda c, v: take(v)
             return lambda c, v: tuple([child(c, v) for child in children])
         if isinstance(space, spaces.Dict):
             return lambda c, v: {key: child(c, v) for key, child in zip(node.children, children, strict=True)}
@@ -38,7 +46,7 @@ class Decoder:
 
         dtype, shape = np.dtype(space.dtype), space.shape
         if node.kind == "parameter":
-            if dtype == self._dtype and len(shape) == 1:
+            if self._is_plain_vector(node):
                 return lambda c, v: v[elements]
             return lambda c, v: v[elements].astype(dtype).reshape(shape)
         if isinstance(space, spaces.Box):  # a bool Box may pin an element
