@@ -1,5 +1,5 @@
-# HybridPPO, tuned on every task. Run with: sb3-hybrid train --algo hybrid_ppo --env sb3_hybrid/Platform-v0
-# `lin_x` decays linearly from x to 0 over the run.
+# HybridPPO. Run with: sb3-hybrid train --algo hybrid_ppo --env sb3_hybrid/Platform-v0
+# `lin_x` decays linearly from x to 0 over the run; `lin_x_y_f` goes from x to y within the share f of it.
 
 sb3_hybrid/Platform-v0: &base
   n_timesteps: 200_000
