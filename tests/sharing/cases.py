@@ -107,6 +107,7 @@ def wrapped(make_env, normalize=None):
     if normalize == "after transposing":
         env = VecTransposeImage(env)
     env = VecNormalize(env, clip_obs=1.5, norm_obs_keys=normalize if isinstance(normalize, list) else None)
+    env.seed(1)
     for _ in range(5):
         env.reset()
     return env
