@@ -14,7 +14,7 @@ from sb3_hybrid.fast.inputs import Encoding, Inputs
 from sb3_hybrid.fast.maths import HALF, ONE, ZERO, Generator, clip, exp, normal, tanh, uniform
 from sb3_hybrid.fast.network import Mlp, forward, memory, zeros
 from sb3_hybrid.fast.routing import Actions, Tables, look_up
-from sb3_hybrid.fast.structs import DoubleMatrix, Indices, Matrix, Struct, Vector
+from sb3_hybrid.fast.structs import DoubleMatrix, Matrix, Struct, Vector
 from sb3_hybrid.fast.support import on_policy_networks
 from sb3_hybrid.policies.actor import LOG_STD_RANGE
 from sb3_hybrid.policies.normalizer import ValueHead
@@ -47,8 +47,7 @@ class Draws(Struct):
 
     distribution: Categorical
     generator: Generator
-    quantiles: DoubleMatrix  # the draws that sampled each row's choices
-    has_quantiles: Indices
+    quantiles: DoubleMatrix  # the draws that sampled each row's choices, or 0, which no draw is
     hold_chance: float  # that a row which has quantiles uses them again
     first_mean: int  # among the actor's outputs
     log_std: Vector  # of a GAUSSIAN
@@ -74,7 +73,6 @@ class Actor:
             distribution=Categorical(tables, network, self.inputs, followers),
             generator=Generator(),
             quantiles=np.zeros((n, tables.n_choices)),
-            has_quantiles=np.zeros(n, np.int64),
             hold_chance=0.0,
             first_mean=tables.n_options,
             blank=blank,
@@ -160,8 +158,7 @@ def draw(draws: Draws, rule: int, random_share: float, family: int, noise: float
     distribution, generator, actions, tables = draws.distribution, draws.generator, draws.actions, draws.actions.tables
     outputs, outcome, scale = distribution.actor.outputs, SOUND, np.float32(noise)
     for row in range(len(actions.choices)):
-        holds = draws.hold_chance > 0 and draws.has_quantiles[row] != 0 and uniform(generator) < draws.hold_chance
-        draws.has_quantiles[row] = 1
+        holds = draws.hold_chance > 0 and draws.quantiles[row].any() and uniform(generator) < draws.hold_chance
         for choice in tables.order:
             first, stop = categorical.span(tables, choice)
             at_random = random_share > 0 and uniform(generator) < random_share

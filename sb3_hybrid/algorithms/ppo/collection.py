@@ -29,7 +29,8 @@ def collect_rollouts(
     actor.reseed()
     draws, step_envs = actor.draws, make_stepper(env, bool(self.policy.spaces.constraints))
     discrete, continuous = draws.log_probs
-    draws.hold_chance, draws.has_quantiles[:] = 1 - 1 / self._choice_noise_steps(), 0
+    draws.hold_chance = 1 - 1 / self._choice_noise_steps()
+    draws.quantiles[:] = 0
     listeners = _listeners(callback)
     shows_outputs = any(getattr(listener, "reads_policy_outputs", True) for listener in listeners)
     time_outs: dict[tuple[int, int], Any] = {}
@@ -56,7 +57,8 @@ def collect_rollouts(
 
         self._update_info_buffer(infos, dones)
         for index in dones.nonzero()[0].tolist():
-            info, draws.has_quantiles[index] = infos[index], 0
+            draws.quantiles[index] = 0
+            info = infos[index]
             if info.get("TimeLimit.truncated", False) and info.get("terminal_observation") is not None:
                 time_outs[n_steps, index] = info["terminal_observation"]
         rollout_buffer.discrete_log_probs[n_steps], rollout_buffer.continuous_log_probs[n_steps] = discrete, continuous
