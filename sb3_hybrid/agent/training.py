@@ -22,7 +22,7 @@ N_SCHEDULE_POINTS = 101
 _NOT_HYPERPARAMETERS = ("self", "env", "policy", "policy_kwargs", "device", "verbose", "tensorboard_log")
 # What our algorithms learn outside torch
 _LEARNED_NUMBERS = (
-    *("_steered_ent_coef", "_horizon._sums", "_horizon._ends"),
+    *("_steered_ent_coef", "_horizon._sums", "_horizon._ends", "_horizon._jitter"),
     *("_reward_scale.count", "_reward_scale.mean_square", "_reward_scale.largest"),
     *("_multipliers.values", "_multipliers._integrals", "_multipliers._moments"),
 )

@@ -8,6 +8,8 @@ MEMORY = 0.9
 USUAL, LONGEST = 16.0, 1000.0
 # A time limit matters once it has ended this share of all episodes
 NOTABLE_TIME_OUTS = 0.01
+# Rewards are frequent up to this horizon, and an episode is short up to this length
+FREQUENT, SHORT = 30.0, 20.0
 
 
 class Horizon:
@@ -19,12 +21,15 @@ class Horizon:
     """
 
     _ends = np.zeros(2)  # those in a terminal state, and those at a time limit
+    _jitter = 0.0  # the square of a reward's change from one step to the next
 
     def __init__(self) -> None:
         self._sums = np.zeros(4)
 
     def update(self, rewards: np.ndarray, episode_starts: np.ndarray) -> None:
-        """Take in a batch of steps."""
+        """Take in a batch of steps, ``(n_steps, n_envs)``."""
+        changes = np.diff(rewards.astype(np.float64), axis=0)
+        self._jitter = MEMORY * self._jitter + float(np.square(changes).sum()) / max(changes.size, 1)
         squares = np.square(rewards - rewards.mean(dtype=np.float64))
         self._sums = MEMORY * self._sums + [1.0, squares.mean(), np.square(squares).mean(), episode_starts.mean()]
 
@@ -36,6 +41,12 @@ class Horizon:
     def times_out(self) -> bool:
         """Whether a time limit cuts episodes short, or may: until an episode ends, nothing says otherwise."""
         return bool(self._ends[1] >= NOTABLE_TIME_OUTS * self._ends.sum())
+
+    @property
+    def is_noisy(self) -> bool:
+        """Whether an episode has many rewards, each of which says little about the next: a correlation below 1/2."""
+        has_many = self.steps <= FREQUENT and self.episode_steps > max(2 * self.steps, SHORT)
+        return bool(has_many and self._jitter > self._sums[1])
 
     @property
     def steps(self) -> float:

@@ -8,7 +8,7 @@ from stable_baselines3.common.vec_env import VecNormalize
 
 from sb3_hybrid import HybridPPO, HybridSAC, evaluate, explain
 from sb3_hybrid.algorithms.horizon import Horizon
-from sb3_hybrid.algorithms.ppo.preset import adjust_ent_coef, recipe
+from sb3_hybrid.algorithms.ppo.preset import adjust_ent_coef, for_horizon, recipe
 from tests.algorithms.helpers import OURS, make, unit
 from tests.toy_envs import AnySpaceEnv, CueEnv, MaskedEnv, PictureEnv
 
@@ -115,6 +115,18 @@ def test_rare_rewards_lengthen_the_discounts():
         return np.array([model.rollout_buffer.gamma, model.rollout_buffer.gae_lambda])
 
     assert (discounts(150) > discounts(3)).all()
+
+
+@pytest.mark.parametrize("unit", [1e-6, 1e6])
+@pytest.mark.parametrize(
+    ("kind", "length", "gae_lambda"), [("luck", 50, 0.4), ("luck", 10, 0.7), ("smooth", 50, 0.7), ("rare", 200, 0.7)]
+)
+def test_only_many_noisy_rewards_shorten_the_advantages(kind, length, gae_lambda, unit):
+    steps, luck = np.arange(10_000)[:, None], np.random.default_rng(0).normal(size=(10_000, 2))
+    rewards = {"luck": luck, "smooth": np.sin(steps / 5) + 0.1 * luck, "rare": 1.0 * (steps % 50 == 0)}[kind]
+    horizon = Horizon()
+    horizon.update(np.float32(unit * rewards), steps % length == 0)
+    assert for_horizon(horizon)["gae_lambda"] == gae_lambda
 
 
 @pytest.mark.parametrize("force_autograd", [False, True])

@@ -7,7 +7,7 @@ from typing import Any
 from stable_baselines3.common.utils import LinearSchedule
 from torch import nn
 
-from sb3_hybrid.algorithms.horizon import Horizon
+from sb3_hybrid.algorithms.horizon import FREQUENT, Horizon
 
 N_ENVS = 64
 LARGEST_ROLLOUT = 16_384
@@ -44,9 +44,10 @@ def for_horizon(horizon: Horizon) -> dict[str, Any]:
     # Looking too far ahead has a price too: with little to lose by waiting, the agent learns to hover beside a reward
     return {
         "gamma": min(max(1 - (7 / horizon.steps) ** 2, 0.99), 0.998),
-        "gae_lambda": min(max(1 / (1 + (55 / horizon.steps) ** 4), 0.7), 0.96),
+        # Later rewards that are mostly luck would drown an action's own
+        "gae_lambda": 0.4 if horizon.is_noisy else min(max(1 / (1 + (55 / horizon.steps) ** 4), 0.7), 0.96),
         # Frequent rewards show a stall at once, and then held noise only blurs the update
-        "choice_noise_steps": "auto" if horizon.steps > 30 else 1,
+        "choice_noise_steps": "auto" if horizon.steps > FREQUENT else 1,
     }
 
 
