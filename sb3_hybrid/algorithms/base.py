@@ -61,6 +61,7 @@ class HybridAlgorithm(NativeEnvMixin):
     #: The setting that keeps options in use, for the diagnosis.
     _keeps_options: ClassVar[str]
     _cost_gains: ClassVar[tuple[float, float]] = ON_POLICY_GAINS
+    _cost_warm_up: ClassVar[float] = 0.0
 
     def __init__(self, policy: Any, env: EnvArgument, **kwargs: Any):
         env = env() if callable(env) else env
@@ -126,7 +127,9 @@ class HybridAlgorithm(NativeEnvMixin):
         """Adjust the multipliers to the steps since the last call, which had these rewards, and price their costs."""
         if self._multipliers is None or self.cost_limits is None:
             return 0.0
-        costs = self._multipliers.adjust(self.cost_limits, rewards, self.num_timesteps, self._total_timesteps)
+        costs = self._multipliers.adjust(
+            self.cost_limits, rewards, self.num_timesteps, self._total_timesteps, self._cost_warm_up
+        )
         self._multipliers.log(self.logger)
         return costs @ self._multipliers.values
 

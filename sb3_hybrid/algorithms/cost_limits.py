@@ -15,10 +15,12 @@ from sb3_hybrid.buffers.costs import read_costs
 # The controller's proportional gain, and its integral gain for a whole run, so that the budget does not matter.
 # A policy that follows a critic answers a new price late, and would swing under the higher gains.
 ON_POLICY_GAINS, OFF_POLICY_GAINS = (4.0, 60.0), (0.3, 30.0)
+# For this share of a run its costs are mostly exploration's. A critic would be slow to forget the price they call for.
+OFF_POLICY_WARM_UP = 0.5
 LONGEST_STEP = 0.3
 N_ADJUSTMENTS, LEAST_EPISODES = 300, 8
 # A multiplier's range, as multiples of the ratio of the rewards' spread to the cost's
-FINEST, HIGHEST = 0.03, 300.0
+FINEST, HIGHEST_IN_WARM_UP, HIGHEST = 0.03, 1.0, 300.0
 # The last word on a cost is its mean over this many episodes, which may pass the limit by this share
 REPORTED_EPISODES, TOLERANCE = 100, 0.05
 # By then every key should have been seen
@@ -82,12 +84,15 @@ class Multipliers:
             if self._n_steps >= PATIENCE_STEPS and self._n_episodes >= PATIENCE_EPISODES:
                 self._check_keys()
 
-    def adjust(self, limits: Mapping[str, float], rewards: np.ndarray, now: int, total: int) -> np.ndarray:
+    def adjust(
+        self, limits: Mapping[str, float], rewards: np.ndarray, now: int, total: int, warm_up: float
+    ) -> np.ndarray:
         """
         Move the multipliers if enough episodes have ended, and return the last steps' costs.
 
         :param rewards: Those steps' rewards, ``(n_steps, n_envs)``.
         :param now: The number of steps so far, out of ``total``.
+        :param warm_up: The share of the run in which multipliers may not grow large.
         """
         costs, self._steps = np.array(self._steps[-len(rewards) :]), []
         steps = np.column_stack([rewards.ravel(), costs.reshape(rewards.size, -1)]).astype(np.float64)
@@ -95,14 +100,15 @@ class Multipliers:
         elapsed = (now - self._last_adjusted) / max(total, 1)
         if len(self._episodes) >= LEAST_EPISODES and elapsed >= 1 / N_ADJUSTMENTS:
             self._last_adjusted = now
-            self._steer(np.array([limits[key] for key in self.keys]), self._take_episodes(), elapsed)
+            ceiling = HIGHEST_IN_WARM_UP if now < warm_up * total else HIGHEST
+            self._steer(np.array([limits[key] for key in self.keys]), self._take_episodes(), elapsed, ceiling)
         return costs
 
-    def _steer(self, limit: np.ndarray, episodes: np.ndarray, elapsed: float) -> None:
+    def _steer(self, limit: np.ndarray, episodes: np.ndarray, elapsed: float, ceiling: float) -> None:
         size = np.maximum(np.abs(limit), np.abs(episodes).mean(0))
         errors = np.divide(episodes.mean(0) - limit, size, out=np.zeros_like(size), where=size > 0)
         proportional_gain, integral_gain = self._gains
-        highest = math.log1p(HIGHEST / FINEST)
+        highest = np.maximum(math.log1p(ceiling / FINEST), self._integrals)  # an earlier run may have gone higher
         self._integrals = (self._integrals + min(integral_gain * elapsed, LONGEST_STEP) * errors).clip(0, highest)
         spreads = self._spreads()
         outputs = (self._integrals + proportional_gain * errors).clip(0, highest)

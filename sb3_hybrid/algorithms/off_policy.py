@@ -18,7 +18,7 @@ from stable_baselines3.common.utils import polyak_update, update_learning_rate
 
 from sb3_hybrid.actions.masks import has_mask
 from sb3_hybrid.algorithms.base import EnvArgument
-from sb3_hybrid.algorithms.cost_limits import OFF_POLICY_GAINS
+from sb3_hybrid.algorithms.cost_limits import OFF_POLICY_GAINS, OFF_POLICY_WARM_UP
 from sb3_hybrid.algorithms.off_policy_collection import OffPolicyCollector
 from sb3_hybrid.algorithms.reward_scale import RewardScale
 from sb3_hybrid.buffers.replay import HybridReplayBuffer, HybridReplaySamples
@@ -74,6 +74,7 @@ class HybridOffPolicyAlgorithm(OffPolicyCollector):
     critic_reduction: str
 
     _cost_gains = OFF_POLICY_GAINS
+    _cost_warm_up = OFF_POLICY_WARM_UP
 
     def __init_subclass__(cls) -> None:
         if cls.__module__.startswith("sb3_hybrid."):

@@ -51,6 +51,21 @@ def test_a_limit_that_cannot_be_met_is_reported_with_the_least_cost():
 
 
 @pytest.mark.filterwarnings("ignore:The limit")
+def test_sacs_early_exploration_does_not_drive_the_price_up():
+    prices = []
+
+    def note_price(*_):
+        prices.append(model.cost_multipliers["fuel"])
+        return True
+
+    limits = {"fuel": 0.1}  # far below what random play burns
+    model = HybridSAC("HybridPolicy", Throttle(), cost_limits=limits, learning_starts=4000, seed=0)
+    model.learn(4000, note_price)
+    assert max(prices[:1999]) == pytest.approx((1 / 18) ** 0.5 / (1 / 12) ** 0.5, rel=0.1)  # the spreads of √x and x
+    assert prices[-1] > 10
+
+
+@pytest.mark.filterwarnings("ignore:The limit")
 @pytest.mark.parametrize("algorithm", [HybridPPO, HybridSAC])
 def test_multipliers_are_saved_and_shared(algorithm, tmp_path):
     model = trained(algorithm, 3000, 0.5)[0]
