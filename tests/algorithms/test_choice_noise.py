@@ -77,3 +77,15 @@ def test_held_noise_never_takes_a_masked_option(force_autograd):
 def test_bad_values_are_refused(steps, error):
     with pytest.raises(error, match="choice_noise_steps"):
         frozen(5, choice_noise_steps=steps)[0].learn(1)
+
+
+@both_paths
+def test_a_callback_that_calls_the_policy_does_not_use_up_the_held_noise(force_autograd):
+    class Asks(BaseCallback):
+        def _on_step(self):
+            self.model.policy(obs_as_tensor(self.locals["new_obs"], "cpu"))
+            return True
+
+    model, env = frozen(1000, choice_noise_steps=2, force_autograd=force_autograd)
+    model.learn(1500, Asks())
+    assert repeats(options(env)).mean() == pytest.approx(1 - (1 - BY_CHANCE) / 2, abs=0.04)

@@ -19,11 +19,14 @@ class HeldNoise:
     def __init__(self, steps: float, episode_starts: Callable[[], np.ndarray]):
         self._steps, self._episode_starts = steps, episode_starts
         self._held: th.Tensor | None = None
+        self._last_starts: np.ndarray | None = None
 
     def __call__(self, scores: th.Tensor) -> th.Tensor:
-        noise, starts = gumbel_noise(scores), th.as_tensor(self._episode_starts(), device=scores.device).bool()
-        if len(noise) != len(starts):  # a callback has called the policy
+        noise, episode_starts = gumbel_noise(scores), self._episode_starts()
+        # Each step has an array of its own, and one call: any other is a callback's
+        if episode_starts is self._last_starts or len(noise) != len(episode_starts):
             return noise
+        self._last_starts, starts = episode_starts, th.as_tensor(episode_starts, device=scores.device).bool()
         if self._held is not None:
             renews = starts | (th.rand_like(starts, dtype=noise.dtype) < 1 / self._steps)
             noise = th.where(renews[:, None], noise, self._held)
