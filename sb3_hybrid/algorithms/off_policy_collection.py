@@ -15,6 +15,7 @@ from sb3_hybrid.actions.routing import CompactActions
 from sb3_hybrid.algorithms.base import HybridAlgorithm
 from sb3_hybrid.algorithms.option_usage import log_option_usage
 from sb3_hybrid.algorithms.reward_scale import RewardScale
+from sb3_hybrid.buffers.rollout import merge_steps, stack_steps
 from sb3_hybrid.policies.off_policy import ActorCriticPair
 
 MAX_USAGE_STEPS = 10_000
@@ -119,7 +120,7 @@ class OffPolicyCollector(HybridAlgorithm, OffPolicyAlgorithm):
             return
         observations, actions, rewards, dones = zip(*self._unseen, strict=True)
         self._unseen.clear()
-        self._take_in(_concatenate(observations))
+        self._take_in(merge_steps(stack_steps(observations)))
         earned = np.array(rewards)
         self._take_in_steps(np.concatenate(actions), earned - self._penalties(earned), np.array(dones, bool))
 
@@ -139,9 +140,3 @@ class OffPolicyCollector(HybridAlgorithm, OffPolicyAlgorithm):
 
     def _excluded_save_params(self) -> list[str]:
         return [*super()._excluded_save_params(), "_recent_choices", "_unseen"]
-
-
-def _concatenate(batches: Any) -> Any:
-    if isinstance(batches[0], dict):
-        return {key: _concatenate([batch[key] for batch in batches]) for key in batches[0]}
-    return np.concatenate(batches)

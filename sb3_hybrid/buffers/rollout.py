@@ -2,7 +2,7 @@
 
 import json
 import zipfile
-from collections.abc import Callable, Generator, Iterator
+from collections.abc import Callable, Generator, Iterator, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -234,6 +234,13 @@ class HybridRolloutBuffer(RolloutBuffer):
         if isinstance(array, dict):
             return {key: self._take(part, rows) for key, part in array.items()}
         return self.to_torch(merge_steps(array)[rows], copy=False)
+
+
+def stack_steps(steps: Sequence[Any]) -> Any:
+    """One array with a row for each step, or a dict of those if the steps are dicts."""
+    if isinstance(steps[0], dict):
+        return {key: stack_steps([step[key] for step in steps]) for key in steps[0]}
+    return np.array(steps)
 
 
 def merge_steps(array: Any) -> Any:

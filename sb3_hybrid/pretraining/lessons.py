@@ -9,6 +9,7 @@ from stable_baselines3.common.vec_env import VecEnv
 from sb3_hybrid.actions.adapters import take_row
 from sb3_hybrid.actions.inputs import ModelInputs
 from sb3_hybrid.actions.routing import CompactActions
+from sb3_hybrid.buffers.rollout import stack_steps
 from sb3_hybrid.evaluation.trajectories import Trajectory
 from sb3_hybrid.rules import native_view
 
@@ -34,13 +35,8 @@ class Step(NamedTuple):
 
 
 def stack(steps: Sequence[Step]) -> Step:
-    def join(rows: Sequence[Any]) -> Any:
-        return (
-            {key: join([row[key] for row in rows]) for key in rows[0]} if isinstance(rows[0], dict) else np.array(rows)
-        )
-
     *columns, infos = zip(*steps, strict=True)
-    return Step._make([*map(join, columns), np.array(infos)])
+    return Step._make([*map(stack_steps, columns), np.array(infos)])
 
 
 def play(model: Any, rule: Rule, n_steps: int, act: Callable[[Any, np.ndarray], np.ndarray]) -> list[Step]:

@@ -8,7 +8,7 @@ from stable_baselines3.common.callbacks import BaseCallback, CallbackList, Conve
 from stable_baselines3.common.utils import obs_as_tensor
 from stable_baselines3.common.vec_env import VecEnv
 
-from sb3_hybrid.buffers.rollout import HybridRolloutBuffer, merge_steps
+from sb3_hybrid.buffers.rollout import HybridRolloutBuffer, merge_steps, stack_steps
 from sb3_hybrid.fast.actor import Critic
 from sb3_hybrid.fast.ppo import accumulate_backwards
 from sb3_hybrid.fast.stepping import make_stepper
@@ -70,7 +70,7 @@ def collect_rollouts(
     merge_steps(rollout_buffer.values)[:] = critic(merge_steps(rollout_buffer.observations))
     if time_outs:  # the episode would have gone on, so its last reward includes the value of where it stopped
         steps, envs = zip(*time_outs, strict=True)
-        rollout_buffer.bootstraps[steps, envs] = self.gamma * critic(_stack(list(time_outs.values())))
+        rollout_buffer.bootstraps[steps, envs] = self.gamma * critic(stack_steps(list(time_outs.values())))
         rollout_buffer.rewards += rollout_buffer.bootstraps
     values = th.from_numpy(critic(new_obs)[:, None])
     rollout_buffer.compute_returns_and_advantage(values, dones, accumulate_backwards)
@@ -85,9 +85,3 @@ def _listeners(callback: BaseCallback) -> list[BaseCallback]:
         return [listener for child in callback.callbacks for listener in _listeners(child)]
     idle = type(callback) is ProgressBarCallback or (type(callback) is ConvertCallback and callback.callback is None)
     return [] if idle else [callback]
-
-
-def _stack(observations: list[Any]) -> Any:
-    if isinstance(observations[0], dict):
-        return {key: _stack([observation[key] for observation in observations]) for key in observations[0]}
-    return np.array(observations)
