@@ -76,4 +76,4 @@ def rows(seeds: list[int]) -> harness.Rows:
 
 if __name__ == "__main__":
     header = ["problem", "algorithm", "steps", "highest cost / limit", "return / optimum"]
-    harness.print_table("Limits on cost", header, rows([int(seed) for seed in sys.argv[1:]] or [20, 21, 22]))
+    harness.print_table("Limits on cost", header, rows([int(seed) for seed in sys.argv[1:]] or [30, 31, 32]))

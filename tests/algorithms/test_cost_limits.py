@@ -1,6 +1,7 @@
 import numpy as np
 import pytest
 from gymnasium.spaces import Box, Discrete, Tuple
+from torch.nn.utils import parameters_to_vector
 
 from sb3_hybrid import HybridPPO, HybridSAC, evaluate, save_for_hub
 from sb3_hybrid.hub.restoring import restore_model
@@ -63,6 +64,24 @@ def test_sacs_early_exploration_does_not_drive_the_price_up():
     model.learn(4000, note_price)
     assert max(prices[:1999]) == pytest.approx((1 / 18) ** 0.5 / (1 / 12) ** 0.5, rel=0.1)  # the spreads of √x and x
     assert prices[-1] > 10
+
+
+@pytest.mark.filterwarnings("ignore:The limit")
+@pytest.mark.parametrize("limits", [{"fuel": 1}, None])
+def test_with_limits_sacs_preset_ends_on_the_mean_of_its_last_actors(limits):
+    actors = []
+
+    def note_actor(*_):
+        actors.append(parameters_to_vector(model.actor.parameters()).detach().numpy())
+        return True
+
+    model = HybridSAC("HybridPolicy", Throttle(), preset="auto", cost_limits=limits, train_freq=2, seed=0)
+    for _ in range(2):  # each run has a mean of its own
+        model.learn(200, note_actor)
+        note_actor()
+        mean, last = np.mean(actors[-51:-1], 0), actors[-2]
+        assert not np.allclose(mean, last, atol=1e-5)
+        np.testing.assert_allclose(actors[-1], mean if limits else last, atol=1e-6)
 
 
 @pytest.mark.filterwarnings("ignore:The limit")

@@ -10,6 +10,8 @@ from stable_baselines3.common.utils import LinearSchedule
 from sb3_hybrid.algorithms.horizon import Horizon
 
 N_ENVS = 16
+# With limits on cost, the final actor is the mean of those in this last share of the run
+AVERAGED_SHARE = 0.25
 
 
 def recipe(n_envs: int, budget: int, given: Mapping[str, Any]) -> dict[str, Any]:

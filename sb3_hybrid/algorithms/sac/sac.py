@@ -6,15 +6,17 @@ from typing import Any, ClassVar, NamedTuple
 import numpy as np
 import torch as th
 from stable_baselines3.common.buffers import ReplayBuffer
+from stable_baselines3.common.callbacks import BaseCallback
 from stable_baselines3.common.noise import ActionNoise
 from stable_baselines3.common.policies import BasePolicy
-from stable_baselines3.common.type_aliases import PyTorchObs, Schedule
+from stable_baselines3.common.type_aliases import PyTorchObs, RolloutReturn, Schedule
 from stable_baselines3.common.utils import update_learning_rate
 
 from sb3_hybrid.algorithms.base import POLICY_NAMES, EnvArgument
 from sb3_hybrid.algorithms.off_policy import HybridOffPolicyAlgorithm, constructor_arguments
 from sb3_hybrid.algorithms.preset import PresetMixin, takes_preset
 from sb3_hybrid.algorithms.sac import preset
+from sb3_hybrid.algorithms.sac.averaging import WeightAverage
 from sb3_hybrid.algorithms.sac.survival import Survival
 from sb3_hybrid.algorithms.sac.temperatures import EntropyWeight, Temperatures
 from sb3_hybrid.losses import parameter_weights, sampled_choice_loss, soft_choices_loss
@@ -72,6 +74,7 @@ class HybridSAC(PresetMixin, HybridOffPolicyAlgorithm):
     preset_n_envs = preset.N_ENVS
     _recipe, _for_horizon = staticmethod(preset.recipe), staticmethod(preset.for_horizon)
     _survival: Survival | None = None
+    _average: WeightAverage | None = None
     _preset_yields: ClassVar[dict[str, tuple[str, ...]]] = {
         "ent_coef": ("ent_coef_discrete", "ent_coef_continuous"),
         "gradient_steps": ("updates_per_step",),
@@ -153,6 +156,20 @@ class HybridSAC(PresetMixin, HybridOffPolicyAlgorithm):
         if isinstance(target, str) and target != "auto":
             raise ValueError(f'{name} is {target!r}. Give a number, a schedule or "auto".')
         return AUTO_TARGETS[name] if target == "auto" else self._scheduled(target)
+
+    def _setup_learn(self, *args: Any, **kwargs: Any) -> tuple[int, BaseCallback]:
+        self._average = None
+        return super()._setup_learn(*args, **kwargs)
+
+    def collect_rollouts(self, *args: Any, **kwargs: Any) -> RolloutReturn:
+        rollout = super().collect_rollouts(*args, **kwargs)
+        # The multipliers hold the mean cost of successive actors at the limit, while each one alone swings about it
+        if self.preset and self.cost_limits and self._current_progress_remaining < preset.AVERAGED_SHARE:
+            self._average = self._average or WeightAverage(self.actor)
+            self._average.update()
+            if self._current_progress_remaining == 0:
+                self._average.apply()
+        return rollout
 
     def _update_schedules(self) -> None:
         super()._update_schedules()
@@ -255,6 +272,9 @@ class HybridSAC(PresetMixin, HybridOffPolicyAlgorithm):
             discrete - self._target("target_entropy_discrete") * greatest,
             continuous - self._target("target_entropy_continuous") * n_parameters,
         ]
+
+    def _excluded_save_params(self) -> list[str]:
+        return [*super()._excluded_save_params(), "_average"]
 
     def _get_torch_save_params(self) -> tuple[list[str], list[str]]:
         return [*super()._get_torch_save_params()[0], "temperatures", "temperatures.optimizer"], []
