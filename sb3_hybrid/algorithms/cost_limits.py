@@ -47,6 +47,8 @@ class Multipliers:
     of the limit, and its output is the logarithm of the multiplier, which falls to 0 for a limit that is slack.
     """
 
+    _keeps_episodes = False
+
     def __init__(self, keys: Sequence[str], gains: tuple[float, float]):
         self.keys, self._gains = list(keys), gains
         self.values, self._integrals = np.zeros((2, len(keys)))
@@ -69,6 +71,11 @@ class Multipliers:
         self._episodes: list[np.ndarray] = []
         self._recent, self._least = np.zeros((0, len(self.keys))), np.full(len(self.keys), np.inf)
         self._n_steps = self._n_episodes = 0
+        self._keeps_episodes = False
+
+    def keep_episodes(self) -> None:
+        """Report on every episode from here on, since the final policy will be a mean of those that play them."""
+        self._keeps_episodes = True
 
     def observe(self, infos: list[dict[str, Any]], dones: np.ndarray) -> None:
         """Take in a step of each env."""
@@ -139,7 +146,9 @@ class Multipliers:
     def _take_episodes(self) -> np.ndarray:
         episodes = np.array(self._episodes).reshape(-1, len(self.keys))
         self._episodes.clear()
-        self._recent = np.vstack([self._recent, episodes])[-max(REPORTED_EPISODES, len(episodes)) :]
+        self._recent = np.vstack([self._recent, episodes])
+        if not self._keeps_episodes:
+            self._recent = self._recent[-max(REPORTED_EPISODES, len(episodes)) :]
         if len(self._recent) >= REPORTED_EPISODES:
             self._least = np.minimum(self._least, self._recent.mean(0))
         return episodes

@@ -84,6 +84,12 @@ def test_with_limits_sacs_preset_ends_on_the_mean_of_its_last_actors(limits):
         np.testing.assert_allclose(actors[-1], mean if limits else last, atol=1e-6)
 
 
+def test_an_averaged_actor_is_judged_on_all_the_episodes_that_it_averages():
+    model = HybridSAC("HybridPolicy", Throttle, preset="auto", cost_limits={"fuel": 0.1}, learning_starts=9999, seed=0)
+    with pytest.warns(UserWarning, match=r"the last 3\d\d episodes"):  # a quarter of 800, and the 100 before
+        model.learn(3200)
+
+
 @pytest.mark.filterwarnings("ignore:The limit")
 @pytest.mark.parametrize("algorithm", [HybridPPO, HybridSAC])
 def test_multipliers_are_saved_and_shared(algorithm, tmp_path):

@@ -164,7 +164,8 @@ class HybridSAC(PresetMixin, HybridOffPolicyAlgorithm):
     def collect_rollouts(self, *args: Any, **kwargs: Any) -> RolloutReturn:
         rollout = super().collect_rollouts(*args, **kwargs)
         # The multipliers hold the mean cost of successive actors at the limit, while each one alone swings about it
-        if self.preset and self.cost_limits and self._current_progress_remaining < preset.AVERAGED_SHARE:
+        if self.preset and self._multipliers and self._current_progress_remaining < preset.AVERAGED_SHARE:
+            self._multipliers.keep_episodes()
             self._average = self._average or WeightAverage(self.actor)
             self._average.update()
             if self._current_progress_remaining == 0:
