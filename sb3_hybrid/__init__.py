@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Any
 from sb3_contrib import TQC, TRPO, CrossQ, RecurrentPPO
 from stable_baselines3 import A2C, DDPG, PPO, SAC, TD3
 
-from sb3_hybrid import envs, rules  # noqa: F401  (they register the env ids, and rules as players)
+from sb3_hybrid import envs  # noqa: F401  (registers the env ids)
 from sb3_hybrid.actions import HybridActionSpace, HybridActionWrapper, VecHybridActionWrapper
 from sb3_hybrid.algorithms.ddpg import HybridDDPG
 from sb3_hybrid.algorithms.pdqn import PDQN
@@ -29,26 +29,27 @@ from sb3_hybrid.evaluation import (
 from sb3_hybrid.policies.on_policy import HybridPolicy
 from sb3_hybrid.policies.recurrent import HybridLstmPolicy
 from sb3_hybrid.policies.stock_off_policy import StockCrossQPolicy, StockSACPolicy, StockTD3Policy, StockTQCPolicy
+from sb3_hybrid.tools import rules  # noqa: F401  (registers rules as players)
 
 if TYPE_CHECKING:
-    from sb3_hybrid.checking import check_env
-    from sb3_hybrid.explaining import explain
     from sb3_hybrid.hub.loading import load_from_hub
     from sb3_hybrid.hub.saving import push_to_hub, save_for_hub
     from sb3_hybrid.onnx.export import export_onnx
-    from sb3_hybrid.pretraining.teaching import pretrain
-    from sb3_hybrid.tracing import trace
+    from sb3_hybrid.tools.checking import check_env
+    from sb3_hybrid.tools.explaining import explain
+    from sb3_hybrid.tools.pretraining.teaching import pretrain
+    from sb3_hybrid.tools.tracing import trace
 
 # These load on first use, to keep start-up quick
 _LAZY = {
-    "check_env": "checking",
-    "explain": "explaining",
+    "check_env": "tools.checking",
+    "explain": "tools.explaining",
     "export_onnx": "onnx.export",
     "load_from_hub": "hub.loading",
-    "pretrain": "pretraining.teaching",
+    "pretrain": "tools.pretraining.teaching",
     "push_to_hub": "hub.saving",
     "save_for_hub": "hub.saving",
-    "trace": "tracing",
+    "trace": "tools.tracing",
 }
 
 __all__ = [

@@ -11,9 +11,9 @@ from typing import TYPE_CHECKING, Any
 import gymnasium as gym
 
 import sb3_hybrid
-from sb3_hybrid import run_files
-from sb3_hybrid._extras import require
-from sb3_hybrid.evaluation.training_log import TrainingRecord
+from sb3_hybrid.evaluation.records.training_log import TrainingRecord
+from sb3_hybrid.files import run_files
+from sb3_hybrid.utils.extras import require
 from sb3_hybrid.zoo.config import parse_zoo_pairs, with_metrics
 from sb3_hybrid.zoo.registry import import_packages, resolve_env_id
 from sb3_hybrid.zoo.threads import thread_limit
@@ -63,7 +63,7 @@ def evaluate(args: Namespace) -> None:
 
 def trace(args: Namespace) -> None:
     run = _open_run(args)
-    from sb3_hybrid import tracing
+    from sb3_hybrid.tools import tracing
 
     output = args.output or run.folder / run_files.TRACE
     if output.suffix.lower() in (".png", ".pdf", ".svg"):

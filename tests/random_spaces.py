@@ -8,7 +8,7 @@ from hypothesis import HealthCheck, Phase, assume, settings
 from hypothesis import strategies as st
 
 from sb3_hybrid import HybridActionSpace
-from sb3_hybrid.actions.tree import Tree
+from sb3_hybrid.actions.layout.tree import Tree
 from tests.toy_envs import AnySpaceEnv
 
 

@@ -5,8 +5,8 @@ from pathlib import Path
 
 import pytest
 
-from sb3_hybrid import _extras
-from sb3_hybrid._extras import require
+from sb3_hybrid.utils import extras
+from sb3_hybrid.utils.extras import require
 
 
 def hint(module, extra):
@@ -25,10 +25,10 @@ def test_a_module_outside_the_extras_is_named_itself():
     assert hint("not_installed_anywhere.part", "none") == ["not_installed_anywhere"]
 
 
-@pytest.mark.parametrize("extra", _extras._MODULES)
+@pytest.mark.parametrize("extra", extras._MODULES)
 def test_with_nothing_installed_the_hint_is_the_extra_of_setup_cfg(monkeypatch, extra):
     setup = configparser.ConfigParser()
     setup.read(Path(__file__).parents[1] / "setup.cfg")
     lines = setup["options.extras_require"][extra].replace("gymnasium[classic-control]", "pygame-ce").split()
-    monkeypatch.setattr(_extras, "find_spec", lambda _: None)
+    monkeypatch.setattr(extras, "find_spec", lambda _: None)
     assert set(hint("not_installed_anywhere", extra)) == {re.match(r"[\w-]+", line)[0] for line in lines}

@@ -15,20 +15,19 @@ import sb3_hybrid
 ROOT = Path(__file__).parents[1]
 # A module may import from its own layer and from those before it
 LAYERS = [
-    {"_compiling", "_extras", "_files", "_formats", "_logging", "run_files"},
+    {"files", "utils"},
     {"actions"},
-    {"envs", "tensor_layout", "distributions", "losses", "schedules", "followers", "enumeration"},
+    {"envs", "distributions"},
     {"policies", "buffers"},
     {"fast"},
     {"algorithms", "evaluation"},
-    {"rules"},
-    {"checking", "explaining", "pretraining", "tracing"},
+    {"tools"},
     {"agent"},
     {"hub", "onnx"},
     {"sharing"},
     {"zoo"},
     {"benchmarking"},
-    {"cli", "commands"},
+    {"commands"},
 ]
 
 

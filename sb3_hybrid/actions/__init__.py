@@ -1,7 +1,7 @@
 """Hybrid action spaces, their one flat encoding, and the wrappers that apply it. NumPy and Gymnasium only."""
 
 from sb3_hybrid.actions.space import HybridActionSpace
-from sb3_hybrid.actions.vec_wrapper import VecHybridActionWrapper
-from sb3_hybrid.actions.wrapper import HybridActionWrapper
+from sb3_hybrid.actions.wrappers.vec_wrapper import VecHybridActionWrapper
+from sb3_hybrid.actions.wrappers.wrapper import HybridActionWrapper
 
 __all__ = ["HybridActionSpace", "HybridActionWrapper", "VecHybridActionWrapper"]

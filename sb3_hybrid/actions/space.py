@@ -7,15 +7,15 @@ from typing import Any
 import numpy as np
 from gymnasium import spaces
 
-from sb3_hybrid.actions.bounds import Bounds
-from sb3_hybrid.actions.layout import Layout
-from sb3_hybrid.actions.moving_bounds import read_bounds
-from sb3_hybrid.actions.native import NativeBuilder, read_action
-from sb3_hybrid.actions.order import DrawnAfter
-from sb3_hybrid.actions.positional import looks_positional
-from sb3_hybrid.actions.rules import ActiveWhen
-from sb3_hybrid.actions.sums import SumsTo
-from sb3_hybrid.actions.table import format_table
+from sb3_hybrid.actions.constraints.moving_bounds import read_bounds
+from sb3_hybrid.actions.layout.active_when import ActiveWhen
+from sb3_hybrid.actions.layout.bounds import Bounds
+from sb3_hybrid.actions.layout.layout import Layout
+from sb3_hybrid.actions.layout.native import NativeBuilder, read_action
+from sb3_hybrid.actions.layout.order import DrawnAfter
+from sb3_hybrid.actions.layout.positional import looks_positional
+from sb3_hybrid.actions.layout.sums import SumsTo
+from sb3_hybrid.actions.layout.table import format_table
 
 
 class HybridActionSpace(spaces.Box):

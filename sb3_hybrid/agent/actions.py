@@ -9,9 +9,9 @@ from sb3_contrib.common.maskable.policies import MaskableActorCriticPolicy
 from stable_baselines3.common.policies import BasePolicy
 
 from sb3_hybrid.actions import HybridActionSpace
-from sb3_hybrid.actions.adapters import take_row
-from sb3_hybrid.actions.constraints import Constraints
-from sb3_hybrid.actions.masks import MASK_KEY
+from sb3_hybrid.actions.constraints.constraints import Constraints
+from sb3_hybrid.actions.constraints.masks import MASK_KEY
+from sb3_hybrid.actions.wrappers.adapters import take_row
 from sb3_hybrid.agent.inputs import Arrays
 
 

@@ -9,10 +9,10 @@ from sb3_contrib.common.recurrent.policies import RecurrentActorCriticPolicy
 from stable_baselines3.common.policies import BasePolicy
 
 from sb3_hybrid.actions import HybridActionSpace
-from sb3_hybrid.actions.masks import MASK_KEY
+from sb3_hybrid.actions.constraints.masks import MASK_KEY
 from sb3_hybrid.agent.actions import HybridActions, PlainActions
 from sb3_hybrid.agent.inputs import Arrays, Inputs
-from sb3_hybrid.evaluation.ranges import RangeWatch
+from sb3_hybrid.evaluation.episodes.ranges import RangeWatch
 
 State = tuple[np.ndarray, ...] | None
 

@@ -12,18 +12,18 @@ from stable_baselines3.common.on_policy_algorithm import OnPolicyAlgorithm
 from stable_baselines3.common.policies import BasePolicy
 from stable_baselines3.common.vec_env import VecEnv, VecEnvWrapper, VecNormalize
 
-from sb3_hybrid._files import PathLike
 from sb3_hybrid.actions import HybridActionSpace, HybridActionWrapper, VecHybridActionWrapper
-from sb3_hybrid.actions.adapters import adapt_env
-from sb3_hybrid.actions.discovery import EnvReader, VecEnvReader
-from sb3_hybrid.actions.masks import MASK_KEY, has_mask
-from sb3_hybrid.actions.observations import ObservationAdapter
-from sb3_hybrid.actions.schema import build_space
+from sb3_hybrid.actions.constraints.masks import MASK_KEY, has_mask
+from sb3_hybrid.actions.layout.schema import build_space
+from sb3_hybrid.actions.wrappers.adapters import adapt_env
+from sb3_hybrid.actions.wrappers.discovery import EnvReader, VecEnvReader
+from sb3_hybrid.actions.wrappers.observations import ObservationAdapter
 from sb3_hybrid.agent.agent import Agent
 from sb3_hybrid.agent.inputs import Inputs, constraint_spaces
 from sb3_hybrid.agent.preprocessing import Normalize, Stack, Step, Transpose, by_key
-from sb3_hybrid.evaluation.checks import as_vec_env
-from sb3_hybrid.evaluation.normalization import resolve_vec_normalize, shows_normalization
+from sb3_hybrid.evaluation.episodes.checks import as_vec_env
+from sb3_hybrid.evaluation.episodes.normalization import resolve_vec_normalize, shows_normalization
+from sb3_hybrid.files.writing import PathLike
 
 Statistics = VecNormalize | PathLike | bool | None
 

@@ -12,16 +12,16 @@ import torch as th
 from gymnasium import spaces
 from stable_baselines3.common.base_class import BaseAlgorithm
 
-from sb3_hybrid import _formats
-from sb3_hybrid._extras import require
 from sb3_hybrid.actions import HybridActionSpace
-from sb3_hybrid.actions.layout import Layout
-from sb3_hybrid.actions.schema import build_space, describe_space
+from sb3_hybrid.actions.layout.layout import Layout
+from sb3_hybrid.actions.layout.schema import build_space, describe_space
 from sb3_hybrid.agent import catalog, limits
 from sb3_hybrid.agent.actions import HybridActions
 from sb3_hybrid.agent.agent import Agent
 from sb3_hybrid.agent.inputs import Inputs
-from sb3_hybrid.evaluation.randomness import private_randomness
+from sb3_hybrid.evaluation.episodes.randomness import private_randomness
+from sb3_hybrid.files import formats
+from sb3_hybrid.utils.extras import require
 
 FORMAT = "sb3-hybrid agent"
 
@@ -48,7 +48,7 @@ def describe(model: BaseAlgorithm, agent: Agent) -> dict[str, Any]:
     actions = agent.actions
     return {
         "format": FORMAT,
-        "format_version": _formats.AGENT.version,
+        "format_version": formats.AGENT.version,
         "algorithm": catalog.algorithm_name(model),
         "policy": policy,
         "needs_code": needs_code,
@@ -107,7 +107,7 @@ class SavedAgent:
             self.description: dict[str, Any] = json.loads(content)
             if self.description["format"] != FORMAT:
                 raise ValueError("sb3-hybrid did not write it")
-            self.version = _formats.AGENT.check(self.description["format_version"])
+            self.version = formats.AGENT.check(self.description["format_version"])
             self.algorithm: type[BaseAlgorithm] = catalog.look_up(catalog.ALGORITHMS, self.description["algorithm"])
             self.needs_code: str | None = self.description["needs_code"]
             self.checksums = {name: digest for name, digest in self.description["files"].items() if is_file_name(name)}
@@ -148,7 +148,7 @@ class SavedAgent:
     def _build_spaces(self, weights_size: int | None) -> tuple[Inputs, spaces.Space]:
         layout, observations = self.description["layout"], self.description["observations"]
         if layout is not None:  # before its space is read
-            _formats.ACTION_SPACE.check(layout["format_version"])
+            formats.ACTION_SPACE.check(layout["format_version"])
         actions = self.description["action_space"] if layout is None else layout["space"]
         if weights_size is not None:
             for space in actions, observations["raw_space"], observations["policy_space"]:
@@ -164,7 +164,7 @@ def blaming(name: str) -> Iterator[None]:
     """Report any error as damage to a file: a bad value can surface as any error of json, NumPy, Gymnasium or torch."""
     try:
         yield
-    except (_formats.NewerFormatError, DamagedFile):
+    except (formats.NewerFormatError, DamagedFile):
         raise
     except Exception as error:
         raise DamagedFile(name, f"it has no {error}" if isinstance(error, KeyError) else error) from error

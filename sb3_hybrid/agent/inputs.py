@@ -8,10 +8,10 @@ from gymnasium import spaces
 from stable_baselines3.common.preprocessing import is_image_space
 
 from sb3_hybrid.actions import HybridActionSpace
-from sb3_hybrid.actions.constraints import Constraints
-from sb3_hybrid.actions.masks import MASK_KEY, has_mask
-from sb3_hybrid.actions.observations import OBSERVATION_KEY, ObservationAdapter
-from sb3_hybrid.actions.schema import build_space, describe_space
+from sb3_hybrid.actions.constraints.constraints import Constraints
+from sb3_hybrid.actions.constraints.masks import MASK_KEY, has_mask
+from sb3_hybrid.actions.layout.schema import build_space, describe_space
+from sb3_hybrid.actions.wrappers.observations import OBSERVATION_KEY, ObservationAdapter
 from sb3_hybrid.agent.preprocessing import (
     Normalize,
     Shapes,

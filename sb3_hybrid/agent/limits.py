@@ -13,8 +13,8 @@ import numpy as np
 import torch as th
 from torch.overrides import TorchFunctionMode
 
-from sb3_hybrid.actions.masks import TABLES_KEY
-from sb3_hybrid.actions.order import MAX_TABLE_FLAGS
+from sb3_hybrid.actions.constraints.masks import TABLES_KEY
+from sb3_hybrid.actions.layout.order import MAX_TABLE_FLAGS
 
 SPARE_ELEMENTS = 2**16
 SPARE_BYTES = 2**24

@@ -9,7 +9,7 @@ import torch as th
 from gymnasium import spaces
 from stable_baselines3.common.vec_env import VecFrameStack, VecNormalize, VecTransposeImage
 
-from sb3_hybrid.actions.observations import OBSERVATION_KEY
+from sb3_hybrid.actions.wrappers.observations import OBSERVATION_KEY
 
 Shapes = dict[str, tuple[int, ...]]
 Tensors = dict[str, th.Tensor]

@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 from gymnasium import spaces
 
-from sb3_hybrid.actions.layout import Layout
+from sb3_hybrid.actions.layout.layout import Layout
 from sb3_hybrid.agent.actions import PlainActions
 from sb3_hybrid.agent.agent import Agent
 from sb3_hybrid.agent.inputs import Arrays

@@ -14,16 +14,16 @@ from gymnasium import spaces
 from stable_baselines3.common.callbacks import BaseCallback
 from stable_baselines3.common.type_aliases import GymEnv, MaybeCallback, Schedule
 
-from sb3_hybrid import _formats
-from sb3_hybrid.actions.observations import OBSERVATION_KEY
+from sb3_hybrid.actions.wrappers.observations import OBSERVATION_KEY
 from sb3_hybrid.algorithms.cost_limits import ON_POLICY_GAINS, Multipliers, check_cost_limits
 from sb3_hybrid.algorithms.diagnosis import RunSummary
 from sb3_hybrid.algorithms.native_env import NativeEnvMixin
 from sb3_hybrid.fast import support
 from sb3_hybrid.fast.binding import Binding
+from sb3_hybrid.files import formats
 from sb3_hybrid.policies.base import ConstrainedPolicy
 from sb3_hybrid.policies.normalizer import measured_spaces
-from sb3_hybrid.schedules import value_at
+from sb3_hybrid.utils.schedules import value_at
 
 SelfAlgorithm = TypeVar("SelfAlgorithm", bound="HybridAlgorithm")
 EnvArgument = GymEnv | str | Callable[[], GymEnv] | None
@@ -68,8 +68,8 @@ class HybridAlgorithm(NativeEnvMixin):
         super().__init__("HybridPolicy" if policy in STOCK_POLICY_NAMES else policy, env, **kwargs)
 
     def _setup_model(self) -> None:
-        _formats.MODEL.check(self.format_version)
-        self.format_version = _formats.MODEL.version
+        formats.MODEL.check(self.format_version)
+        self.format_version = formats.MODEL.version
         if not isinstance(self.normalize, bool | np.bool_):
             raise TypeError(f"normalize is {self.normalize!r}. Give True or False.")
         self._set_up_multipliers()

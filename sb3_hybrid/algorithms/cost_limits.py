@@ -9,8 +9,8 @@ from typing import Any
 import numpy as np
 from stable_baselines3.common.logger import Logger
 
-from sb3_hybrid._logging import log_name, record
 from sb3_hybrid.buffers.costs import read_costs
+from sb3_hybrid.utils.logging import log_name, record
 
 # The controller's proportional gain, and its integral gain for a whole run, so that the budget does not matter.
 # A policy that follows a critic answers a new price late, and would swing under the higher gains.

@@ -4,7 +4,7 @@ import torch as th
 from stable_baselines3.common.type_aliases import PyTorchObs
 
 from sb3_hybrid.algorithms.off_policy import HybridOffPolicyAlgorithm
-from sb3_hybrid.losses import parameter_weights
+from sb3_hybrid.distributions.losses import parameter_weights
 from sb3_hybrid.policies.actor import HybridActor
 from sb3_hybrid.policies.candidates import Candidates
 from sb3_hybrid.policies.off_policy import DeterministicPolicy

@@ -5,8 +5,8 @@ from typing import Any
 
 import numpy as np
 
-from sb3_hybrid.actions.layout import Layout
-from sb3_hybrid.actions.routing import CompactActions
+from sb3_hybrid.actions.layout.layout import Layout
+from sb3_hybrid.actions.layout.routing import CompactActions
 
 N_STAGES = 10
 EARLY_STAGES = 3

@@ -19,14 +19,14 @@ from stable_baselines3.common.vec_env import (
     unwrap_vec_wrapper,
 )
 
-from sb3_hybrid.actions.adapters import adapt_env, vectorize
-from sb3_hybrid.actions.discovery import VecEnvReader
-from sb3_hybrid.actions.inputs import ModelInputs
-from sb3_hybrid.actions.masks import MASK_KEY, has_mask
-from sb3_hybrid.actions.observations import ObservationAdapter
-from sb3_hybrid.actions.schema import build_space, describe_space
+from sb3_hybrid.actions.constraints.masks import MASK_KEY, has_mask
+from sb3_hybrid.actions.layout.schema import build_space, describe_space
 from sb3_hybrid.actions.space import HybridActionSpace
-from sb3_hybrid.actions.vec_wrapper import VecHybridActionWrapper
+from sb3_hybrid.actions.wrappers.adapters import adapt_env, vectorize
+from sb3_hybrid.actions.wrappers.discovery import VecEnvReader
+from sb3_hybrid.actions.wrappers.inputs import ModelInputs
+from sb3_hybrid.actions.wrappers.observations import ObservationAdapter
+from sb3_hybrid.actions.wrappers.vec_wrapper import VecHybridActionWrapper
 
 
 class AddedWrapper(VecHybridActionWrapper):

@@ -16,17 +16,17 @@ from stable_baselines3.common.off_policy_algorithm import OffPolicyAlgorithm
 from stable_baselines3.common.type_aliases import MaybeCallback, PyTorchObs, RolloutReturn, Schedule, TrainFreq
 from stable_baselines3.common.utils import polyak_update, update_learning_rate
 
-from sb3_hybrid.actions.masks import has_mask
+from sb3_hybrid.actions.constraints.masks import has_mask
 from sb3_hybrid.algorithms.base import EnvArgument
 from sb3_hybrid.algorithms.cost_limits import OFF_POLICY_GAINS, OFF_POLICY_WARM_UP
 from sb3_hybrid.algorithms.off_policy_collection import OffPolicyCollector
 from sb3_hybrid.algorithms.reward_scale import RewardScale
 from sb3_hybrid.buffers.replay import HybridReplayBuffer, HybridReplaySamples
-from sb3_hybrid.losses import critic_loss
+from sb3_hybrid.distributions.losses import critic_loss
 from sb3_hybrid.policies.actor import HybridActor
 from sb3_hybrid.policies.candidates import Candidates, CandidateSource
 from sb3_hybrid.policies.critic import HybridCritic
-from sb3_hybrid.schedules import check_setting
+from sb3_hybrid.utils.schedules import check_setting
 
 SelfOffPolicy = TypeVar("SelfOffPolicy", bound="HybridOffPolicyAlgorithm")
 

@@ -11,7 +11,7 @@ from stable_baselines3.common.off_policy_algorithm import OffPolicyAlgorithm
 from stable_baselines3.common.type_aliases import PyTorchObs
 from stable_baselines3.common.utils import LinearSchedule, obs_as_tensor
 
-from sb3_hybrid.actions.routing import CompactActions
+from sb3_hybrid.actions.layout.routing import CompactActions
 from sb3_hybrid.algorithms.base import HybridAlgorithm
 from sb3_hybrid.algorithms.option_usage import log_option_usage
 from sb3_hybrid.algorithms.reward_scale import RewardScale

@@ -3,8 +3,8 @@
 import numpy as np
 from stable_baselines3.common.logger import Logger
 
-from sb3_hybrid._logging import log_name, record
-from sb3_hybrid.actions.layout import Layout
+from sb3_hybrid.actions.layout.layout import Layout
+from sb3_hybrid.utils.logging import log_name, record
 
 MAX_LOGGED_OPTIONS = 1024
 MAX_PRINTED_OPTIONS = 16

@@ -11,7 +11,7 @@ from stable_baselines3.common.type_aliases import PyTorchObs, Schedule
 from sb3_hybrid.algorithms.base import POLICY_NAMES, EnvArgument
 from sb3_hybrid.algorithms.deterministic import DeterministicAlgorithm
 from sb3_hybrid.algorithms.off_policy import constructor_arguments
-from sb3_hybrid.losses import ranking_loss
+from sb3_hybrid.distributions.losses import ranking_loss
 from sb3_hybrid.policies.actor import inverting_clamp
 from sb3_hybrid.policies.candidates import Candidates, CandidateSource
 from sb3_hybrid.policies.off_policy import HybridTD3Policy

@@ -6,13 +6,13 @@ from contextlib import closing
 from dataclasses import replace
 from pathlib import Path
 
-from sb3_hybrid._files import check_writable
 from sb3_hybrid.benchmarking.executors import run_locally, run_on_dask
 from sb3_hybrid.benchmarking.plan import Run
 from sb3_hybrid.benchmarking.report import write_report
 from sb3_hybrid.benchmarking.results import Result, load_results, model_folder, result_path, save_result
 from sb3_hybrid.benchmarking.worker import MODEL_FILES
-from sb3_hybrid.zoo.saving import write_run
+from sb3_hybrid.files.writing import check_writable
+from sb3_hybrid.zoo.checkpoints import write_run
 
 
 def run_benchmark(

@@ -9,7 +9,7 @@ from sb3_hybrid.benchmarking.plan import Protocol, Run, Sweep, plan_runs
 from sb3_hybrid.benchmarking.report import write_report
 from sb3_hybrid.benchmarking.results import load_results, result_of
 from sb3_hybrid.benchmarking.summary import check_curve, check_reference
-from sb3_hybrid.evaluation.metrics import parse_metric_flags
+from sb3_hybrid.evaluation.episodes.metrics import parse_metric_flags
 from sb3_hybrid.zoo.config import Config, parse_overrides
 
 

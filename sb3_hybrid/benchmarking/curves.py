@@ -10,7 +10,7 @@ import numpy as np
 
 from sb3_hybrid.benchmarking.intervals import seed_radius
 from sb3_hybrid.benchmarking.summary import SUCCESS, Measure, Row, as_text, chosen_measure
-from sb3_hybrid.evaluation.figures import COLORS, GREY, add_legend, new_figure, style, timestep_axis
+from sb3_hybrid.evaluation.plots.figures import COLORS, GREY, add_legend, new_figure, style, timestep_axis
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes

@@ -8,10 +8,10 @@ from contextlib import suppress
 from multiprocessing.connection import Connection, wait
 from typing import Any
 
-from sb3_hybrid._extras import require
 from sb3_hybrid.benchmarking.plan import Run
 from sb3_hybrid.benchmarking.results import Result, failure
 from sb3_hybrid.benchmarking.worker import execute
+from sb3_hybrid.utils.extras import require
 
 Outcomes = Generator[tuple[Run, Result], None, None]
 

@@ -7,8 +7,8 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import ArrayLike
 
-from sb3_hybrid._extras import require
-from sb3_hybrid.evaluation.statistics import wilson_interval
+from sb3_hybrid.evaluation.episodes.statistics import wilson_interval
+from sb3_hybrid.utils.extras import require
 
 
 class Sample(NamedTuple):

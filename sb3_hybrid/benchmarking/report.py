@@ -3,13 +3,13 @@
 from collections.abc import Iterable, Sequence
 from pathlib import Path
 
-from sb3_hybrid._files import atomic_write
 from sb3_hybrid.benchmarking.curves import draw_curves, draw_sweep
 from sb3_hybrid.benchmarking.results import Result, load_results
 from sb3_hybrid.benchmarking.summary import Row, check_curve, check_reference, group_results, task_name, with_references
 from sb3_hybrid.benchmarking.tables import difference_table, episodes_csv, score_table, scores_csv
-from sb3_hybrid.evaluation.figures import save_figure
-from sb3_hybrid.evaluation.text import markdown_text
+from sb3_hybrid.evaluation.plots.figures import save_figure
+from sb3_hybrid.files.text import markdown_text
+from sb3_hybrid.files.writing import atomic_write
 
 
 def write_report(folder: Path, curve: str | None = None, reference: str | None = None) -> str:

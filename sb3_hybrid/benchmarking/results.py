@@ -6,9 +6,9 @@ from dataclasses import asdict
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from sb3_hybrid._files import atomic_write
-from sb3_hybrid._formats import BENCHMARK_RESULT
-from sb3_hybrid.evaluation.storage import reading
+from sb3_hybrid.evaluation.records.storage import reading
+from sb3_hybrid.files.formats import BENCHMARK_RESULT
+from sb3_hybrid.files.writing import atomic_write
 
 if TYPE_CHECKING:  # reading results does not need the zoo
     from sb3_hybrid.benchmarking.plan import Run

@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 
 from sb3_hybrid.benchmarking.intervals import Estimate
 from sb3_hybrid.benchmarking.summary import SUCCESS, Measure, Row, as_text, measures
-from sb3_hybrid.evaluation.text import latex_text, markdown_text, spreadsheet_cell
+from sb3_hybrid.files.text import latex_text, markdown_text, spreadsheet_cell
 
 _MAX_DIGITS = 5
 

@@ -9,11 +9,11 @@ from stable_baselines3.common.callbacks import BaseCallback
 from stable_baselines3.common.vec_env import VecEnv, VecNormalize
 
 from sb3_hybrid.benchmarking.plan import Run
-from sb3_hybrid.evaluation.metrics import MetricRule
-from sb3_hybrid.evaluation.players import ModelPlayer
-from sb3_hybrid.evaluation.playing import play
-from sb3_hybrid.evaluation.statistics import EpisodeStats, rank
-from sb3_hybrid.evaluation.success import SuccessRule
+from sb3_hybrid.evaluation.episodes.metrics import MetricRule
+from sb3_hybrid.evaluation.episodes.players import ModelPlayer
+from sb3_hybrid.evaluation.episodes.playing import play
+from sb3_hybrid.evaluation.episodes.statistics import EpisodeStats, rank
+from sb3_hybrid.evaluation.episodes.success import SuccessRule
 
 _TRIAL_EPISODES = 20
 

@@ -21,17 +21,17 @@ from stable_baselines3.common.monitor import Monitor
 from stable_baselines3.common.utils import set_random_seed
 from stable_baselines3.common.vec_env import VecEnv, VecNormalize
 
-from sb3_hybrid import run_files
 from sb3_hybrid.benchmarking.plan import Run
 from sb3_hybrid.benchmarking.results import Result, failure, result_of
 from sb3_hybrid.benchmarking.validation import Checkpoint, Judge, Validation
 from sb3_hybrid.evaluation import EpisodeStats, TrainingRecorder, evaluate
-from sb3_hybrid.evaluation.statistics import finite_or_none
-from sb3_hybrid.rules import RANDOM
+from sb3_hybrid.evaluation.episodes.statistics import finite_or_none
+from sb3_hybrid.files import run_files
+from sb3_hybrid.tools.rules import RANDOM
+from sb3_hybrid.zoo.checkpoints import run_contents
 from sb3_hybrid.zoo.config import BATCHED, WRAPPER, Config
 from sb3_hybrid.zoo.experiment import Experiment, n_eval_envs
 from sb3_hybrid.zoo.registry import import_packages, is_bundled, load_callable, register_algorithms, resolve_env_id
-from sb3_hybrid.zoo.saving import run_contents
 from sb3_hybrid.zoo.threads import thread_limit
 
 #: The key under which a result carries a kept model's files to the process that writes them

@@ -10,11 +10,11 @@ from stable_baselines3.common.buffers import BaseBuffer, ReplayBuffer
 from stable_baselines3.common.type_aliases import DictReplayBufferSamples, ReplayBufferSamples
 from stable_baselines3.common.vec_env import VecNormalize
 
-from sb3_hybrid import _formats
-from sb3_hybrid.actions.routing import CompactActions
+from sb3_hybrid.actions.layout.routing import CompactActions
 from sb3_hybrid.actions.space import HybridActionSpace, require_hybrid
 from sb3_hybrid.buffers.costs import read_costs
 from sb3_hybrid.buffers.rollout import merge_steps
+from sb3_hybrid.files import formats
 
 
 class HybridReplaySamples(NamedTuple):
@@ -192,7 +192,7 @@ class HybridReplayBuffer(ReplayBuffer):
     def __getstate__(self) -> dict[str, Any]:
         # Only the rows in use, under names that do not depend on this class's insides
         return {
-            "format_version": _formats.REPLAY_BUFFER.version if self.costs else 1,
+            "format_version": formats.REPLAY_BUFFER.version if self.costs else 1,
             "arguments": {
                 "buffer_size": self.buffer_size * self.n_envs,
                 "observation_space": self.observation_space,
@@ -207,7 +207,7 @@ class HybridReplayBuffer(ReplayBuffer):
         }
 
     def __setstate__(self, state: dict[str, Any]) -> None:
-        _formats.REPLAY_BUFFER.check(state["format_version"])
+        formats.REPLAY_BUFFER.check(state["format_version"])
         HybridReplayBuffer.__init__(self, **state["arguments"])
         self.pos, self.full = state["pos"], state["full"]
         self.keep_costs(name.removeprefix("costs/") for name in state["arrays"] if name.startswith("costs/"))

@@ -11,13 +11,13 @@ from stable_baselines3.common.buffers import BaseBuffer, RolloutBuffer
 from stable_baselines3.common.type_aliases import DictRolloutBufferSamples, RolloutBufferSamples
 from stable_baselines3.common.vec_env import VecNormalize
 
-from sb3_hybrid import _formats
-from sb3_hybrid._files import PathLike, atomic_write
-from sb3_hybrid.actions.layout import Layout
-from sb3_hybrid.actions.routing import CompactActions
-from sb3_hybrid.actions.schema import build_space, describe_space
+from sb3_hybrid.actions.layout.layout import Layout
+from sb3_hybrid.actions.layout.routing import CompactActions
+from sb3_hybrid.actions.layout.schema import build_space, describe_space
 from sb3_hybrid.actions.space import HybridActionSpace, require_hybrid
-from sb3_hybrid.distributions import Parts
+from sb3_hybrid.distributions.hybrid import Parts
+from sb3_hybrid.files import formats
+from sb3_hybrid.files.writing import PathLike, atomic_write
 
 FORMAT = "sb3_hybrid.rollout_buffer"
 SCALARS = ("rewards", "episode_starts", "values", "log_probs", "advantages", "returns")
@@ -188,7 +188,7 @@ class HybridRolloutBuffer(RolloutBuffer):
         """Write the buffer, full or not, as a NumPy ``.npz`` archive without pickle, to exactly ``path``."""
         header = {
             "format": FORMAT,
-            "format_version": _formats.ROLLOUT_BUFFER.version,
+            "format_version": formats.ROLLOUT_BUFFER.version,
             "observation_space": describe_space(self.observation_space),
             "action_space": self._layout.description,
             "arguments": {"buffer_size": int(self.buffer_size), "n_envs": int(self.n_envs)}
@@ -211,7 +211,7 @@ class HybridRolloutBuffer(RolloutBuffer):
             raise ValueError(
                 f"{path} is truncated, or is not a saved rollout buffer. Copy or save it again."
             ) from error
-        _formats.ROLLOUT_BUFFER.check(header["format_version"], path)
+        formats.ROLLOUT_BUFFER.check(header["format_version"], path)
         buffer = cls(
             observation_space=build_space(header["observation_space"]),
             action_space=HybridActionSpace.from_layout(Layout.from_description(header["action_space"])),

@@ -10,8 +10,8 @@ import numba
 import numpy as np
 from numba.extending import register_jitable
 
-from sb3_hybrid._compiling import compile_cached
 from sb3_hybrid.envs.task import Dynamics
+from sb3_hybrid.utils.compiling import compile_cached
 
 #: What the kernel reports for each env.
 RUNNING, TRUNCATED, FAILED, SUCCEEDED = range(4)

@@ -5,8 +5,8 @@ from typing import Any
 
 import numpy as np
 
-from sb3_hybrid.actions.routing import CompactActions
-from sb3_hybrid.distributions import LOG_SQRT_2PI as _LOG_SQRT_2PI
+from sb3_hybrid.actions.layout.routing import CompactActions
+from sb3_hybrid.distributions.hybrid import LOG_SQRT_2PI as _LOG_SQRT_2PI
 from sb3_hybrid.fast import distribution as categorical
 from sb3_hybrid.fast.compiler import inline, kernel
 from sb3_hybrid.fast.distribution import Categorical

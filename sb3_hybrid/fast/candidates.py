@@ -108,7 +108,7 @@ def fill(
 
 @kernel
 def share_heads(candidates: Candidates, preferences: Vector, greedy: bool) -> None:
-    """Fill ``weights``, as :func:`sb3_hybrid.losses.parameter_weights` does."""
+    """Fill ``weights``, as :func:`sb3_hybrid.distributions.losses.parameter_weights` does."""
     heads, weights, sums = candidates.actions.heads, candidates.weights, candidates.sharing
     for row in range(len(candidates.start) - 1):
         for stage in range(4):

@@ -11,7 +11,7 @@ import numba
 from numba import extending
 from numba.core import event
 
-from sb3_hybrid._compiling import compile_cached
+from sb3_hybrid.utils.compiling import compile_cached
 
 Function = TypeVar("Function", bound=Callable[..., Any])
 

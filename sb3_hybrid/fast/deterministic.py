@@ -104,7 +104,7 @@ def _parameter_loss(candidates: Candidates, actor: Mlp, first_mean: int, n: int)
 
 @kernel
 def _ranking_loss(candidates: Candidates, distribution: Categorical, best: np.ndarray) -> float:
-    """Add the gradient of :func:`sb3_hybrid.losses.ranking_loss`, and return the losses' sum."""
+    """Add the gradient of :func:`sb3_hybrid.distributions.losses.ranking_loss`, and return the losses' sum."""
     actions, tables, loss = candidates.actions, distribution.tables, 0.0
     scores, slopes = distribution.log_probs, distribution.slopes
     for row in range(len(best)):

@@ -4,14 +4,14 @@ import math
 
 import numpy as np
 
+from sb3_hybrid.distributions.followers import CONTEXT_SIZE, FollowerNet
+from sb3_hybrid.distributions.tensor_layout import MASKED as _MASKED
 from sb3_hybrid.fast.compiler import inline, routine
 from sb3_hybrid.fast.inputs import Inputs
 from sb3_hybrid.fast.maths import ONE, ZERO, exp, tanh
 from sb3_hybrid.fast.network import Gradients, Mlp, memory, zeros
 from sb3_hybrid.fast.routing import Actions, Tables, is_active
 from sb3_hybrid.fast.structs import Indices, Matrix, Struct, Vector
-from sb3_hybrid.followers import CONTEXT_SIZE, FollowerNet
-from sb3_hybrid.tensor_layout import MASKED as _MASKED
 
 MASKED = np.float32(_MASKED)
 

@@ -7,9 +7,9 @@ import numpy as np
 from gymnasium import spaces
 from stable_baselines3.common.preprocessing import is_image_space
 
-from sb3_hybrid.actions.masks import MASK_KEY, TABLES_KEY
-from sb3_hybrid.actions.moving_bounds import BOUNDS_KEY
-from sb3_hybrid.actions.observations import OBSERVATION_KEY
+from sb3_hybrid.actions.constraints.masks import MASK_KEY, TABLES_KEY
+from sb3_hybrid.actions.constraints.moving_bounds import BOUNDS_KEY
+from sb3_hybrid.actions.wrappers.observations import OBSERVATION_KEY
 from sb3_hybrid.fast.compiler import kernel
 from sb3_hybrid.fast.maths import ONE, ZERO
 from sb3_hybrid.fast.network import memory, zeros

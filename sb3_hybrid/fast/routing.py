@@ -2,14 +2,14 @@
 
 import numpy as np
 
-from sb3_hybrid.actions.layout import Layout
+from sb3_hybrid.actions.layout.layout import Layout
 from sb3_hybrid.fast.compiler import inline, kernel, routine
 from sb3_hybrid.fast.network import zeros
 from sb3_hybrid.fast.structs import IndexMatrix, Indices, Matrix, Struct
 
 
 class Tables(Struct):
-    """The twin of :class:`~sb3_hybrid.actions.routing.Routing`, which explains the names."""
+    """The twin of :class:`~sb3_hybrid.actions.layout.routing.Routing`, which explains the names."""
 
     n_slots: int
     n_choices: int
@@ -32,7 +32,7 @@ class Tables(Struct):
     rule_last_term: Indices
     term_choice: Indices
     term_option: Indices
-    # These are those of :class:`~sb3_hybrid.actions.order.DrawOrder`
+    # These are those of :class:`~sb3_hybrid.actions.layout.order.DrawOrder`
     order: Indices
     n_leaders: Indices
     leaders: IndexMatrix

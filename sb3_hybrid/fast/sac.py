@@ -5,6 +5,7 @@ from typing import Any
 
 import numpy as np
 
+from sb3_hybrid.distributions.losses import MIN_TEMPERATURE
 from sb3_hybrid.fast import adam
 from sb3_hybrid.fast import distribution as categorical
 from sb3_hybrid.fast.actor import HIGHEST_LOG_STD, LOG_SQRT_2PI, LOWEST_LOG_STD
@@ -15,7 +16,6 @@ from sb3_hybrid.fast.maths import HALF, ONE, TWO, ZERO, clip, exp, normal, tanh
 from sb3_hybrid.fast.network import forward, zeros
 from sb3_hybrid.fast.off_policy import OffPolicyUpdate
 from sb3_hybrid.fast.structs import DoubleMatrix, IndexMatrix, Matrix, Struct
-from sb3_hybrid.losses import MIN_TEMPERATURE
 
 LOG_4 = np.float32(math.log(4))
 
@@ -138,7 +138,7 @@ def _soft_choice_loss(
     candidates: Candidates, distribution: Categorical, decisions: IndexMatrix, sums: np.ndarray, temperature: float
 ) -> float:
     """
-    Add the gradient of :func:`sb3_hybrid.losses.soft_choice_loss` for each decision, and return the losses' sum.
+    Add the gradient of ``losses.soft_choice_loss`` for each decision, and return the losses' sum.
 
     :param decisions: As in ``CandidateSource``.
     :param sums: For each option of each decision: its candidates' highest log-chance given the option, the sum of
@@ -196,7 +196,7 @@ def _decide(distribution: Categorical, choice: int, options: DoubleMatrix, tempe
 
 @kernel
 def _sampled_choice_loss(candidates: Candidates, distribution: Categorical, temperature: float) -> float:
-    """Add the gradient of :func:`sb3_hybrid.losses.sampled_choice_loss`, and return the losses' sum."""
+    """Add the gradient of :func:`sb3_hybrid.distributions.losses.sampled_choice_loss`, and return the losses' sum."""
     actions, tables, n_rows, loss = candidates.actions, distribution.tables, len(candidates.start) - 1, 0.0
     for row in range(n_rows):
         start, stop, mean = candidates.start[row], candidates.start[row + 1], 0.0

@@ -8,9 +8,9 @@ import numpy as np
 from stable_baselines3.common.vec_env import DummyVecEnv, VecEnv
 from stable_baselines3.common.vec_env.base_vec_env import VecEnvStepReturn
 
-from sb3_hybrid.actions.guards import FiniteGuard
-from sb3_hybrid.actions.vec_wrapper import VecHybridActionWrapper
-from sb3_hybrid.actions.wrapper import HybridActionWrapper
+from sb3_hybrid.actions.wrappers.guards import FiniteGuard
+from sb3_hybrid.actions.wrappers.vec_wrapper import VecHybridActionWrapper
+from sb3_hybrid.actions.wrappers.wrapper import HybridActionWrapper
 from sb3_hybrid.fast.decoding import Decoder
 
 Stepper = Callable[[np.ndarray], VecEnvStepReturn]

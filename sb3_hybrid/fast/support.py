@@ -16,7 +16,7 @@ from stable_baselines3.common.torch_layers import CombinedExtractor, FlattenExtr
 from torch import nn
 from torch.optim import optimizer as optimizer_module
 
-from sb3_hybrid.followers import FollowerNet
+from sb3_hybrid.distributions.followers import FollowerNet
 from sb3_hybrid.policies.actor import HybridActor
 from sb3_hybrid.policies.critic import HybridCritic
 from sb3_hybrid.policies.extractors import ConstraintExtractor

@@ -11,7 +11,7 @@ from gymnasium import spaces
 from stable_baselines3.common.base_class import BaseAlgorithm
 from stable_baselines3.common.type_aliases import TrainFreq
 
-from sb3_hybrid.actions.table import HEADER, table_rows
+from sb3_hybrid.actions.layout.table import HEADER, table_rows
 from sb3_hybrid.agent import catalog
 from sb3_hybrid.agent.actions import HybridActions
 from sb3_hybrid.agent.agent import Agent
@@ -19,7 +19,7 @@ from sb3_hybrid.agent.description import ARCHIVE, DESCRIPTION, WEIGHTS
 from sb3_hybrid.agent.inputs import Inputs
 from sb3_hybrid.agent.training import hyperparameters, sample_schedule
 from sb3_hybrid.evaluation import EpisodeStats
-from sb3_hybrid.evaluation.metrics import MetricRule
+from sb3_hybrid.evaluation.episodes.metrics import MetricRule
 from sb3_hybrid.hub.markdown import code, one_line, prose, python_block, table
 from sb3_hybrid.hub.privacy import without_paths
 

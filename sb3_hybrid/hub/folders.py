@@ -3,8 +3,8 @@
 import os
 from pathlib import Path
 
-from sb3_hybrid._files import write_together
 from sb3_hybrid.agent.description import DESCRIPTION, checksum, listed_files
+from sb3_hybrid.files.writing import write_together
 
 
 def read_file(folder: Path, name: str) -> bytes:

@@ -9,9 +9,9 @@ from typing import TypeVar
 import torch as th
 from stable_baselines3.common.utils import get_device
 
-from sb3_hybrid._files import PathLike
 from sb3_hybrid.agent.agent import Agent
 from sb3_hybrid.agent.description import DamagedFile, SavedAgent
+from sb3_hybrid.files.writing import PathLike
 from sb3_hybrid.hub.client import Downloads, is_repo_id
 from sb3_hybrid.hub.folders import read_file
 

@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 from stable_baselines3.common.vec_env import VecEnv
 
-from sb3_hybrid.actions.masks import MASK_KEY
+from sb3_hybrid.actions.constraints.masks import MASK_KEY
 from sb3_hybrid.agent.actions import PlainActions
 from sb3_hybrid.agent.agent import Agent, State, run_policy
 from sb3_hybrid.agent.preprocessing import by_key

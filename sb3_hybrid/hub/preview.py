@@ -12,8 +12,8 @@ import numpy as np
 from stable_baselines3.common.type_aliases import PolicyPredictor
 from stable_baselines3.common.vec_env import VecEnv
 
-from sb3_hybrid._extras import require
-from sb3_hybrid.evaluation.players import Infos, ModelPlayer, Player
+from sb3_hybrid.evaluation.episodes.players import Infos, ModelPlayer, Player
+from sb3_hybrid.utils.extras import require
 
 MAX_FRAMES = 200
 MAX_EPISODES = 3

@@ -12,8 +12,6 @@ import numpy as np
 from stable_baselines3.common.base_class import BaseAlgorithm
 from stable_baselines3.common.vec_env import VecEnv, VecNormalize
 
-from sb3_hybrid._extras import require
-from sb3_hybrid._files import PathLike
 from sb3_hybrid.agent.agent import Agent, run_policy
 from sb3_hybrid.agent.capture import (
     Statistics,
@@ -38,14 +36,16 @@ from sb3_hybrid.agent.description import (
 from sb3_hybrid.agent.training import describe_training
 from sb3_hybrid.agent.trials import trial_batch
 from sb3_hybrid.evaluation import evaluate, plot_training
-from sb3_hybrid.evaluation.metrics import MetricRule, Metrics, check_metrics
-from sb3_hybrid.evaluation.success import Success
+from sb3_hybrid.evaluation.episodes.metrics import MetricRule, Metrics, check_metrics
+from sb3_hybrid.evaluation.episodes.success import Success
+from sb3_hybrid.files.writing import PathLike
 from sb3_hybrid.hub import privacy
 from sb3_hybrid.hub.card import CARD, PLOT, REPLAY, STATISTICS, write_card
 from sb3_hybrid.hub.predictor import Predictor
 from sb3_hybrid.hub.preview import record_replay
 from sb3_hybrid.hub.results import RESULTS, write_results
 from sb3_hybrid.hub.usage import describe_env, find_spec, usage_snippet
+from sb3_hybrid.utils.extras import require
 
 OWN_FILES = (CARD, DESCRIPTION, WEIGHTS, ARCHIVE, STATISTICS, RESULTS, PLOT, REPLAY)
 

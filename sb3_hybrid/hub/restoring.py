@@ -15,9 +15,8 @@ from gymnasium import spaces
 from stable_baselines3.common.base_class import BaseAlgorithm
 from stable_baselines3.common.vec_env import VecEnv, VecFrameStack, VecNormalize, VecTransposeImage
 
-from sb3_hybrid._files import PathLike
 from sb3_hybrid.actions import HybridActionSpace
-from sb3_hybrid.actions.observations import OBSERVATION_KEY
+from sb3_hybrid.actions.wrappers.observations import OBSERVATION_KEY
 from sb3_hybrid.agent import catalog
 from sb3_hybrid.agent.agent import Agent
 from sb3_hybrid.agent.capture import policy_env, without_preprocessing, wrapper_options
@@ -26,7 +25,8 @@ from sb3_hybrid.agent.inputs import Inputs
 from sb3_hybrid.agent.preprocessing import Normalize, Stack, by_key
 from sb3_hybrid.agent.training import hyperparameters, read_hyperparameters, restore_variables
 from sb3_hybrid.algorithms.base import HybridAlgorithm
-from sb3_hybrid.evaluation.checks import as_vec_env
+from sb3_hybrid.evaluation.episodes.checks import as_vec_env
+from sb3_hybrid.files.writing import PathLike
 from sb3_hybrid.hub.card import STATISTICS
 from sb3_hybrid.hub.loading import open_repository
 from sb3_hybrid.hub.privacy import PICKLE

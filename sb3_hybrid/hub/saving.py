@@ -7,10 +7,10 @@ import gymnasium as gym
 from stable_baselines3.common.base_class import BaseAlgorithm
 from stable_baselines3.common.vec_env import VecEnv
 
-from sb3_hybrid._files import PathLike
 from sb3_hybrid.agent.capture import Statistics
-from sb3_hybrid.evaluation.metrics import Metrics
-from sb3_hybrid.evaluation.success import Success
+from sb3_hybrid.evaluation.episodes.metrics import Metrics
+from sb3_hybrid.evaluation.episodes.success import Success
+from sb3_hybrid.files.writing import PathLike
 from sb3_hybrid.hub.client import Upload
 from sb3_hybrid.hub.folders import write_folder
 from sb3_hybrid.hub.repository import ExtraFiles, build_repository

@@ -9,9 +9,9 @@ import gymnasium as gym
 from gymnasium.envs.registration import EnvSpec
 from stable_baselines3.common.vec_env import VecEnv
 
-from sb3_hybrid.actions.discovery import VecEnvReader
-from sb3_hybrid.actions.masks import MASK_KEY, has_mask
-from sb3_hybrid.actions.moving_bounds import BOUNDS_KEY
+from sb3_hybrid.actions.constraints.masks import MASK_KEY, has_mask
+from sb3_hybrid.actions.constraints.moving_bounds import BOUNDS_KEY
+from sb3_hybrid.actions.wrappers.discovery import VecEnvReader
 from sb3_hybrid.agent.agent import Agent
 from sb3_hybrid.hub.markdown import one_line
 from sb3_hybrid.hub.privacy import without_paths

@@ -6,12 +6,12 @@ import numpy as np
 import torch as th
 from gymnasium import spaces
 
-from sb3_hybrid.actions.layout import Layout
-from sb3_hybrid.actions.moving_bounds import BOUNDS_KEY
-from sb3_hybrid.actions.tree import Node
+from sb3_hybrid.actions.constraints.moving_bounds import BOUNDS_KEY
+from sb3_hybrid.actions.layout.layout import Layout
+from sb3_hybrid.actions.layout.tree import Node
 from sb3_hybrid.agent.preprocessing import Tensors
+from sb3_hybrid.distributions.tensor_layout import TensorLayout
 from sb3_hybrid.onnx.ports import Port, port_name
-from sb3_hybrid.tensor_layout import TensorLayout
 
 
 class HybridDecoder:

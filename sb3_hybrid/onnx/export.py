@@ -9,15 +9,15 @@ from gymnasium import spaces
 from stable_baselines3.common.base_class import BaseAlgorithm
 from stable_baselines3.common.vec_env import VecEnv
 
-from sb3_hybrid._extras import require
-from sb3_hybrid._files import PathLike, atomic_write
 from sb3_hybrid.agent.actions import HybridActions
 from sb3_hybrid.agent.agent import Agent
 from sb3_hybrid.agent.capture import Statistics, check_model, find_statistics, make_agent, policy_env
 from sb3_hybrid.agent.trials import usual_values
+from sb3_hybrid.files.writing import PathLike, atomic_write
 from sb3_hybrid.onnx.graph import AgentGraph
 from sb3_hybrid.onnx.metadata import describe_file
 from sb3_hybrid.onnx.traceable import cpu_copy
+from sb3_hybrid.utils.extras import require
 
 # A feature should have at least this many float32 values to one standard deviation
 LEAST_RESOLUTION = 100
@@ -49,8 +49,8 @@ def export_onnx(
     """
     onnx, *_ = (require(module, "onnx") for module in ("onnx", "onnxruntime", "onnxscript"))
     # These import the optional packages
+    from sb3_hybrid.onnx.conversion import trace
     from sb3_hybrid.onnx.float32 import remove_float64
-    from sb3_hybrid.onnx.tracing import trace
     from sb3_hybrid.onnx.verification import check_agreement
 
     agent = _as_agent(model, vec_normalize, env)

@@ -8,7 +8,7 @@ from gymnasium import spaces
 from sb3_contrib.common.recurrent.policies import RecurrentActorCriticPolicy
 from torch import nn
 
-from sb3_hybrid.actions.masks import MASK_KEY
+from sb3_hybrid.actions.constraints.masks import MASK_KEY
 from sb3_hybrid.agent.actions import HybridActions
 from sb3_hybrid.agent.agent import Agent
 from sb3_hybrid.agent.inputs import Leaf

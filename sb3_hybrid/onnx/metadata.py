@@ -3,19 +3,19 @@
 import json
 from typing import Any
 
-from sb3_hybrid import _formats
-from sb3_hybrid.actions.masks import MASK_KEY, TABLES_KEY
-from sb3_hybrid.actions.moving_bounds import BOUNDS_KEY
-from sb3_hybrid.actions.schema import describe_space
+from sb3_hybrid.actions.constraints.masks import MASK_KEY, TABLES_KEY
+from sb3_hybrid.actions.constraints.moving_bounds import BOUNDS_KEY
+from sb3_hybrid.actions.layout.schema import describe_space
 from sb3_hybrid.agent.actions import HybridActions
 from sb3_hybrid.agent.agent import Agent
+from sb3_hybrid.files import formats
 from sb3_hybrid.onnx.graph import AgentGraph
 
 
 def describe_file(agent: Agent, graph: AgentGraph) -> dict[str, str]:
     """The file's metadata. Each value is JSON."""
     entries: dict[str, Any] = {
-        "format_version": _formats.ONNX.version,
+        "format_version": formats.ONNX.version,
         "observations": [_observation(agent, key, port.name) for key, port in graph.observations.items()],
         "constraints": _constraints(agent, graph),
         "outputs": _outputs(graph),

@@ -8,7 +8,7 @@ from sb3_contrib.common.recurrent.policies import RecurrentActorCriticPolicy
 from stable_baselines3.common.policies import ActorCriticPolicy
 from torch.distributions import Bernoulli, Categorical
 
-from sb3_hybrid.distributions import HybridDistribution
+from sb3_hybrid.distributions.hybrid import HybridDistribution
 from sb3_hybrid.policies.off_policy import HybridSACPolicy
 
 

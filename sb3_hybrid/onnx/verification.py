@@ -10,9 +10,9 @@ from sb3_hybrid.agent.actions import HybridActions
 from sb3_hybrid.agent.agent import Agent, run_policy
 from sb3_hybrid.agent.inputs import Arrays
 from sb3_hybrid.agent.trials import trial_batch
+from sb3_hybrid.onnx.conversion import FIX
 from sb3_hybrid.onnx.graph import AgentGraph
 from sb3_hybrid.onnx.ports import Port
-from sb3_hybrid.onnx.tracing import FIX
 
 CHECKED_BATCH = 32
 TOLERANCE = 1e-3  # of a parameter's range

@@ -8,8 +8,8 @@ from stable_baselines3.common.torch_layers import BaseFeaturesExtractor, create_
 from torch import nn
 from torch.nn import functional as F
 
-from sb3_hybrid.distributions import LOG_SQRT_2PI
-from sb3_hybrid.followers import CONTEXT_SIZE, FollowerNet
+from sb3_hybrid.distributions.followers import CONTEXT_SIZE, FollowerNet
+from sb3_hybrid.distributions.hybrid import LOG_SQRT_2PI
 
 LOG_STD_RANGE = (-10.0, 2.0)
 

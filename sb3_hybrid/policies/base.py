@@ -9,15 +9,15 @@ import torch as th
 from gymnasium import spaces
 from stable_baselines3.common.torch_layers import BaseFeaturesExtractor
 
-from sb3_hybrid.actions.constraints import Constraints
-from sb3_hybrid.actions.layout import Layout
-from sb3_hybrid.actions.masks import MASK_KEY, TABLES_KEY
-from sb3_hybrid.actions.moving_bounds import BOUNDS_KEY
+from sb3_hybrid.actions.constraints.constraints import Constraints
+from sb3_hybrid.actions.constraints.masks import MASK_KEY, TABLES_KEY
+from sb3_hybrid.actions.constraints.moving_bounds import BOUNDS_KEY
+from sb3_hybrid.actions.layout.layout import Layout
 from sb3_hybrid.actions.space import require_hybrid
-from sb3_hybrid.followers import FollowerNet, OptionScores
+from sb3_hybrid.distributions.followers import FollowerNet, OptionScores
+from sb3_hybrid.distributions.tensor_layout import TensorLayout
 from sb3_hybrid.policies.extractors import ConstraintExtractor
 from sb3_hybrid.policies.normalizer import NormalizingPolicy
-from sb3_hybrid.tensor_layout import TensorLayout
 
 OptionPrior = Sequence[float] | Mapping[str, Sequence[float]] | None
 

@@ -6,10 +6,10 @@ from typing import Any, NamedTuple
 import numpy as np
 import torch as th
 
-from sb3_hybrid.actions.layout import Layout
-from sb3_hybrid.followers import OptionScores, gumbel_noise
+from sb3_hybrid.actions.layout.layout import Layout
+from sb3_hybrid.distributions.followers import OptionScores, gumbel_noise
+from sb3_hybrid.distributions.tensor_layout import TensorLayout
 from sb3_hybrid.policies.base import PolicySpaces
-from sb3_hybrid.tensor_layout import TensorLayout
 
 # A score that Gumbel noise never makes up for
 CERTAIN = 100.0

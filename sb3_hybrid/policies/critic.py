@@ -7,7 +7,7 @@ from stable_baselines3.common.torch_layers import BaseFeaturesExtractor
 from torch import nn
 from torch.nn import functional as F
 
-from sb3_hybrid.actions.routing import Routing
+from sb3_hybrid.actions.layout.routing import Routing
 from sb3_hybrid.policies.candidates import Candidates
 
 # With this many action inputs for each one in use, looking rows of weights up beats multiplying by zeros

@@ -10,9 +10,9 @@ from stable_baselines3.common.preprocessing import get_flattened_obs_dim, is_ima
 from stable_baselines3.common.torch_layers import BaseFeaturesExtractor, CombinedExtractor, FlattenExtractor, NatureCNN
 from torch import nn
 
-from sb3_hybrid.actions.constraints import Constraints
-from sb3_hybrid.actions.masks import TABLES_KEY
-from sb3_hybrid.actions.moving_bounds import BOUNDS_KEY
+from sb3_hybrid.actions.constraints.constraints import Constraints
+from sb3_hybrid.actions.constraints.masks import TABLES_KEY
+from sb3_hybrid.actions.constraints.moving_bounds import BOUNDS_KEY
 
 # NatureCNN's strides leave nothing of a smaller picture
 NATURE_CNN_MIN_SIDE = 36

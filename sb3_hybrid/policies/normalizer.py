@@ -11,8 +11,8 @@ from stable_baselines3.common.torch_layers import BaseFeaturesExtractor
 from stable_baselines3.common.type_aliases import PyTorchObs
 from torch import nn
 
-from sb3_hybrid.actions.masks import MASK_KEY
-from sb3_hybrid.actions.observations import OBSERVATION_KEY
+from sb3_hybrid.actions.constraints.masks import MASK_KEY
+from sb3_hybrid.actions.wrappers.observations import OBSERVATION_KEY
 
 CLIP = 10.0
 # A spread this small beside the mean is rounding error

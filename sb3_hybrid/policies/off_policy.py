@@ -12,14 +12,14 @@ from stable_baselines3.common.torch_layers import BaseFeaturesExtractor, Flatten
 from stable_baselines3.common.type_aliases import PyTorchObs, Schedule
 from torch import nn
 
-from sb3_hybrid.actions.routing import CompactActions
-from sb3_hybrid.followers import FollowerNet, OptionScores, gumbel_noise
+from sb3_hybrid.actions.layout.routing import CompactActions
+from sb3_hybrid.distributions.followers import FollowerNet, OptionScores, gumbel_noise
+from sb3_hybrid.distributions.tensor_layout import MASKED
 from sb3_hybrid.policies.actor import HybridActor, inverting_clamp, squashed_gaussian
 from sb3_hybrid.policies.base import ConstrainedPolicy, OptionPrior, PolicySpaces, prior_logits
 from sb3_hybrid.policies.candidates import CandidateSource
 from sb3_hybrid.policies.critic import HybridCritic
 from sb3_hybrid.policies.extractors import default_extractor
-from sb3_hybrid.tensor_layout import MASKED
 
 Network = TypeVar("Network", bound=nn.Module)
 

@@ -11,9 +11,9 @@ from stable_baselines3.common.torch_layers import BaseFeaturesExtractor
 from stable_baselines3.common.type_aliases import PyTorchObs, Schedule
 from torch import nn
 
-from sb3_hybrid.actions.routing import CompactActions
-from sb3_hybrid.distributions import HybridDistribution, Parts
-from sb3_hybrid.followers import CONTEXT_SIZE, FollowerNet, OptionScores, gumbel_noise
+from sb3_hybrid.actions.layout.routing import CompactActions
+from sb3_hybrid.distributions.followers import CONTEXT_SIZE, FollowerNet, OptionScores, gumbel_noise
+from sb3_hybrid.distributions.hybrid import HybridDistribution, Parts
 from sb3_hybrid.policies.base import ConstrainedPolicy, OptionPrior, PolicySpaces, prior_logits
 from sb3_hybrid.policies.extractors import default_extractor
 

@@ -10,7 +10,7 @@ from stable_baselines3.common.torch_layers import BaseFeaturesExtractor
 from stable_baselines3.common.type_aliases import Schedule
 from torch import nn
 
-from sb3_hybrid.distributions import HybridDistribution
+from sb3_hybrid.distributions.hybrid import HybridDistribution
 from sb3_hybrid.policies.base import OptionPrior
 from sb3_hybrid.policies.on_policy import HybridHeadPolicy
 

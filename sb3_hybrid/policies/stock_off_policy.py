@@ -17,8 +17,8 @@ from stable_baselines3.sac.policies import SACPolicy
 from stable_baselines3.td3.policies import TD3Policy
 from torch import nn
 
-from sb3_hybrid.actions.routing import CompactActions
-from sb3_hybrid.losses import ranking_loss
+from sb3_hybrid.actions.layout.routing import CompactActions
+from sb3_hybrid.distributions.losses import ranking_loss
 from sb3_hybrid.policies.base import ConstrainedPolicy, PolicySpaces
 from sb3_hybrid.policies.candidates import CandidateSource
 from sb3_hybrid.policies.extractors import default_extractor

@@ -11,10 +11,10 @@ import numpy as np
 from stable_baselines3.common.callbacks import BaseCallback
 from stable_baselines3.common.off_policy_algorithm import OffPolicyAlgorithm
 
-from sb3_hybrid import run_files
-from sb3_hybrid._files import atomic_write, discard_drafts, write_together
 from sb3_hybrid.evaluation import TrainingRecorder
-from sb3_hybrid.zoo.saving import model_contents
+from sb3_hybrid.files import run_files
+from sb3_hybrid.files.writing import atomic_write, discard_drafts, write_together
+from sb3_hybrid.zoo.checkpoints import model_contents
 
 _INTERVAL = 30.0  # seconds
 _TIME_SHARE = 1 / 20  # the most that saving the replay buffer, or the record, may take

@@ -14,9 +14,9 @@ import yaml
 from stable_baselines3.common.off_policy_algorithm import OffPolicyAlgorithm
 from stable_baselines3.common.vec_env import DummyVecEnv
 
-from sb3_hybrid._extras import require
 from sb3_hybrid.algorithms.base import HybridAlgorithm
-from sb3_hybrid.evaluation.metrics import check_metrics, parse_metric_flags
+from sb3_hybrid.evaluation.episodes.metrics import check_metrics, parse_metric_flags
+from sb3_hybrid.utils.extras import require
 from sb3_hybrid.zoo.registry import algorithm_class, full_name, is_bundled, is_same_env, nearest
 
 Config = dict[str, Any]

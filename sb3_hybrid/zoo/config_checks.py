@@ -12,7 +12,7 @@ from stable_baselines3.common.utils import LinearSchedule
 
 import sb3_hybrid
 from sb3_hybrid.algorithms.base import HybridAlgorithm
-from sb3_hybrid.evaluation.metrics import check_metrics
+from sb3_hybrid.evaluation.episodes.metrics import check_metrics
 from sb3_hybrid.zoo.config import Config
 from sb3_hybrid.zoo.registry import nearest
 

@@ -9,7 +9,7 @@ import yaml
 from huggingface_sb3 import EnvironmentName, ModelName
 from stable_baselines3.common.vec_env import VecNormalize
 
-from sb3_hybrid import run_files
+from sb3_hybrid.files import run_files
 from sb3_hybrid.hub.privacy import without_paths
 from sb3_hybrid.zoo.runs import SavedRun
 

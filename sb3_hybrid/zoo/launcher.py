@@ -5,13 +5,13 @@ from argparse import ArgumentParser, Namespace
 from collections.abc import Sequence
 from pathlib import Path
 
-from sb3_hybrid._extras import require
+from sb3_hybrid.utils.extras import require
 from sb3_hybrid.zoo.registry import import_packages, resolve_env_id
 from sb3_hybrid.zoo.resuming import Resumption, check_unchanged, furthest, is_finished
 from sb3_hybrid.zoo.runs import RunFolder
 from sb3_hybrid.zoo.scripts import run_script
 from sb3_hybrid.zoo.threads import thread_limit
-from sb3_hybrid.zoo.training import Training
+from sb3_hybrid.zoo.train import Training
 
 # The zoo's 5 episodes say little of a success rate
 _DEFAULTS = {"algo": "hybrid_ppo", "eval_episodes": 100, "n_eval_envs": 0, "metrics": []}

@@ -11,9 +11,9 @@ from typing import Any
 from stable_baselines3.common.callbacks import BaseCallback
 from stable_baselines3.common.monitor import ResultsWriter
 
-from sb3_hybrid import run_files
-from sb3_hybrid._files import atomic_write
-from sb3_hybrid.evaluation.success import SuccessRule
+from sb3_hybrid.evaluation.episodes.success import SuccessRule
+from sb3_hybrid.files import run_files
+from sb3_hybrid.files.writing import atomic_write
 
 _SUCCESS = "is_success"
 

@@ -4,7 +4,7 @@ import math
 from types import SimpleNamespace
 
 from sb3_hybrid.evaluation import EpisodeStats
-from sb3_hybrid.evaluation.metrics import MetricRule, check_metrics
+from sb3_hybrid.evaluation.episodes.metrics import MetricRule, check_metrics
 from sb3_hybrid.zoo.config import Config
 
 _TIE_BREAK = 1e-6  # less than one episode's share of a success rate

@@ -18,8 +18,8 @@ import pytablewriter
 from huggingface_sb3 import EnvironmentName
 from matplotlib import pyplot
 
-from sb3_hybrid import run_files
-from sb3_hybrid._files import atomic_write
+from sb3_hybrid.files import run_files
+from sb3_hybrid.files.writing import atomic_write
 from sb3_hybrid.zoo.registry import full_name
 from sb3_hybrid.zoo.scripts import run_script
 

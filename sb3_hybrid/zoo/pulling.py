@@ -17,13 +17,13 @@ import gymnasium as gym
 import yaml
 from rl_zoo3 import create_test_env
 
-from sb3_hybrid import run_files
+from sb3_hybrid.files import run_files
 from sb3_hybrid.hub.restoring import RepositoryInfo, read_repository, restore_model
+from sb3_hybrid.zoo.checkpoints import new_run_folder, run_contents, write_run
 from sb3_hybrid.zoo.config import BATCHED, WRAPPER, Config, pick_config, read_configs
 from sb3_hybrid.zoo.config_checks import build_objects, check_config, known_settings
 from sb3_hybrid.zoo.hub_layout import ENV_KWARGS
 from sb3_hybrid.zoo.registry import algorithm_class, register_algorithms, resolve_env_id
-from sb3_hybrid.zoo.saving import new_run_folder, run_contents, write_run
 
 _WRAPPERS = {"env_wrapper": (WRAPPER,), "vec_env_wrapper": ("sb3_hybrid.VecHybridActionWrapper", BATCHED)}
 _SCHEDULE_OR_AUTO = re.compile(r"(lin|auto)(_[-+]?[\d.]+(e[-+]?\d+)?)*")

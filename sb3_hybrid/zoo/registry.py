@@ -16,13 +16,13 @@ from gymnasium.envs.registration import EnvSpec
 from stable_baselines3 import PPO
 from stable_baselines3.common.base_class import BaseAlgorithm
 
-from sb3_hybrid._extras import require
-from sb3_hybrid.actions.adapters import adapt_env
+from sb3_hybrid.actions.wrappers.adapters import adapt_env
 from sb3_hybrid.algorithms.ddpg import HybridDDPG
 from sb3_hybrid.algorithms.pdqn import PDQN
 from sb3_hybrid.algorithms.ppo import HybridPPO
 from sb3_hybrid.algorithms.sac import HybridSAC
 from sb3_hybrid.algorithms.td3 import HybridTD3
+from sb3_hybrid.utils.extras import require
 
 _ADDED: dict[str, type[BaseAlgorithm]] = {
     "hybrid_ppo": HybridPPO,

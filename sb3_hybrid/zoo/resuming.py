@@ -9,15 +9,15 @@ from typing import NamedTuple
 from stable_baselines3.common.base_class import BaseAlgorithm
 from stable_baselines3.common.vec_env import VecEnv
 
-from sb3_hybrid import run_files
-from sb3_hybrid._files import check_writable
-from sb3_hybrid.evaluation.history import load_history, save_history
-from sb3_hybrid.evaluation.training_log import TrainingRecord
+from sb3_hybrid.evaluation.records.history import load_history, save_history
+from sb3_hybrid.evaluation.records.training_log import TrainingRecord
+from sb3_hybrid.files import run_files
+from sb3_hybrid.files.writing import check_writable
 from sb3_hybrid.zoo.config import Config
 from sb3_hybrid.zoo.config_checks import check_config
 from sb3_hybrid.zoo.registry import algorithm_class
 from sb3_hybrid.zoo.runs import RunFolder
-from sb3_hybrid.zoo.training import Training
+from sb3_hybrid.zoo.train import Training
 
 # The arguments that say what the run is, rather than how it is carried out
 _FIXED_ARGS = (

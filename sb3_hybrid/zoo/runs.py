@@ -15,7 +15,7 @@ from rl_zoo3 import create_test_env
 from stable_baselines3.common.base_class import BaseAlgorithm
 from stable_baselines3.common.vec_env import DummyVecEnv, VecEnv
 
-from sb3_hybrid import run_files
+from sb3_hybrid.files import run_files
 from sb3_hybrid.zoo.config import Config
 from sb3_hybrid.zoo.experiment import n_eval_envs
 from sb3_hybrid.zoo.registry import algorithm_class, allow_imports_from, import_packages, resolve_env_id

@@ -5,7 +5,7 @@ from contextlib import contextmanager
 
 import torch as th
 
-from sb3_hybrid._extras import require
+from sb3_hybrid.utils.extras import require
 
 
 @contextmanager

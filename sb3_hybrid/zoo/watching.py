@@ -13,9 +13,9 @@ from rl_zoo3.utils import get_model_path
 from stable_baselines3.common.vec_env import VecEnv, VecEnvWrapper, VecVideoRecorder
 from stable_baselines3.common.vec_env.base_vec_env import VecEnvObs, VecEnvStepReturn
 
-from sb3_hybrid._extras import require
 from sb3_hybrid.evaluation import EpisodeAccumulator
-from sb3_hybrid.evaluation.players import Player, make_player
+from sb3_hybrid.evaluation.episodes.players import Player, make_player
+from sb3_hybrid.utils.extras import require
 from sb3_hybrid.zoo.registry import algorithm_class, full_name, import_packages, register_algorithms, resolve_env_id
 from sb3_hybrid.zoo.runs import SavedRun, renders_arrays
 from sb3_hybrid.zoo.scripts import run_script

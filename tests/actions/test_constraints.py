@@ -15,8 +15,8 @@ from stable_baselines3.common.env_util import make_vec_env
 from stable_baselines3.common.vec_env import SubprocVecEnv, VecNormalize
 
 from sb3_hybrid import HybridActionWrapper, HybridPPO, VecHybridActionWrapper
-from sb3_hybrid.actions.constraints import Constraints
-from sb3_hybrid.actions.layout import Layout
+from sb3_hybrid.actions.constraints.constraints import Constraints
+from sb3_hybrid.actions.layout.layout import Layout
 from tests.random_spaces import TANGLED, RefereedEnv, constrained_spaces, seeded
 
 TINY = {"n_steps": 16, "seed": 0, "policy_kwargs": {"net_arch": [8]}}

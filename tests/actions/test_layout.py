@@ -7,9 +7,9 @@ import pytest
 from gymnasium.spaces import Box, Discrete, Tuple
 from hypothesis import given
 
-import sb3_hybrid.actions.layout
+import sb3_hybrid.actions.layout.layout
 from sb3_hybrid import HybridActionSpace
-from sb3_hybrid.actions.layout import Layout
+from sb3_hybrid.actions.layout.layout import Layout
 from tests.actions.helpers import random_flat
 from tests.random_spaces import TANGLED, hybrid_spaces, seeded
 
@@ -58,7 +58,7 @@ def test_heads_stay_in_proportion_to_slots():
 
 
 def test_the_worked_example_holds():
-    result = doctest.testmod(sb3_hybrid.actions.layout)
+    result = doctest.testmod(sb3_hybrid.actions.layout.layout)
     assert result.attempted and not result.failed
 
 

@@ -14,7 +14,8 @@ from stable_baselines3.common.env_util import make_vec_env
 from stable_baselines3.common.evaluation import evaluate_policy
 from stable_baselines3.common.vec_env import SubprocVecEnv, VecNormalize
 
-from sb3_hybrid import HybridActionWrapper, HybridPPO, losses
+from sb3_hybrid import HybridActionWrapper, HybridPPO
+from sb3_hybrid.distributions import losses
 from tests.algorithms.helpers import reads_pickled_samples
 from tests.toy_envs import AnySpaceEnv, CueEnv
 

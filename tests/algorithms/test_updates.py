@@ -8,9 +8,9 @@ import torch as th
 from gymnasium.spaces import Discrete, Tuple
 
 from sb3_hybrid import PDQN, HybridActionWrapper, HybridDDPG, HybridSAC, HybridTD3
-from sb3_hybrid.actions.routing import CompactActions
+from sb3_hybrid.actions.layout.routing import CompactActions
 from sb3_hybrid.buffers.replay import HybridReplaySamples
-from sb3_hybrid.losses import critic_loss, ranking_loss, sampled_choice_loss, soft_choice_loss
+from sb3_hybrid.distributions.losses import critic_loss, ranking_loss, sampled_choice_loss, soft_choice_loss
 from sb3_hybrid.policies.actor import inverting_clamp, squashed_gaussian
 from tests.algorithms.helpers import make, unit, weights
 from tests.toy_envs import AnySpaceEnv, CueEnv

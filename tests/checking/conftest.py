@@ -2,7 +2,7 @@ from types import SimpleNamespace
 
 import pytest
 
-from sb3_hybrid.checking import playing, survey
+from sb3_hybrid.tools.checking import playing, survey
 
 
 @pytest.fixture(autouse=True)

@@ -4,7 +4,7 @@ import gymnasium as gym
 import numpy as np
 from gymnasium import spaces
 
-from sb3_hybrid.checking import check_env
+from sb3_hybrid.tools.checking import check_env
 
 WALK, THROW, REST = 1, 2, 3
 

@@ -14,7 +14,7 @@ from stable_baselines3.common.monitor import Monitor
 
 import sb3_hybrid
 from sb3_hybrid import HybridActionWrapper
-from sb3_hybrid.checking import check_env, playing
+from sb3_hybrid.tools.checking import check_env, playing
 from tests.checking.helpers import REST, Thrower, only_finding
 from tests.examples.test_envs import ENVS
 

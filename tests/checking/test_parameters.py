@@ -8,7 +8,7 @@ import pytest
 from gymnasium import spaces
 
 from sb3_hybrid import HybridActionWrapper
-from sb3_hybrid.checking import check_env
+from sb3_hybrid.tools.checking import check_env
 from tests.checking.helpers import REST, THROW, WALK, Thrower, only_finding
 
 RIGHT = Thrower().active_when

@@ -5,7 +5,7 @@ import pytest
 from gymnasium import spaces
 from gymnasium.wrappers import TimeLimit, TransformObservation
 
-from sb3_hybrid.checking import check_env
+from sb3_hybrid.tools.checking import check_env
 from tests.checking.helpers import REST, THROW, Thrower, only_finding
 
 

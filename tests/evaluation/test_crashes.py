@@ -10,9 +10,9 @@ import numpy as np
 import pytest
 from stable_baselines3 import A2C
 
-from sb3_hybrid._files import atomic_write, write_together
 from sb3_hybrid.evaluation import SuccessEvalCallback, TrainingRecorder
-from sb3_hybrid.evaluation.training_log import TrainingRecord
+from sb3_hybrid.evaluation.records.training_log import TrainingRecord
+from sb3_hybrid.files.writing import atomic_write, write_together
 from tests.evaluation.toys import Guess, evaluations, tiny
 
 

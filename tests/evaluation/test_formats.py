@@ -6,9 +6,9 @@ from shutil import copytree
 import numpy as np
 
 from sb3_hybrid.evaluation import load_episodes
-from sb3_hybrid.evaluation.best_model import BestModel
-from sb3_hybrid.evaluation.history import load_history
-from sb3_hybrid.evaluation.training_log import TrainingRecord
+from sb3_hybrid.evaluation.records.best_model import BestModel
+from sb3_hybrid.evaluation.records.history import load_history
+from sb3_hybrid.evaluation.records.training_log import TrainingRecord
 
 SAMPLES = Path(__file__).parents[1] / "samples" / "evaluation" / "v1"
 

@@ -8,8 +8,8 @@ from stable_baselines3.common.env_util import make_vec_env
 from stable_baselines3.common.logger import configure
 
 from sb3_hybrid.evaluation import EpisodeAccumulator, SuccessEvalCallback, TrainingRecorder, evaluate, plot_training
-from sb3_hybrid.evaluation.history import load_history
-from sb3_hybrid.evaluation.metrics import parse_metric_flags
+from sb3_hybrid.evaluation.episodes.metrics import parse_metric_flags
+from sb3_hybrid.evaluation.records.history import load_history
 from tests.evaluation.toys import WIN, Agent, Scripted, tiny
 
 

@@ -4,7 +4,7 @@ import pytest
 from stable_baselines3 import A2C
 
 from sb3_hybrid.evaluation import Episode, TrainingRecorder, plot_training
-from sb3_hybrid.evaluation.training_log import TrainingRecord
+from sb3_hybrid.evaluation.records.training_log import TrainingRecord
 from tests.evaluation.toys import Scripted, tiny
 
 

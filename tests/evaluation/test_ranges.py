@@ -1,7 +1,7 @@
 import numpy as np
 import pytest
 
-from sb3_hybrid.evaluation.ranges import RangeWatch
+from sb3_hybrid.evaluation.episodes.ranges import RangeWatch
 
 pytestmark = pytest.mark.filterwarnings("error")
 

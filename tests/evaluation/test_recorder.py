@@ -12,8 +12,9 @@ from stable_baselines3.common.callbacks import BaseCallback
 from stable_baselines3.common.logger import Logger
 from stable_baselines3.common.vec_env import DummyVecEnv, VecMonitor, VecNormalize
 
-from sb3_hybrid.evaluation import SuccessEvalCallback, TrainingRecorder, plot_training, recorder
-from sb3_hybrid.evaluation.training_log import TrainingRecord
+from sb3_hybrid.evaluation import SuccessEvalCallback, TrainingRecorder, plot_training
+from sb3_hybrid.evaluation.callbacks import recorder
+from sb3_hybrid.evaluation.records.training_log import TrainingRecord
 from tests.evaluation.toys import WIN, Guess, Scripted, evaluations, tiny
 
 

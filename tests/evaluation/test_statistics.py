@@ -7,7 +7,7 @@ from stable_baselines3.common.logger import Logger
 from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
 
 from sb3_hybrid.evaluation import Episode, EpisodeAccumulator, EpisodeStats, Statistic
-from sb3_hybrid.evaluation.statistics import outranks
+from sb3_hybrid.evaluation.episodes.statistics import outranks
 
 
 def stats_of(wins, total, reward=1.0):

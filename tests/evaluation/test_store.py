@@ -6,10 +6,10 @@ import pytest
 from gymnasium.envs.registration import EnvSpec
 from stable_baselines3 import A2C
 
-from sb3_hybrid import _files
 from sb3_hybrid.evaluation import SuccessEvalCallback, TrainingRecorder
-from sb3_hybrid.evaluation.history import load_history
-from sb3_hybrid.evaluation.training_log import TrainingRecord
+from sb3_hybrid.evaluation.records.history import load_history
+from sb3_hybrid.evaluation.records.training_log import TrainingRecord
+from sb3_hybrid.files import writing
 from tests.evaluation.toys import Scripted, evaluations, tiny
 
 
@@ -83,7 +83,7 @@ def test_a_file_in_use_ends_no_run_and_loses_nothing(tmp_path, monkeypatch, name
         replace(draft, path)
 
     monkeypatch.setattr(os, "replace", refusing)
-    monkeypatch.setattr(_files.time, "sleep", lambda _: None)
+    monkeypatch.setattr(writing.time, "sleep", lambda _: None)
     recorder = TrainingRecorder(tmp_path, plot=False)
     recorder._on_rollout_end = recorder.save
     with pytest.warns(UserWarning, match=f"{name}.*Training goes on"):

@@ -8,11 +8,11 @@ from stable_baselines3.common.vec_env import DummyVecEnv, VecNormalize
 
 from sb3_hybrid import HybridPPO
 from sb3_hybrid.evaluation import SuccessEvalCallback, load_episodes
-from sb3_hybrid.evaluation.metrics import MetricRule
-from sb3_hybrid.evaluation.players import ModelPlayer
-from sb3_hybrid.evaluation.playing import play
-from sb3_hybrid.evaluation.success import SuccessRule
-from sb3_hybrid.evaluation.trajectories import TrajectoryCollector
+from sb3_hybrid.evaluation.episodes.metrics import MetricRule
+from sb3_hybrid.evaluation.episodes.players import ModelPlayer
+from sb3_hybrid.evaluation.episodes.playing import play
+from sb3_hybrid.evaluation.episodes.success import SuccessRule
+from sb3_hybrid.evaluation.records.trajectories import TrajectoryCollector
 from tests.evaluation.toys import LOSS, WIN, Agent, Scripted, tiny
 
 BOX = spaces.Box(-1, 1, (2,))

@@ -15,7 +15,7 @@ from sb3_hybrid import (
     load_episodes,
     pretrain,
 )
-from sb3_hybrid.pretraining import teaching
+from sb3_hybrid.tools.pretraining import teaching
 from tests.algorithms.helpers import make
 from tests.toy_envs import CueEnv, MaskedEnv
 

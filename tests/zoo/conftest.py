@@ -2,7 +2,7 @@ import signal
 
 import pytest
 
-from sb3_hybrid.evaluation import recorder
+from sb3_hybrid.evaluation.callbacks import recorder
 from tests.zoo.helpers import TINY_PPO, train, zoo_process  # noqa: F401
 
 

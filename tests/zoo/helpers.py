@@ -11,7 +11,7 @@ import yaml
 from stable_baselines3.common.callbacks import BaseCallback
 
 from sb3_hybrid import HybridPPO
-from sb3_hybrid.evaluation import recorder
+from sb3_hybrid.evaluation.callbacks import recorder
 from sb3_hybrid.zoo.config import pick_config, read_configs
 from sb3_hybrid.zoo.config_checks import check_config
 from sb3_hybrid_cli import main

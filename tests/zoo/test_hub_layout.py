@@ -15,7 +15,7 @@ from huggingface_sb3 import EnvironmentName
 from rl_zoo3.load_from_hub import download_from_hub
 
 from sb3_hybrid import load_from_hub
-from sb3_hybrid.evaluation.normalization import resolve_vec_normalize
+from sb3_hybrid.evaluation.episodes.normalization import resolve_vec_normalize
 from sb3_hybrid.zoo.config import BUNDLED
 from sb3_hybrid.zoo.runs import SavedRun
 from tests.hub_stand_in import TOKEN, Repo, stand_in_hub

@@ -1,5 +1,5 @@
+from sb3_hybrid.zoo.checkpoints import new_run_folder, run_contents, write_run
 from sb3_hybrid.zoo.runs import SavedRun
-from sb3_hybrid.zoo.saving import new_run_folder, run_contents, write_run
 from tests.zoo.helpers import ENVS, run
 
 

@@ -5,7 +5,7 @@ import math
 import numpy as np
 from stable_baselines3.common.utils import LinearSchedule
 
-from sb3_hybrid.actions.masks import MASK_KEY, has_mask
+from sb3_hybrid.actions.constraints.masks import MASK_KEY, has_mask
 from sb3_hybrid.buffers.rollout import HybridRolloutBuffer, merge_steps
 
 START, LOWEST, HIGHEST = 0.05, 1e-3, 2.0

@@ -5,7 +5,7 @@ from collections.abc import Callable
 import numpy as np
 import torch as th
 
-from sb3_hybrid.followers import gumbel_noise
+from sb3_hybrid.distributions.followers import gumbel_noise
 
 
 class HeldNoise:

@@ -12,7 +12,7 @@ from stable_baselines3.common.type_aliases import MaybeCallback, Schedule
 from stable_baselines3.common.utils import explained_variance
 from stable_baselines3.common.vec_env import VecEnv
 
-from sb3_hybrid.actions.routing import CompactActions
+from sb3_hybrid.actions.layout.routing import CompactActions
 from sb3_hybrid.algorithms.base import POLICY_NAMES, EnvArgument
 from sb3_hybrid.algorithms.option_usage import log_option_usage
 from sb3_hybrid.algorithms.ppo import entropy, preset
@@ -23,7 +23,7 @@ from sb3_hybrid.algorithms.preset import PresetMixin, takes_preset
 from sb3_hybrid.buffers.rollout import HybridRolloutBuffer, merge_steps
 from sb3_hybrid.policies.normalizer import ValueHead
 from sb3_hybrid.policies.on_policy import HybridPolicy
-from sb3_hybrid.schedules import check_setting
+from sb3_hybrid.utils.schedules import check_setting
 
 SelfHybridPPO = TypeVar("SelfHybridPPO", bound="HybridPPO")
 

@@ -6,8 +6,8 @@ from typing import NamedTuple
 import numpy as np
 import torch as th
 
-from sb3_hybrid import losses
 from sb3_hybrid.buffers.rollout import HybridRolloutBuffer
+from sb3_hybrid.distributions import losses
 from sb3_hybrid.policies.on_policy import HybridPolicy
 
 

@@ -19,7 +19,7 @@ from sb3_hybrid.algorithms.sac import preset
 from sb3_hybrid.algorithms.sac.averaging import WeightAverage
 from sb3_hybrid.algorithms.sac.survival import Survival
 from sb3_hybrid.algorithms.sac.temperatures import EntropyWeight, Temperatures
-from sb3_hybrid.losses import parameter_weights, sampled_choice_loss, soft_choices_loss
+from sb3_hybrid.distributions.losses import parameter_weights, sampled_choice_loss, soft_choices_loss
 from sb3_hybrid.policies.actor import squashed_gaussian
 from sb3_hybrid.policies.candidates import Candidates, CandidateSource
 from sb3_hybrid.policies.off_policy import HybridSACPolicy

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from sb3_hybrid.actions.layout import Layout
+from sb3_hybrid.actions.layout.layout import Layout
 
 # What each step keeps of the counts
 MEMORY = 0.9999

@@ -8,7 +8,7 @@ import torch as th
 from stable_baselines3.common.type_aliases import Schedule
 from torch import nn
 
-from sb3_hybrid.schedules import value_at
+from sb3_hybrid.utils.schedules import value_at
 
 EntropyWeight = str | float | Schedule
 

@@ -1,0 +1,1 @@
+"""What an env allows on one step. It travels in the observation."""

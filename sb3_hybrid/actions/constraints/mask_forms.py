@@ -1,0 +1,179 @@
+"""The forms in which envs give masks: flat as for sb3-contrib, by path, or nested as for Gymnasium's ``sample``."""
+
+import math
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from typing import Any
+
+import numpy as np
+from gymnasium import spaces
+
+from sb3_hybrid.actions.layout.layout import Layout
+from sb3_hybrid.actions.layout.tree import Node, Tree
+
+
+@dataclass
+class GivenMasks:
+    """
+    One env's masks, as it gave them.
+
+    :param flags: A bool for each option of the layout.
+    :param tables: For a follower, flags with an axis for each declared leader.
+    :param covers_bits: Whether flags were given for any bit.
+    """
+
+    flags: np.ndarray
+    tables: dict[int, np.ndarray] = field(default_factory=dict)
+    covers_bits: bool = False
+
+
+def unordered_dicts(tree: Tree, with_bits: bool) -> list[tuple[Node, list[Any]]]:
+    """Each Dict in which several parts take flags, with their sorted keys. Flat flags may be meant in another order."""
+    kinds = ("choice", "bit") if with_bits else ("choice",)
+    found = [
+        (node, [key for key, part in node.children.items() if any(leaf.kind in kinds for leaf in part.descendants())])
+        for node in tree.nodes.values()
+        if isinstance(node.space, spaces.Dict)
+    ]
+    return [(node, keys) for node, keys in found if len(keys) > 1]
+
+
+class MaskParser:
+    """Reads every form of mask for one layout."""
+
+    def __init__(self, layout: Layout):
+        self._layout, self._tree = layout, layout.tree
+        self._edges = np.cumsum([0] + [choice.n for choice in self._tree.choices]).tolist()
+        #: The number of flags without the bits', and with them.
+        self.sizes = self._edges[self._tree.n_k_way], self._edges[-1]
+        self._ambiguous = [bool(unordered_dicts(self._tree, with_bits)) for with_bits in (False, True)]
+        # An env lists bits where they stand in the space, and the layout numbers them last
+        leaves = [node for node in self._tree.nodes.values() if node.kind in ("choice", "bit")]
+        self._listed = np.array([i for node in leaves for i in range(*self._span(node.first, node.first + node.size))])
+
+    def __call__(self, masks: Any, in_layout_order: bool = False) -> GivenMasks:
+        """
+        :param masks: What the env gave. A choice that it leaves out, or gives None for, is unrestricted.
+        :param in_layout_order: Accept flat flags even if a Dict holds several choices.
+        """
+        given = GivenMasks(np.ones(self._layout.routing.n_options, bool))
+        if isinstance(masks, Mapping):
+            for path, part in masks.items():
+                self._read_part(given, *self._tree.find(path, "action masks"), part)
+        elif _matches_tuple(self._tree.root, masks) and _is_nested(masks):
+            self._read_part(given, self._tree.root, None, masks)
+        else:
+            self._read_flat(given, masks, in_layout_order)
+        return given
+
+    def flat_batch(self, masks: Any, in_layout_order: bool) -> np.ndarray | None:
+        """The flags of many envs at once, if each gave one flat array of the same length."""
+        if not isinstance(masks[0], np.ndarray) or masks[0].ndim != 1:
+            return None
+        rows = _as_array(masks)
+        if rows.ndim != 2:
+            return None
+        covers_bits = self(rows[0], in_layout_order).covers_bits
+        flags = np.ones((len(rows), self.sizes[1]), bool)
+        stop = len(self._tree.choices) if covers_bits else self._tree.n_k_way
+        flags[:, self._listed if covers_bits else slice(self.sizes[0])] = self._as_bools(rows, 0, stop)
+        return flags
+
+    def list_choices(self, first: int, stop: int) -> str:
+        listed = [f"{choice.n} for {choice.name}" for choice in self._tree.choices[first:stop][:10]]
+        return ", ".join(listed + ["..."] * (stop - first > 10))
+
+    def _span(self, first: int, stop: int) -> tuple[int, int]:
+        return self._edges[first], self._edges[stop]
+
+    def _read_flat(self, given: GivenMasks, masks: Any, in_layout_order: bool) -> None:
+        flags, (without_bits, with_bits) = _as_array(masks).ravel(), self.sizes
+        given.covers_bits = len(flags) == with_bits > without_bits or not without_bits
+        n_choices = len(self._tree.choices) if given.covers_bits else self._tree.n_k_way
+        if self._ambiguous[given.covers_bits] and not in_layout_order:
+            raise ValueError(
+                f"A Dict in the action space holds several choices ({self.list_choices(0, n_choices)}), so their "
+                "order is ambiguous. Return a dict from action_masks(), with the flags of each choice by path."
+            )
+        also = f" With two flags for each bit, it would have {with_bits}." * (0 < without_bits < with_bits)
+        self._check_length(flags, 0, n_choices, also)
+        given.flags[self._listed if given.covers_bits else slice(without_bits)] = self._as_bools(flags, 0, n_choices)
+
+    def _read_part(self, given: GivenMasks, node: Node, element: int | None, part: Any) -> None:
+        if part is None:
+            return
+        if node.kind == "container" and (isinstance(part, Mapping) or _matches_tuple(node, part)):
+            for key, each in part.items() if isinstance(part, Mapping) else enumerate(part):
+                path = f"{node.path}.{key}" if node.path else str(key)
+                self._read_part(given, *self._tree.find(path, "action masks"), each)
+            return
+        if node.kind not in ("choice", "bit"):
+            raise ValueError(f"action masks: {node.name} is not a choice or a bit. Leave it out.")
+        first = node.first + (element or 0)
+        stop = first + (node.size if element is None else 1)
+        start, end = self._span(first, stop)
+        flags = _as_array(part)
+        given.covers_bits |= node.kind == "bit"
+        if flags.size != end - start and first in self._layout.draw_order.declared:
+            self._read_table(given, flags, first, stop)
+            return
+        also = " Flags for each option of another choice need drawn_after." * (flags.ndim > 1 + (node.kind == "bit"))
+        self._check_length(flags, first, stop, also)
+        if node.kind == "bit" and flags.ndim > 1 and flags.shape[-1] != 2:
+            raise ValueError(f"The action mask of {node.name} has shape {flags.shape}. Give ({stop - first}, 2).")
+        given.flags[start:end] &= self._as_bools(flags, first, stop).ravel()
+
+    def _read_table(self, given: GivenMasks, flags: np.ndarray, first: int, stop: int) -> None:
+        choices, declared = self._tree.choices, self._layout.draw_order.declared
+        start, end = self._span(first, stop)
+        leaders = declared[first]
+        shape = tuple(choices[leader].n for leader in leaders)
+        if any(declared.get(choice) != leaders for choice in range(first, stop)):
+            raise ValueError(f"{choices[first].name} and its neighbours have different leaders. Mask each by its path.")
+        if flags.shape[: len(shape)] != shape or flags.size != math.prod(shape) * (end - start):
+            raise ValueError(
+                f"The action mask ({self.list_choices(first, stop)}) has shape {flags.shape}. Give "
+                f"{(*shape, end - start)}, with a leading axis for each leader "
+                f"({', '.join(choices[leader].name for leader in leaders)}), or ({end - start},)."
+            )
+        table = self._as_bools(flags, first, stop).reshape(*shape, -1)
+        for choice in range(first, stop):
+            own = table[..., self._edges[choice] - start : self._edges[choice + 1] - start]
+            given.tables[choice] = given.tables[choice] & own if choice in given.tables else own
+
+    def _check_length(self, flags: np.ndarray, first: int, stop: int, also: str) -> None:
+        if flags.size != (expected := self._edges[stop] - self._edges[first]):
+            raise ValueError(
+                f"The action mask has length {flags.size}, and should have {expected}. "
+                f"Give one flag for each option: {self.list_choices(first, stop)}.{also}"
+            )
+
+    def _as_bools(self, flags: np.ndarray, first: int, stop: int) -> np.ndarray:
+        if flags.dtype == bool:
+            return flags
+        bools = flags == 1
+        if np.count_nonzero(bools) != flags.size - np.count_nonzero(flags == 0):
+            raise ValueError(
+                f"The action mask ({self.list_choices(first, stop)}) holds {flags}. Use only True and False."
+            )
+        return bools
+
+
+def _matches_tuple(node: Node, masks: Any) -> bool:
+    return isinstance(node.space, spaces.Tuple) and isinstance(masks, list | tuple) and len(masks) == len(node.children)
+
+
+def _is_nested(masks: Any) -> bool:
+    """Whether there is more to ``masks`` than flags to concatenate."""
+    return (
+        masks is None or isinstance(masks, Mapping) or (isinstance(masks, list | tuple) and any(map(_is_nested, masks)))
+    )
+
+
+def _as_array(masks: Any) -> np.ndarray:
+    if masks is None:
+        return np.empty(0, bool)
+    try:
+        return np.asarray(masks)
+    except ValueError:  # parts of different lengths
+        return np.concatenate([_as_array(part).ravel() for part in masks])

@@ -1,0 +1,146 @@
+"""Action masks as observations carry them, and the checks of actions against them."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+from gymnasium import spaces
+
+from sb3_hybrid.actions.constraints.mask_forms import MaskParser
+from sb3_hybrid.actions.constraints.pruning import Pruner
+from sb3_hybrid.actions.layout.layout import Layout
+
+#: A flag for each option of each k-way choice, in layout order, and then two for each bit if the env masks bits.
+MASK_KEY = "action_mask"
+#: The followers' tables, packed as :class:`~sb3_hybrid.actions.layout.order.DrawOrder` describes. No network sees them.
+TABLES_KEY = "action_mask_tables"
+
+
+def has_mask(observation_space: spaces.Space) -> bool:
+    return isinstance(observation_space, spaces.Dict) and MASK_KEY in observation_space.spaces
+
+
+class Masks:
+    """
+    Turns an env's masks into entries of an observation, and checks actions against those.
+
+    :param with_bits: Carry flags for bits too. They always are if there are followers, or no other choices.
+    """
+
+    def __init__(self, layout: Layout, with_bits: bool = False):
+        tree = layout.tree
+        if not tree.choices:
+            raise ValueError(
+                "The env has action masks, but its action space has no Discrete, MultiDiscrete, MultiBinary or OneOf "
+                "to mask. Remove the masks."
+            )
+        self._layout, self._parse = layout, MaskParser(layout)
+        self._prune = Pruner(layout) if layout.has_followers else None
+        self.with_bits = with_bits or layout.has_followers or tree.n_k_way in (0, len(tree.choices))
+        self._choices = tree.choices if self.with_bits else tree.choices[: tree.n_k_way]
+        self.size = self._parse.sizes[self.with_bits]
+        self._first_option = layout.routing.choice_first_option[: len(self._choices)]
+        self._always_active = np.array([not rule for rule in layout.rules.of_choice[: len(self._choices)]])
+        #: The entries that masks add to an observation space.
+        self.spaces: dict[str, spaces.Space] = {MASK_KEY: spaces.MultiBinary(self.size)}
+        if layout.has_followers:
+            self.spaces[TABLES_KEY] = spaces.Box(0, 255, (layout.draw_order.n_bytes,), np.uint8)
+
+    @classmethod
+    def carried_by(cls, observation_space: spaces.Space, layout: Layout) -> "Masks | None":
+        """The masks in a model's observation space, if any. Entries that cannot be this layout's are refused."""
+        if not has_mask(observation_space):
+            return None
+        assert isinstance(observation_space, spaces.Dict)
+        masks = cls(layout, with_bits=observation_space[MASK_KEY].shape == (layout.routing.n_options,))
+        for key, expected in masks.spaces.items():
+            found = observation_space.spaces.get(key)
+            if found is None or found.shape != expected.shape:
+                raise ValueError(
+                    f"The observation's {key!r} is {found}, and should have shape {expected.shape}, for "
+                    f"{masks._parse.list_choices(0, len(masks._choices))}. Masks cannot go through VecFrameStack; "
+                    "stack frames inside HybridActionWrapper with gymnasium.wrappers.FrameStackObservation."
+                )
+        return masks
+
+    def entries(self, masks: Any, in_layout_order: bool = False) -> dict[str, np.ndarray]:
+        """
+        Return one env's masks as entries of an observation. Options that lead to a dead end are masked too.
+
+        :param masks: The flags, concatenated or in a dict by path. A choice that the dict leaves out is unrestricted.
+        :param in_layout_order: Accept concatenated flags even if a Dict holds several choices.
+        """
+        given = self._parse(masks, in_layout_order)
+        tables = {} if self._prune is None else {TABLES_KEY: self._prune(given.flags, given.tables)}
+        return {MASK_KEY: self._carried(given.flags), **tables}
+
+    def batch_entries(self, masks: Sequence[Any], in_layout_order: bool = False) -> dict[str, np.ndarray]:
+        """The stacked :meth:`entries` of many envs."""
+        if self._prune is None and (flags := self._parse.flat_batch(masks, in_layout_order)) is not None:
+            return {MASK_KEY: self._carried(flags)}
+        rows = [self.entries(each, in_layout_order) for each in masks]
+        return {key: np.array([row[key] for row in rows]) for key in self.spaces}
+
+    def read(self, masks: Any, in_layout_order: bool = False) -> np.ndarray:
+        """The flags among :meth:`entries`."""
+        return self.entries(masks, in_layout_order)[MASK_KEY]
+
+    def best_legal(self, scores: np.ndarray, flags: np.ndarray, tables: np.ndarray | None = None) -> np.ndarray:
+        """Each choice's best legal option, taken in turn, from ``(batch, n_options)`` scores."""
+        scores = scores.copy()
+        scores[:, : self.size][flags == 0] = -np.inf
+        choices = self._layout.best_options(scores)
+        if self._prune is not None and tables is not None:
+            self._prune.choose_followers(tables, scores, choices)
+        return choices
+
+    def check_playable(self, flags: np.ndarray, choices: np.ndarray | None = None) -> None:
+        """Refuse a batch of flags with no legal option for a choice that is active, always or under ``choices``."""
+        playable = np.maximum.reduceat(flags, self._first_option, 1)
+        if np.count_nonzero(playable) == playable.size:
+            return
+        stuck = playable == 0
+        at_fault = stuck & self._always_active
+        order = self._layout.draw_order
+        if choices is not None and not at_fault.any():
+            at_fault = stuck & self._active(choices)
+            at_fault[:, order.linked] = False  # the options that make those active are masked already
+        for row, choice in np.argwhere(at_fault):
+            linked = [self._choices[each].name for each in order.linked if each != choice] * (choice in order.linked)
+            together = f" together with {', '.join(linked[:10])}" if linked else ""
+            where = f" (env {row} of the batch)" if len(flags) > 1 else ""
+            raise ValueError(
+                f"The action mask leaves no legal option for {self._choices[choice].name}{together}, which is "
+                f"active{where}. Allow at least one, or mask the options that make it active."
+            )
+
+    def check_legal(self, flags: np.ndarray, choices: np.ndarray, tables: np.ndarray | None = None) -> None:
+        """Refuse a batch of actions in which an active choice takes a masked option."""
+        order = self._layout.draw_order
+        legal = flags[np.arange(len(flags))[:, None], choices[:, : len(self._choices)] + self._first_option]
+        if self._prune is not None and tables is not None:
+            legal[:, order.followers] = self._prune.allowed(tables, choices)
+        if np.count_nonzero(legal) == legal.size:
+            return
+        self.check_playable(flags, choices)
+        illegal = (legal == 0) & self._active(choices)
+        for row in np.flatnonzero(illegal.any(1)):
+            values = [choice.start + option for choice, option in zip(self._choices, choices[row], strict=False)]
+            index = next(each for each in order.order if each < len(values) and illegal[row, each])
+            after = "".join(f", after {self._choices[i].name} = {values[i]}" for i in order.leaders_of.get(index, ()))
+            raise ValueError(
+                f"The action takes the masked option {values[index]} of {self._choices[index].name}{after}, so it was "
+                "not played. Masks are honoured by HybridPolicy with on-policy algorithms, HybridLstmPolicy and "
+                "sb3_hybrid's own algorithms; not by MlpPolicy, action_space.sample() or stock off-policy algorithms."
+            )
+
+    def _carried(self, flags: np.ndarray) -> np.ndarray:
+        if not self.with_bits and not flags[..., self.size :].all():
+            raise ValueError(
+                "The action mask rules out a value of a bit, but the masks that set up this env or model had no flags "
+                "for bits. Give them in every mask from the first, all True while a bit is free."
+            )
+        return flags[..., : self.size].view(np.int8)
+
+    def _active(self, choices: np.ndarray) -> np.ndarray:
+        return self._layout.active_choices(choices)[:, : len(self._choices)]

@@ -1,0 +1,217 @@
+"""The layout: all that is known about a native action space, and its flat encoding as arrays."""
+
+import math
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+from gymnasium import spaces
+
+from sb3_hybrid.actions.layout.active_when import ActiveWhen, Rules
+from sb3_hybrid.actions.layout.bounds import Bounds, bounded_space
+from sb3_hybrid.actions.layout.order import DrawnAfter, DrawOrder
+from sb3_hybrid.actions.layout.routing import CompactActions, RuleTable, build_routing
+from sb3_hybrid.actions.layout.scaling import Scaling
+from sb3_hybrid.actions.layout.schema import build_space, describe_space
+from sb3_hybrid.actions.layout.sums import SumsTo, parse_sums
+from sb3_hybrid.actions.layout.tree import Tree
+from sb3_hybrid.files.formats import ACTION_SPACE
+
+
+class Layout:
+    """
+    Where each leaf of a native space lies in a flat action, its range, and when it is active. Never modified.
+
+    Methods take and return batches. An action is *flat* (``n_slots`` floats in [-1, 1]), *compact* (one integer a
+    choice, and only the active parameters) or *native* (see :mod:`sb3_hybrid.actions.layout.native`).
+
+    In this example a robot waits, walks at some speed, or throws at some speed and angle. Dict keys are sorted, so
+    the slots are ``angle, speed, verb=0, verb=1, verb=2``. Parameter 0 is the angle, and parameter 1 the speed.
+
+    >>> space = spaces.Dict(verb=spaces.Discrete(3), speed=spaces.Box(0, 10, (1,)), angle=spaces.Box(0, 90, (1,)))
+    >>> layout = Layout(space, active_when={"speed": {"verb": [1, 2]}, "angle": {"verb": [2]}})
+    >>> [layout.parameters_of(choice=0, option=verb).tolist() for verb in range(3)]
+    [[], [1], [0, 1]]
+    >>> flat = np.float32([[0.0, 0.5, -1, 1, -1]])
+    >>> choices, values = layout.decode_arrays(flat)
+    >>> choices.tolist(), values.tolist()
+    ([[1]], [[45.0, 7.5]])
+    >>> layout.active_parameters(choices).tolist()
+    [[False, True]]
+
+    A network gives the speed one output for walking and one for throwing, so there are three *heads*. A compact
+    action has two *columns*, as no verb needs more, and walking fills one with its head's value:
+
+    >>> layout.routing.n_heads, layout.compact(flat).parameters.tolist()
+    (3, [[0.5, 0.0]])
+    """
+
+    def __init__(
+        self,
+        native_space: spaces.Space,
+        active_when: ActiveWhen = None,
+        bounds: Bounds = None,
+        drawn_after: DrawnAfter = None,
+        sums_to: SumsTo = None,
+    ):
+        declared = Tree(native_space)
+        self.rules = Rules(declared, active_when)
+        self.tree = Tree(bounded_space(declared, bounds))
+        self.n_slots = self.tree.n_slots
+        self.draw_order = DrawOrder(self.tree, self.rules, drawn_after)
+        self.has_followers = bool(self.draw_order.declared)
+        self.sums = parse_sums(self.tree, self.rules, sums_to)
+
+        boxes = self.tree.of_kind("parameter")
+        self.parameter_slot = _join([node.first_slot + np.arange(node.size) for node in boxes], np.int64)
+        self.low = _join([node.space.low for node in boxes], np.float64)
+        self.high = _join([node.space.high for node in boxes], np.float64)
+        self.is_integer = _join([np.full(node.size, node.space.dtype.kind != "f") for node in boxes], bool)
+        self.half_range = (self.high + self.is_integer - self.low) / 2
+        self.middle = self.low + self.half_range
+        self.scaling = Scaling(self.low, self.high, self.is_integer, self.sums, self.rules)
+        self.routing = build_routing(self.tree, self.rules, self.parameter_slot, self.low < self.high)
+
+        self._parameters = _as_slice(self.parameter_slot)
+        self._scores = _as_slice(self.routing.option_score_slot)
+        self._has_bits = self.tree.n_k_way < len(self.tree.choices)
+        self._option_rank = np.arange(self.routing.n_options) - self.routing.choice_first_option.repeat(
+            self.routing.choice_size
+        )
+        self._blank = np.full(self.n_slots + 1, -1, np.float32)
+        self._blank[self.parameter_slot] = 0
+
+    @cached_property
+    def description(self) -> dict[str, Any]:
+        """The layout as JSON values, in the oldest format that holds it. Two layouts are equal when these are."""
+        constraints = {
+            "drawn_after": self.draw_order.explicit(),
+            "sums_to": {total.node.path: [total.least, total.most] for total in self.sums},
+        }
+        description = {
+            "format_version": 1,
+            "space": describe_space(self.tree.root.space),
+            "active_when": self.rules.explicit(),
+        }
+        return description | constraints | {"format_version": 2} if any(constraints.values()) else description
+
+    @classmethod
+    def from_description(cls, description: dict[str, Any]) -> "Layout":
+        ACTION_SPACE.check(description["format_version"])
+        return cls(
+            build_space(description["space"]),
+            description["active_when"],
+            drawn_after=description.get("drawn_after"),
+            sums_to=description.get("sums_to"),
+        )
+
+    def __eq__(self, other: object) -> bool:
+        return self is other or (isinstance(other, Layout) and self.description == other.description)
+
+    def options_of(self, choice: int) -> slice:
+        """Where a choice's options lie in an array with a value for each option."""
+        first = int(self.routing.choice_first_option[choice])
+        return slice(first, first + int(self.routing.choice_size[choice]))
+
+    def parameters_of(self, choice: int, option: int) -> np.ndarray:
+        """The parameters that can be active when a choice takes an option, counted from 0."""
+        table, rule = self._parameter_rules
+        return np.flatnonzero(table.rules_allow(choice, option)[rule])
+
+    def parameters_following(self, choice: int) -> np.ndarray:
+        """Flags for the parameters that have a head for each option of a choice, and so a value for each."""
+        options, routing = self.options_of(choice), self.routing
+        heads = (options.start <= routing.head_option) & (routing.head_option < options.stop)
+        return np.isin(self.parameter_slot, routing.head_slot[: routing.n_heads][heads[: routing.n_heads]])
+
+    def active_choices(self, choices: np.ndarray) -> np.ndarray:
+        """Which choices count in each action, ``(batch, n_choices)``."""
+        return self.routing.active_choices(choices)
+
+    def active_parameters(self, choices: np.ndarray) -> np.ndarray:
+        """Which parameters count in each action, ``(batch, n_parameters)``."""
+        table, rule = self._parameter_rules
+        return table.rules_hold(choices)[:, rule]
+
+    @cached_property
+    def _parameter_rules(self) -> tuple[RuleTable, np.ndarray]:
+        return RuleTable.build(list(map(self.rules.complete, self.rules.of_parameter)))
+
+    def best_options(self, scores: np.ndarray) -> np.ndarray:
+        """Each choice's highest-scoring option, from ``(batch, n_options)`` scores. Ties go to the first."""
+        routing = self.routing
+        if len(routing.choice_size) == 1:
+            return scores.argmax(1, keepdims=True)
+        if routing.equal_choices:
+            return scores.reshape(len(scores), len(routing.choice_size), -1).argmax(2)
+        best = np.maximum.reduceat(scores, routing.choice_first_option, 1)
+        rank = np.where(scores < best[:, routing.option_choice], routing.n_options, self._option_rank)
+        return np.minimum.reduceat(rank, routing.choice_first_option, 1)
+
+    def choices(self, flat: np.ndarray) -> np.ndarray:
+        """The option that each choice takes in flat actions, counted from 0."""
+        scores = flat[:, self._scores]
+        return self.best_options(scores * self.routing.option_score_sign if self._has_bits else scores)
+
+    def compact(self, flat: np.ndarray) -> CompactActions:
+        """Keep only what counts in flat actions. Parameters are not clipped."""
+        choices = self.choices(flat)
+        head, active = self.routing.heads(choices)
+        values = self.routing.column_values(flat, head, active)
+        return CompactActions(choices, np.where(active, values, np.float32(0)))
+
+    def expand(self, actions: CompactActions, slots: np.ndarray | None = None) -> np.ndarray:
+        """
+        The flat actions for compact ones: 1 for a chosen option, -1 for the others, 0 for an inactive parameter.
+
+        :param slots: The parameters' slots, if the caller has looked them up already.
+        """
+        routing = self.routing
+        if slots is None:
+            slots = routing.parameter_slots(*routing.heads(actions.choices))
+        flat = self._blank[None].repeat(len(slots), 0)
+        rows = np.arange(len(slots))[:, None]
+        flat[rows, routing.option_slot[actions.choices + routing.choice_first_option]] = 1
+        flat[rows, slots] = actions.parameters
+        return flat[:, :-1]
+
+    def decode_arrays(self, flat: np.ndarray, bounds: np.ndarray | None = None) -> tuple[np.ndarray, np.ndarray]:
+        """
+        Return option indices ``(batch, n_choices)`` and all parameters in native units ``(batch, n_parameters)``.
+
+        :param bounds: The current limits, ``(batch, 2, n_parameters)``, as observations carry them.
+        """
+        if flat.ndim != 2 or flat.shape[1] != self.n_slots:
+            raise ValueError(
+                f"A flat action of this space has shape ({self.n_slots},), not {flat.shape[1:]}. "
+                "Check that the model was trained on this env; pass a native action as a tuple or dict."
+            )
+        if math.isnan(flat.item(flat.argmax())):  # argmax finds a NaN first, and is quicker than isnan
+            slot = np.isnan(flat).any(0).argmax()
+            node = [node for node in self.tree.nodes.values() if node.size and node.first_slot <= slot][-1]
+            raise ValueError(
+                f"The action has a NaN for {node.name}. If a model produced it, its weights have diverged: "
+                "lower the learning rate, or scale the observations and rewards."
+            )
+        choices = self.choices(flat)
+        return choices, self.scaling.decode(np, flat[:, self._parameters].astype(np.float64), choices, bounds)
+
+    def encode_arrays(self, choices: np.ndarray, values: np.ndarray, bounds: np.ndarray | None = None) -> np.ndarray:
+        """The inverse of :meth:`decode_arrays`. Values out of range are clipped."""
+        return self.assemble(choices, self.scaling.encode(values, choices, bounds))
+
+    def assemble(self, choices: np.ndarray, slots: np.ndarray) -> np.ndarray:
+        """The flat actions with these choices, and these ``(batch, n_parameters)`` values on the flat scale."""
+        flat = self._blank[None].repeat(len(choices), 0)
+        flat[np.arange(len(flat))[:, None], self.routing.option_slot[choices + self.routing.choice_first_option]] = 1
+        flat[:, self.parameter_slot] = slots
+        return flat[:, :-1]
+
+
+def _join(parts: list[np.ndarray], dtype: type) -> np.ndarray:
+    return np.concatenate([np.empty(0, dtype), *(part.ravel().astype(dtype) for part in parts)])
+
+
+def _as_slice(index: np.ndarray) -> slice | np.ndarray:
+    """Slicing is several times faster than indexing, and most layouts allow it."""
+    return slice(index[0], index[-1] + 1) if len(index) and (np.diff(index) == 1).all() else index

@@ -1,0 +1,79 @@
+"""Parameters from their slots in [-1, 1] to native units, and back."""
+
+import copy
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from sb3_hybrid.actions.layout.active_when import Rules
+from sb3_hybrid.actions.layout.routing import RuleTable
+from sb3_hybrid.actions.layout.sums import Sum
+
+
+class Scaling:
+    """
+    Scales slots onto the declared or the current ranges, and makes sums meet their totals.
+
+    :meth:`decode` serves NumPy and torch, so that an exported graph computes what the wrapper does. ``bounds`` is
+    always None or ``(batch, 2, n_parameters)``: the current lows and highs, within the declared ranges.
+    """
+
+    def __init__(self, low: np.ndarray, high: np.ndarray, is_integer: np.ndarray, sums: list[Sum], rules: Rules):
+        # An integer i owns [i, i + 1), which gives the ends the same share as the rest
+        half_range = (high + is_integer - low) / 2
+        middle = low + half_range
+        # Where rounding would leave ±1 short of an end, scale by a few ulps more; clipping then lands on it
+        short = (middle + half_range < high) | (middle - half_range > low)
+        scale = half_range + 4 * np.spacing(np.maximum(np.abs(low), np.abs(high))) * short
+        scale[scale == 0] = np.finfo(np.float64).tiny  # 0 * inf would be NaN
+        # As rows: NumPy is twice as quick on a single action when it need not broadcast
+        self.rows: tuple[Any, ...] = tuple(row[None] for row in (scale, middle, low, high, is_integer))
+        self._has_integers = bool(is_integer.any())
+        self._sums = [(total, *RuleTable.build(list(map(rules.complete, rules.of_node(total.node))))) for total in sums]
+
+    def convert(self, function: Callable[[np.ndarray], Any]) -> "Scaling":
+        """Return a copy with ``function`` applied to each array."""
+        twin = copy.copy(self)
+        twin.rows = tuple(map(function, self.rows))
+        twin._sums = [(total, table.convert(function), function(rule)) for total, table, rule in self._sums]
+        return twin
+
+    def decode(self, xp: Any, slots: Any, choices: Any, bounds: Any = None) -> Any:
+        """
+        Return ``(batch, n_parameters)`` values in native units.
+
+        :param xp: ``numpy`` or ``torch``. Only NumPy refuses a total that is out of reach; a graph cannot raise.
+        :param slots: The parameters' slots, in the precision to compute in.
+        """
+        scale, middle, low, high, is_integer = self.rows
+        if bounds is None:
+            values = slots * scale + middle
+        else:
+            low, high = bounds[:, 0], bounds[:, 1]
+            share = (slots.clip(-1, 1) + 1) / 2
+            values = low * (1 - share) + (high + is_integer) * share
+        if self._has_integers:
+            values = xp.where(is_integer, xp.floor(values), values)
+        values = xp.minimum(xp.maximum(values, low), high)
+        for total, table, rule in self._sums:
+            columns = total.columns
+            limits = low[:, columns], high[:, columns], table.rules_hold(choices)[:, rule]
+            if xp is np:
+                total.check_reach(*limits)
+            values[:, columns] = total.decode(xp, slots[:, columns].clip(-1, 1), *limits)
+        return values
+
+    def encode(self, values: np.ndarray, choices: np.ndarray, bounds: np.ndarray | None = None) -> np.ndarray:
+        """Return the slots that decode to ``values``, or to the nearest values in range."""
+        *_, low, high, is_integer = self.rows
+        if bounds is not None:
+            low, high = bounds[:, 0], bounds[:, 1]
+        half_range = (high + is_integer - low) / 2
+        offsets = np.clip(values, low, high) + is_integer / 2 - (low + half_range)
+        slots = offsets / np.where(half_range > 0, half_range, 1)
+        for total, table, rule in self._sums:
+            columns = total.columns
+            active = table.rules_hold(choices)[:, rule]
+            slots[:, columns] = total.encode(values[:, columns], low[:, columns], high[:, columns], active)
+        return slots.clip(-1, 1)

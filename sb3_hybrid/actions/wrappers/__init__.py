@@ -1,0 +1,1 @@
+"""Making envs acceptable to SB3, and their observations acceptable to a model."""

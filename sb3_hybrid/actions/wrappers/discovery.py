@@ -1,0 +1,235 @@
+"""Finding out what an env or a VecEnv declares about its actions, and how it serves masks and moving bounds."""
+
+import contextlib
+import inspect
+import warnings
+from collections.abc import Callable, Mapping
+from typing import Any, Literal
+
+import gymnasium as gym
+from gymnasium import spaces
+from stable_baselines3.common.vec_env import DummyVecEnv, SubprocVecEnv, VecEnv
+
+from sb3_hybrid.actions.constraints.constraints import Constraints
+from sb3_hybrid.actions.constraints.mask_forms import MaskParser, unordered_dicts
+from sb3_hybrid.actions.constraints.masks import MASK_KEY, Masks, has_mask
+from sb3_hybrid.actions.layout.layout import Layout
+from sb3_hybrid.actions.layout.tree import Tree
+from sb3_hybrid.actions.space import HybridActionSpace
+from sb3_hybrid.actions.wrappers.adapters import GymnasiumVecEnv, take_row
+
+MaskSource = Literal["observation", "method", "info"] | None
+
+
+class EnvReader:
+    """Asks one env for its attributes."""
+
+    def __init__(self, env: Any):
+        self.env = env
+
+    def name(self, index: int = 0) -> str:
+        """What messages call an env: its id or class."""
+        return self.env.spec.id if self.env.spec is not None else type(self.env.unwrapped).__name__
+
+    def has(self, name: str) -> bool:
+        return self.env.has_wrapper_attr(name)
+
+    def serves(self, name: str) -> bool:
+        """Whether :meth:`ask` has an answer."""
+        return self.has(name)
+
+    def get(self, name: str) -> Any:
+        """The attribute of the first env, or None."""
+        return self.env.get_wrapper_attr(name) if self.has(name) else None
+
+    def ask(self, name: str) -> list[Any]:
+        """What a method returns, for each env. Some envs keep their masks as an attribute or a property instead."""
+        method = self.env.get_wrapper_attr(name)
+        return [method() if callable(method) else method]
+
+    def has_bounds_method(self) -> bool:
+        """Whether ``action_bounds`` is there, and can be called with no argument."""
+        attribute = self.get("action_bounds")
+        try:
+            inspect.signature(attribute).bind()
+        except (TypeError, ValueError):
+            return False
+        return True
+
+    def first_answer(self, name: str, understand: Callable[[Any], Any]) -> Any:
+        """``understand`` what a method returns. Many have no answer before the first reset, and then get one."""
+        with contextlib.suppress(Exception):
+            if (answer := self.ask(name)[0]) is not None:
+                return understand(answer)
+        self._reset()
+        return understand(self.ask(name)[0])
+
+    def _reset(self) -> None:
+        self.env.reset()
+
+
+class _BoundsMethodCheck(type):
+    def __instancecheck__(cls, env: Any) -> bool:
+        return EnvReader(env).has_bounds_method()
+
+
+class _HasBoundsMethod(metaclass=_BoundsMethodCheck):
+    """For ``env_is_wrapped``, which runs in the worker. Fetching a method from there would pickle its whole env."""
+
+
+class VecEnvReader(EnvReader):
+    """Asks a VecEnv. Many that were written by hand answer only what SB3 itself asks."""
+
+    def __init__(self, env: VecEnv):
+        super().__init__(env)
+        self._base: Any = env.unwrapped
+        runner = self._base.env.unwrapped if isinstance(self._base, GymnasiumVecEnv) else self._base
+        self._in_workers = isinstance(runner, SubprocVecEnv | gym.vector.AsyncVectorEnv)
+        self._has_sub_envs = self._in_workers or isinstance(runner, DummyVecEnv | gym.vector.SyncVectorEnv)
+
+    def name(self, index: int = 0) -> str:
+        name = type(self._base).__name__
+        if isinstance(self._base, DummyVecEnv):
+            name = EnvReader(self._base.envs[index]).name()
+        elif self._has_sub_envs:
+            name = self._base.env_method("__str__", indices=[index])[0]
+        return f"{name} (env {index} of the VecEnv)"
+
+    def has(self, name: str) -> bool:
+        try:
+            return self.env.has_attr(name)
+        except (AttributeError, NotImplementedError):
+            return False
+
+    def serves(self, name: str) -> bool:
+        if not self.has(name):
+            return False
+        if self._has_sub_envs or self.get(name) is not None:
+            return True
+        # A stub get_attr answers None to everything, so only env_method can tell
+        with contextlib.suppress(Exception):
+            return self.first_answer(name, lambda answer: answer is not None)
+        return False
+
+    def get(self, name: str) -> Any:
+        try:
+            return self.env.get_attr(name, [0])[0] if self.has(name) else None
+        except (AttributeError, NotImplementedError):
+            return None
+        except EOFError:
+            raise ValueError(
+                f"A worker could not pickle its env's {name!r}. Wrap each env instead: "
+                "make_vec_env(..., wrapper_class=HybridActionWrapper)."
+            ) from None
+
+    def ask(self, name: str) -> list[Any]:
+        if type(self.env) is DummyVecEnv:  # or an attribute, as for one env
+            return [EnvReader(env).ask(name)[0] for env in self.env.envs]
+        return self.env.env_method(name)
+
+    def has_bounds_method(self) -> bool:
+        if isinstance(self._base, SubprocVecEnv) and self._base.env_is_wrapped(gym.Wrapper, 0)[0]:
+            return self._base.env_is_wrapped(_HasBoundsMethod, 0)[0]  # type: ignore[arg-type]
+        if self._has_sub_envs or self.get("action_bounds") is not None:
+            return super().has_bounds_method()
+        return self.serves("action_bounds")  # through env_method alone
+
+    def first_answer(self, name: str, understand: Callable[[Any], Any]) -> Any:
+        if self._in_workers:  # an error would end the worker
+            self._reset()
+        return super().first_answer(name, understand)
+
+    def _reset(self) -> None:
+        # The seeds and options are meant for the first reset of training
+        pending = {name: value for name, value in vars(self._base).items() if name in ("_seeds", "_options")}
+        self._base.reset()
+        vars(self._base).update(pending)
+
+
+def declared_space(reader: EnvReader, bounds: Any, **options: Any) -> HybridActionSpace:
+    """The env's flat action space. An option that is None is taken from the env's attribute of that name."""
+    options = {name: reader.get(name) if given is None else given for name, given in options.items()}
+    return HybridActionSpace(reader.env.action_space, bounds=bounds, **options)
+
+
+def check_rewrapping(reader: EnvReader, bounds: Any, masks: str | None, **options: Any) -> None:
+    """A second wrapper does nothing, so options that differ from the first one's would be lost."""
+    space, given = reader.env.action_space, {name: value for name, value in options.items() if value is not None}
+    same = masks is None or has_mask(reader.env.observation_space)
+    if given or bounds is not None:
+        current = {name: space.layout.description.get(name) for name in options}
+        same &= HybridActionSpace(space.native_space, bounds=bounds, **current | given) == space
+    if not same:
+        raise ValueError("This env is wrapped already, with other options. Give these options to the first wrapper.")
+
+
+def find_constraints(reader: EnvReader, layout: Layout, masks: str | None) -> tuple[Constraints, MaskSource]:
+    """
+    The env's masks and moving bounds, and where the masks come from.
+
+    :param masks: The wrapper's option.
+    """
+    if masks not in (None, "info"):
+        raise ValueError(f'masks is {masks!r}. Give "info" to read info["action_mask"], or None.')
+    source: MaskSource = None
+    with_bits = True
+    if masks == "info":
+        source = "info"
+    elif has_mask(reader.env.observation_space):
+        source, with_bits = "observation", _observed_mask_covers_bits(reader, layout)
+    elif reader.serves("action_masks"):
+        source, with_bits = "method", _method_covers_bits(reader, layout)
+    return Constraints(layout, source and Masks(layout, with_bits), _has_moving_bounds(reader)), source
+
+
+def _has_moving_bounds(reader: EnvReader) -> bool:
+    """Anything but a method that returns a dict is the env's own business."""
+    try:
+        return reader.has_bounds_method() and reader.first_answer(
+            "action_bounds", lambda answer: isinstance(answer, Mapping)
+        )
+    except NotImplementedError:
+        return False
+
+
+def _method_covers_bits(reader: EnvReader, layout: Layout) -> bool:
+    """Observations have room for the bits' flags only if the env gives them: models saved without still fit."""
+    if Masks(layout).with_bits:
+        return True
+    parse = MaskParser(layout)
+    try:
+        return reader.first_answer("action_masks", lambda answer: parse(answer).covers_bits)
+    except ValueError:  # the first reset will say what is wrong with the mask
+        return False
+
+
+def _observed_mask_covers_bits(reader: EnvReader, layout: Layout) -> bool:
+    space = reader.env.observation_space[MASK_KEY]
+    blank = gym.vector.utils.create_empty_array(space, 1)
+    try:
+        covers_bits = MaskParser(layout)(take_row(blank, 0), True).covers_bits
+    except ValueError as error:
+        raise ValueError(
+            f"The observation's {MASK_KEY!r} does not fit the actions. {error} Masks cannot go through VecFrameStack; "
+            "stack frames inside HybridActionWrapper with gymnasium.wrappers.FrameStackObservation."
+        ) from None
+    if not isinstance(space, spaces.Dict):
+        _check_flat_order(Tree(reader.env.action_space), covers_bits)
+    return covers_bits
+
+
+def _check_flat_order(tree: Tree, with_bits: bool) -> None:
+    """Flat flags are read with each Dict's keys sorted, which may not be the order that the env's author meant."""
+    fix = f"Make {MASK_KEY!r} a Dict with the flags of each choice by path, or return those from action_masks()."
+    for node, keys in unordered_dicts(tree, with_bits):
+        declared = [key for key in node.space.spaces if key in keys]
+        if declared != keys:
+            raise ValueError(
+                f"The observation's {MASK_KEY!r} is flat, and the choices {declared} were declared in one order and "
+                f"sort in another, so each could get another's mask. {fix}"
+            )
+        # Gymnasium sorts the keys of a plain dict, and then nothing shows how they were written
+        warnings.warn(
+            f"The observation's {MASK_KEY!r} is flat, and is read in the order {keys}. If that is not its order: {fix}",
+            stacklevel=5,
+        )

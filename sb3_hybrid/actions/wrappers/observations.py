@@ -1,0 +1,124 @@
+"""Turn the observations that come with hybrid envs into ones that SB3 accepts."""
+
+from collections.abc import Mapping
+from typing import Any, NamedTuple
+
+import numpy as np
+from gymnasium import spaces
+
+from sb3_hybrid.actions.constraints.masks import MASK_KEY, has_mask
+
+# The key of an observation that was not a Tuple or Dict, once masks or bounds join it
+OBSERVATION_KEY = "observation"
+# SB3 makes each key an attribute of a torch ModuleDict, which has these already
+RESERVED_KEYS = {
+    *("apply", "bfloat16", "buffers", "children", "clear", "compile", "cpu", "cuda", "double", "eval", "float"),
+    *("forward", "half", "ipu", "items", "keys", "modules", "mtia", "parameters", "pop", "state_dict", "to", "train"),
+    *("training", "type", "update", "values", "xpu"),
+}
+
+
+class _Leaf(NamedTuple):
+    address: tuple[Any, ...]
+    native_ndim: int
+    space: spaces.Space
+    start: Any
+
+    def find(self, observation: Any) -> Any:
+        for key in self.address:
+            observation = observation[key]
+        return observation
+
+    def read(self, observation: Any) -> Any:
+        value = np.asarray(self.find(observation) if self.address else observation, self.space.dtype)
+        if self.start is not None:
+            value = np.asarray(value - self.start)
+        if value.shape != self.space.shape:
+            return value.reshape(self.space.shape or ())
+        return value if value.shape else value[()]
+
+    def read_batch(self, observations: Any) -> np.ndarray:
+        values = np.asarray(self.find(observations), self.space.dtype)
+        return (values if self.start is None else values - self.start).reshape(len(values), *self.space.shape or ())
+
+
+class ObservationAdapter:
+    """
+    Flatten Tuples and nested Dicts into one Dict, count discrete values from 0, and cast values to their dtype.
+
+    Nested keys are joined by ``/``, because SB3's extractor cannot take dots.
+
+    :param native_space: The env's observation space.
+    :param mask_size: The number of mask flags to leave room for under ``"action_mask"``, if any.
+    :param extra: Other entries to leave room for, such as ``Constraints.spaces``. The caller fills them in.
+    """
+
+    def __init__(self, native_space: spaces.Space, mask_size: int = 0, extra: Mapping[str, spaces.Space] | None = None):
+        self.native_space = native_space
+        self._leaves: dict[str, _Leaf] = {}
+        self._collect(native_space, ())
+        extra = ({MASK_KEY: spaces.MultiBinary(mask_size)} if mask_size else {}) | dict(extra or {})
+        for key in extra.keys() & self._leaves.keys():
+            raise ValueError(f"The wrapper needs the observation key {key!r} for itself. Rename the env's own.")
+        self._is_dict = bool(extra) or isinstance(native_space, spaces.Tuple | spaces.Dict)
+        leaves = {key: leaf.space for key, leaf in self._leaves.items()} | extra
+        self.space: spaces.Space = spaces.Dict(list(leaves.items())) if self._is_dict else leaves[OBSERVATION_KEY]
+
+    @property
+    def addresses(self) -> dict[str, tuple[Any, ...]]:
+        """For each converted key, the keys and positions that lead to its leaf in a native observation."""
+        return {key: leaf.address for key, leaf in self._leaves.items()}
+
+    @property
+    def changes_space(self) -> bool:
+        """Whether SB3 needs this conversion, masks and other extra entries apart."""
+        native = self.native_space.spaces if isinstance(self.native_space, spaces.Dict) else None
+        if native is None:
+            native = {OBSERVATION_KEY: self.native_space}
+        return any(native.get(key) != leaf.space for key, leaf in self._leaves.items()) or any(
+            isinstance(part, spaces.Dict | spaces.Tuple) for part in native.values()
+        )
+
+    def convert(self, observation: Any) -> Any:
+        """Convert one observation."""
+        if not self._is_dict:
+            return self._leaves[OBSERVATION_KEY].read(observation)
+        return {key: leaf.read(observation) for key, leaf in self._leaves.items()}
+
+    def convert_batch(self, observations: Any) -> Any:
+        """Convert a VecEnv's observations."""
+        converted = {key: leaf.read_batch(observations) for key, leaf in self._leaves.items()}
+        return converted if self._is_dict else converted[OBSERVATION_KEY]
+
+    def is_batch(self, observation: Any) -> bool:
+        """Whether a native observation has a batch axis."""
+        return all(np.ndim(leaf.find(observation)) > leaf.native_ndim for leaf in self._leaves.values())
+
+    def _collect(self, space: spaces.Space, address: tuple[Any, ...]) -> None:
+        if isinstance(space, spaces.Dict | spaces.Tuple):
+            for key, child in space.spaces.items() if isinstance(space, spaces.Dict) else enumerate(space.spaces):
+                if address or key != MASK_KEY or not has_mask(space):
+                    self._collect(child, (*address, key))
+            return
+        key = "/".join(str(part).replace(".", "_") for part in address) or OBSERVATION_KEY
+        key += "_" * (key in RESERVED_KEYS)
+        if key in self._leaves:
+            raise ValueError(f"Two parts of the observation would both be called {key!r}. Rename one of their keys.")
+        self._leaves[key] = _Leaf(address, len(space.shape or ()), *_standardise(space, key))
+
+
+def _standardise(space: spaces.Space, key: str) -> tuple[spaces.Space, Any]:
+    """The leaf as SB3 can take it, and what to subtract from its values."""
+    if isinstance(space, spaces.Discrete):
+        return (spaces.Discrete(int(space.n)), space.start) if space.start else (space, None)
+    if isinstance(space, spaces.MultiDiscrete):
+        usable = space.nvec.ndim == 1 and not space.start.any()
+        return (space, None) if usable else (spaces.MultiDiscrete(space.nvec.ravel()), space.start)
+    if isinstance(space, spaces.Box) and not space.shape:
+        return spaces.Box(space.low.reshape(1), space.high.reshape(1), dtype=np.dtype(space.dtype).type), None
+    if isinstance(space, spaces.Box | spaces.MultiBinary):
+        return space, None
+    raise TypeError(
+        f"Unsupported observation space: {key!r} is a {type(space).__name__}. Drop it, or turn it into a Box, "
+        "with a Gymnasium ObservationWrapper inside HybridActionWrapper."
+    )

@@ -1,0 +1,145 @@
+"""A layout's operations on torch tensors."""
+
+import numpy as np
+import torch as th
+from torch import nn
+
+from sb3_hybrid.actions.layout.layout import Layout
+from sb3_hybrid.actions.layout.routing import CompactActions, Routing
+
+# Finite, so that a masked option has probability 0 and still gives 0 * log(0) = 0, in gradients too
+MASKED = -1e9
+
+
+class FollowerTables:
+    """A layout's ``DrawOrder`` as tensors. Each has a row for each follower, padded to the longest."""
+
+    def __init__(self, layout: Layout, device: th.device | str):
+        order, routing = layout.draw_order, layout.routing
+        sizes = routing.choice_size[order.followers, None]
+        ranks = np.minimum(np.arange(sizes.max()), sizes - 1)
+        options = routing.choice_first_option[order.followers, None] + ranks
+        place = np.full(routing.n_options, options.size)
+        real = np.arange(sizes.max()) < sizes
+        place[options[real]] = np.flatnonzero(real)
+
+        def tensor(table: np.ndarray) -> th.Tensor:
+            return th.as_tensor(table, device=device)
+
+        self.depth = order.depth
+        self.leaders, self.strides, self.offsets = tensor(order.leaders), tensor(order.strides), tensor(order.offsets)
+        self.is_leader = tensor(np.arange(order.leaders.shape[1]) < order.n_leaders[:, None])
+        self.leader_first_option = tensor(routing.choice_first_option[order.leaders])
+        self.ranks, self.options, self._place = tensor(ranks), tensor(options), tensor(place)
+
+    def per_option(self, values: th.Tensor) -> th.Tensor:
+        """Spread ``(batch, n_followers, width)`` over ``(batch, n_options)``, with 0 for other choices' options."""
+        return nn.functional.pad(values.flatten(1), (0, 1)).index_select(1, self._place)
+
+
+class TensorLayout:
+    """
+    The tensor twin of :class:`~sb3_hybrid.actions.layout.layout.Layout`, on one device.
+
+    "Per option" means ``(batch, n_options)``, with each choice's options side by side.
+    """
+
+    def __init__(self, layout: Layout, device: th.device | str = "cpu"):
+        self.source = layout
+        self.followers = FollowerTables(layout, device) if layout.has_followers else None
+        self.routing: Routing[th.Tensor] = layout.routing.convert(lambda table: th.as_tensor(table, device=device))
+        self.device = self.routing.choice_size.device
+        self.n_choices, self.n_options = layout.routing.n_choices, layout.routing.n_options
+        first_option = self.routing.choice_first_option[self.routing.option_choice]
+        self._option_rank = th.arange(self.n_options, device=device) - first_option
+        self._blank = th.full((1, layout.n_slots + 1), -1.0, device=device)
+        self._blank[0, layout.parameter_slot] = 0
+
+    def apply_mask(self, scores: th.Tensor, mask: th.Tensor | None) -> th.Tensor:
+        """Rule out masked options. A choice with no legal option is left with equal scores."""
+        if mask is None:
+            return scores
+        illegal = mask == 0
+        n_bit_options = self.n_options - int(mask.shape[1])
+        return scores.masked_fill(nn.functional.pad(illegal, (0, n_bit_options)) if n_bit_options else illegal, MASKED)
+
+    def sum_by_choice(self, per_option: th.Tensor) -> th.Tensor:
+        if self.routing.equal_choices:
+            return self._stacked(per_option).sum(2)
+        return self._reduce(per_option, "sum")
+
+    def log_softmax(self, logits: th.Tensor) -> th.Tensor:
+        """Normalise each choice's logits."""
+        if self.n_choices == 1:
+            return logits.log_softmax(1)
+        if self.routing.equal_choices:
+            return self._stacked(logits).log_softmax(2).flatten(1)
+        shifted = logits - self._reduce(logits.detach(), "amax")[:, self.routing.option_choice]
+        return shifted - self.sum_by_choice(shifted.exp()).log()[:, self.routing.option_choice]
+
+    def best_options(self, scores: th.Tensor) -> th.Tensor:
+        """Each choice's highest-scoring option. Ties go to the first."""
+        if self.routing.equal_choices:
+            return self._stacked(scores).argmax(2)
+        best = self._reduce(scores, "amax")[:, self.routing.option_choice]
+        return self._reduce(th.where(scores < best, self.n_options, self._option_rank), "amin")
+
+    def choices(self, flat: th.Tensor) -> th.Tensor:
+        """The option that each choice takes in flat actions."""
+        return self.best_options(self.option_scores(flat))
+
+    def option_scores(self, flat: th.Tensor) -> th.Tensor:
+        """Each option's score in flat actions."""
+        return flat.index_select(1, self.routing.option_score_slot) * self.routing.option_score_sign
+
+    def compact(self, flat: th.Tensor) -> CompactActions:
+        choices = self.choices(flat)
+        head, active = self.routing.heads(choices)
+        return CompactActions(choices, self.routing.column_values(flat, head, active) * active)
+
+    def expand(self, actions: CompactActions, slots: th.Tensor | None = None) -> th.Tensor:
+        """
+        The flat actions for compact ones. Gradients reach the active parameters.
+
+        :param slots: The parameters' slots, if the caller has looked them up already.
+        """
+        routing = self.routing
+        if slots is None:
+            slots = routing.parameter_slots(*routing.heads(actions.choices))
+        chosen = routing.option_slot[actions.choices + routing.choice_first_option]
+        flat = self._blank.expand(slots.shape[0], -1).scatter(1, chosen, 1.0)
+        return flat.scatter(1, slots, actions.parameters)[:, :-1]
+
+    def decode_arrays(
+        self, flat: th.Tensor, bounds: th.Tensor | None = None, dtype: th.dtype = th.float64
+    ) -> tuple[th.Tensor, th.Tensor]:
+        """
+        ``Layout.decode_arrays`` for an exported graph: option indices, and all parameters in native units.
+
+        :param bounds: The current limits, ``(batch, 2, n_parameters)``. They are cut to the declared ranges, and
+            rounded inward for integers.
+        :param dtype: The precision to compute in.
+        """
+
+        def tensor(array: np.ndarray) -> th.Tensor:
+            return th.as_tensor(array, dtype=dtype if array.dtype.kind == "f" else None, device=self.device)
+
+        layout, choices = self.source, self.choices(flat)
+        if bounds is not None:
+            bounds = th.minimum(th.maximum(bounds.to(dtype), tensor(layout.low)), tensor(layout.high))
+            bounds = th.where(
+                tensor(layout.is_integer), th.stack([bounds[:, 0].ceil(), bounds[:, 1].floor()], 1), bounds
+            )
+        slots = flat.index_select(1, tensor(layout.parameter_slot)).to(dtype)
+        return choices, layout.scaling.convert(tensor).decode(th, slots, choices, bounds)
+
+    def _stacked(self, per_option: th.Tensor) -> th.Tensor:
+        return per_option.reshape(-1, self.n_choices, self.n_options // self.n_choices)
+
+    def _reduce(self, per_option: th.Tensor, how: str) -> th.Tensor:
+        # Each choice starts from a value of its own: ONNX has no reduction that ignores the starting value
+        start = per_option[:, self.routing.choice_first_option]
+        index = self.routing.option_choice.expand_as(per_option)
+        if how == "sum":
+            return th.zeros_like(start).scatter_add(1, index, per_option)
+        return start.scatter_reduce(1, index, per_option, how)

@@ -1,0 +1,1 @@
+"""Evaluating and recording while a model trains."""

@@ -1,0 +1,96 @@
+"""What counts as a success."""
+
+import math
+from collections.abc import Callable, Iterable
+from numbers import Real
+from typing import Any
+
+import numpy as np
+
+from sb3_hybrid.evaluation.episodes.metrics import SB3_INFO_KEYS
+from sb3_hybrid.evaluation.episodes.statistics import Episode
+
+Success = str | float | Callable[[Episode], bool] | None
+
+
+class SuccessRule:
+    """
+    Decides whether an episode succeeded.
+
+    :param success: None for ``info["is_success"]``, else ``info["success"]``; another info key; the least
+        return that counts; or a function of the :class:`Episode`.
+    :param any_step: Whether a flag raised on any step counts, rather than only on the last.
+    """
+
+    def __init__(self, success: Success = None, any_step: bool = False) -> None:
+        is_number = isinstance(success, Real) and not isinstance(success, bool) and not math.isnan(success)
+        if not (success is None or isinstance(success, str) or is_number or callable(success)):
+            raise TypeError(
+                f"success={success!r} is not understood. Pass an info key (success='reached_goal'), the least return "
+                "that counts (success=200), or a function (success=lambda episode: episode.length < 100)."
+            )
+        if any_step and (is_number or callable(success)):
+            raise ValueError(
+                "success_at_any_step=True looks for a flag in each step's info, but a return or a function judges "
+                "the whole episode. Pass an info key as `success`, or leave success_at_any_step out."
+            )
+        self.success = success
+        self.any_step = any_step
+        self.keys = (success,) if isinstance(success, str) else ("is_success", "success")
+
+    def flag(self, info: dict[str, Any]) -> bool | None:
+        """Read one step's flag, or None if it has none."""
+        for key in self.keys:
+            value = info.get(key)
+            if value is not None:
+                return bool(value) if isinstance(value, (bool, np.bool_)) else _as_flag(value, key)
+        return None
+
+    def judge(
+        self,
+        total_reward: float,
+        length: int,
+        info: dict[str, Any],
+        earlier: bool | None = None,
+        metrics: dict[str, float] | None = None,
+    ) -> Episode:
+        """
+        Describe a finished episode.
+
+        :param total_reward: Its return.
+        :param length: Its number of steps.
+        :param info: The info of its last step.
+        :param earlier: What its steps have flagged so far, when any step counts.
+        :param metrics: Its metrics.
+        """
+        metrics = metrics or {}
+        if self.success is None or isinstance(self.success, str):
+            success = earlier if self.any_step else self.flag(info)
+        elif callable(self.success):
+            success = bool(self.success(Episode(total_reward, length, None, info, metrics)))
+        else:
+            success = bool(total_reward >= self.success)
+        return Episode(total_reward, length, success, info, metrics)
+
+    def missing_flag_message(self, episodes: Iterable[Episode]) -> str:
+        """Explain that none of these episodes had a flag, and what to do about it."""
+        wanted = " or ".join(f"info[{key!r}]" for key in self.keys)
+        found = sorted({str(key) for episode in episodes for key in episode.info} - SB3_INFO_KEYS)
+        where = "on any step" if self.any_step else "on its last step"
+        return (
+            f"No episode had {wanted} {where} (keys on last steps: {found}), so success_rate is None. "
+            "Say what success is: success='an_info_key', success=200 (the least return that counts), "
+            "success=lambda episode: ..., or success_at_any_step=True for a flag raised mid-episode. "
+            "If the env sets its flag only on wins, there were no wins."
+        )
+
+
+def _as_flag(value: Any, key: str) -> bool:
+    array = np.asarray(value)
+    if array.size != 1 or array.dtype.kind not in "biuf":
+        raise TypeError(
+            f"info[{key!r}] is {value!r}, but a success flag is one bool or number. "
+            f"Say how to read it: success=lambda episode: episode.info[{key!r}] == ..."
+        )
+    # Partial credit, such as 0.4, is not a success.
+    return bool(array.item() >= 1)

@@ -1,0 +1,1 @@
+"""What the package stores: each format's version, the names of a run's files, and safe writing."""

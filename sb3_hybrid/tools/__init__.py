@@ -1,0 +1,1 @@
+"""Tools that take an env, a model or a rule: check, explain, pretrain and trace."""

@@ -1,0 +1,155 @@
+"""``check_env``: run the checks in order, and print the report."""
+
+import textwrap
+import warnings
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack, contextmanager
+from copy import deepcopy
+from itertools import islice
+from typing import Any
+
+import gymnasium as gym
+from gymnasium.utils.env_checker import data_equivalence
+from stable_baselines3.common.vec_env import VecEnv
+
+from sb3_hybrid.actions import HybridActionWrapper
+from sb3_hybrid.evaluation.episodes.randomness import private_randomness
+from sb3_hybrid.evaluation.episodes.success import Success, SuccessRule
+from sb3_hybrid.tools.checking.findings import Finding, failure
+from sb3_hybrid.tools.checking.parameters import ParameterCheck
+from sb3_hybrid.tools.checking.random_play import OutOfTimeError, Player, seeded_reset
+from sb3_hybrid.tools.checking.survey import Survey
+
+MAX_PARAMETER_FINDINGS = 10
+IGNORED = "which is being ignored"  # in each of IgnoredConstraintGuard's warnings
+
+
+def check_env(
+    env: gym.Env | str | Callable[[], gym.Env],
+    *,
+    success: Success = None,
+    success_at_any_step: bool = False,
+    max_seconds: float = 20.0,
+) -> list[Finding]:
+    """
+    Play random legal episodes, and print the action table and what would hurt training, each with its fix.
+
+    :param env: An env, raw or wrapped; its id; or a callable that returns one.
+    :param success: What counts as a success, as for :func:`~sb3_hybrid.evaluate`.
+    :param success_at_any_step: Whether a flag raised on any step counts, rather than only on the last.
+    :param max_seconds: The longest that the env is played for. The report says if that cut a check short.
+    :return: The findings, none for a sound env. Each is a string, whose ``fatal`` says if it would stop training.
+    """
+    if not max_seconds > 0:
+        raise ValueError(f"max_seconds is {max_seconds}, and must be positive.")
+    success_rule = SuccessRule(success, success_at_any_step)
+    with private_randomness(None, 0), _ignored_constraints() as findings, ExitStack() as cleanup:
+        wrapped = _build(env, cleanup)
+        if isinstance(wrapped, Finding):
+            findings.append(wrapped)
+        else:
+            print(wrapped.action_space)
+            findings.extend(_check(wrapped, success_rule, max_seconds))
+
+    findings.sort(key=lambda finding: not finding.fatal)
+    for finding in findings:
+        line = f"{'Error' if finding.fatal else 'Warning'}: {finding}"
+        print(textwrap.fill(line, 120, subsequent_indent="  ", break_long_words=False, break_on_hyphens=False))
+    if not findings:
+        print("No problems found.")
+    return findings
+
+
+@contextmanager
+def _ignored_constraints() -> Iterator[list[Finding]]:
+    """Collect the wrapper's warnings of constraints that it cannot honour. Other warnings are shown as usual."""
+    findings: list[Finding] = []
+    show = warnings.showwarning
+
+    def collect(message: Warning | str, *details: Any, **more: Any) -> None:
+        if IGNORED in str(message):
+            findings.append(Finding(str(message)))
+        else:
+            show(message, *details, **more)
+
+    with warnings.catch_warnings():
+        warnings.filterwarnings("always", f".*{IGNORED}")
+        warnings.showwarning = collect
+        yield findings
+
+
+def _build(source: gym.Env | str | Callable[[], gym.Env], cleanup: ExitStack) -> gym.Env | Finding:
+    """The wrapped env, or why there is none. An env that is built here is closed by ``cleanup``."""
+    try:
+        env = gym.make(source, disable_env_checker=True) if isinstance(source, str) else source
+        env = env() if callable(env) else env
+    except Exception as error:
+        return failure(error, "Building the env")
+    if isinstance(env, VecEnv | gym.vector.VectorEnv) or not hasattr(env, "step"):
+        raise TypeError(
+            f"check_env takes one env, its id or a callable that returns one, not a {type(env).__name__}. "
+            "To check a vectorised env, pass one of its copies."
+        )
+    if env is not source:
+        cleanup.callback(env.close)
+    try:
+        return HybridActionWrapper(env)
+    except Exception as error:
+        return failure(error, "Wrapping the env")
+
+
+def _check(env: gym.Env, success: SuccessRule, seconds: float) -> Iterator[Finding]:
+    player = Player(env, seconds)
+    survey = Survey(player, success)
+    survey.run()
+    print(f"Played {survey.steps:,} random steps, and {len(survey.episodes):,} episodes ended.")
+    findings = list(survey.findings())
+    yield from findings
+    can_replay = not any(finding.fatal for finding in findings)
+
+    try:
+        if survey.constant_reward is not None and not (can_replay and _length_pays(survey)):
+            yield Finding(
+                f"The reward never changes: it was {survey.constant_reward:g} in all {survey.steps:,} random steps, "
+                "so there is nothing to learn from. If it comes only with a rare success, reward progress as well."
+            )
+        if not can_replay:
+            print("active_when was not checked: fix the errors first.")
+            return
+        if _ignores_seed(player):
+            yield Finding(
+                "reset() ignores its seed, so runs cannot be repeated, and agents cannot be compared on the same "
+                "episodes. Call super().reset(seed=seed), and draw every random number from self.np_random."
+            )
+        if not survey.recordings:
+            raise OutOfTimeError
+        if all(map(player.repeats, survey.recordings)):
+            yield from islice(ParameterCheck(player, survey.recordings).findings(), MAX_PARAMETER_FINDINGS)
+            print(f"Checked active_when on {sum(len(each.actions) for each in survey.recordings):,} of these steps.")
+        else:
+            print("active_when was not checked: the same seed and actions do not give the same episode.")
+    except OutOfTimeError:
+        print(f"active_when was not fully checked in {seconds:g} s. Allow more with max_seconds.")
+    except Exception as error:
+        yield failure(error, f"{player.doing}, in a replay with other actions,")
+
+
+def _length_pays(survey: Survey) -> bool:
+    """Whether a constant reward teaches something all the same, because actions decide how long an episode lasts."""
+    if survey.constant_reward == 0 or len({episode.length for episode in survey.episodes}) < 2:
+        return False
+    for recording in survey.recordings:
+        # Other random actions, on the same seed
+        steps = islice(survey.player.play(recording.seed), len(recording.fingerprints))
+        endings = [step.done for step in steps]
+        if recording.ended and (len(endings) < len(recording.fingerprints) or not endings[-1]):
+            return True
+    return False
+
+
+def _ignores_seed(player: Player) -> bool:
+    # Not through the wrappers, which may keep running statistics
+    player.doing = "reset(seed=0)"
+    env = player.env.unwrapped
+    first = deepcopy(seeded_reset(env, 0)[0])
+    return not all(data_equivalence(first, seeded_reset(env, 0)[0], exact=True) for _ in range(5))

@@ -1,0 +1,157 @@
+"""Asking a model what it would do, and how sure it is."""
+
+from dataclasses import dataclass, field
+from typing import Any
+
+import numpy as np
+import torch as th
+from stable_baselines3.common.base_class import BaseAlgorithm
+
+from sb3_hybrid.actions.constraints.moving_bounds import BOUNDS_KEY
+from sb3_hybrid.actions.layout.layout import Layout
+from sb3_hybrid.actions.layout.routing import CompactActions
+from sb3_hybrid.actions.wrappers.inputs import ModelInputs
+from sb3_hybrid.distributions.followers import OptionScores
+from sb3_hybrid.policies.base import ConstrainedPolicy
+from sb3_hybrid.policies.candidates import Candidates
+from sb3_hybrid.policies.off_policy import ActorCriticPair
+from sb3_hybrid.policies.on_policy import HybridPolicy
+from sb3_hybrid.policies.recurrent import HybridLstmPolicy
+
+MAX_OPTIONS_SHOWN, MAX_PARAMETERS_SHOWN, MAX_CHOICES_SHOWN = 12, 8, 20
+
+
+@dataclass(frozen=True, repr=False, eq=False)
+class Explanation:
+    """
+    What :func:`explain` returns. Printed, it is a table of the options, with their parameters in native units.
+
+    :param action: The native action that the model takes when it is deterministic.
+    :param probabilities: For each choice, by path, the probability of each option, with masks applied. A follower's
+        are given the action's leaders. An algorithm that does not sample its choices gives 1 to its pick.
+    :param value: The discounted return that the critic expects, less any penalties for ``cost_limits``.
+    """
+
+    action: Any
+    probabilities: dict[str, np.ndarray]
+    value: float
+    _rows: list[tuple[str, ...]] = field(default_factory=list)
+
+    def __repr__(self) -> str:
+        rows = [("", "choice", "option", "probability", "parameters"), *self._rows]
+        widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
+        lines = ["  ".join(map(str.ljust, row, widths)).rstrip() for row in rows]
+        return "\n".join([*lines, f"value: {self.value:.4g}"])
+
+
+def explain(
+    model: BaseAlgorithm,
+    observation: Any,
+    state: tuple[np.ndarray, ...] | None = None,
+    episode_start: np.ndarray | None = None,
+    deterministic: bool = True,
+    action_masks: Any = None,
+    action_bounds: Any = None,
+) -> Explanation:
+    """
+    Return the action, each option's probability and parameters, and the value, for one observation.
+
+    It takes the arguments of ``model.predict``, and always describes the deterministic action.
+
+    :param model: One of our algorithms, or a stock one with ``"HybridPolicy"`` or ``"HybridLstmPolicy"``.
+    """
+    policy: Any = getattr(model, "policy", None)
+    if not isinstance(model, BaseAlgorithm) or not isinstance(policy, ConstrainedPolicy):
+        raise TypeError(f'explain needs an SB3 model with "HybridPolicy" or "HybridLstmPolicy", not {model!r}.')
+    layout, space = policy.spaces.layout, policy.action_space
+    inputs = getattr(model, "_inputs", None) or ModelInputs(layout, model.observation_space)
+    policy.set_training_mode(False)
+    obs: Any = policy.obs_to_tensor(inputs(observation, action_masks, action_bounds))[0]
+    if (size := len(next(iter(obs.values())) if isinstance(obs, dict) else obs)) != 1:
+        raise ValueError(f"explain takes one observation, not a batch of {size}. Call it for each.")
+
+    with th.no_grad():
+        scores, per_head, value = _ask(policy, obs, state, episode_start)
+        picked = scores.pick()
+        policy.spaces.check_playable(obs, picked)
+        probs = scores.log_probs(picked).exp()[0].cpu().numpy()
+    choices = picked.cpu().numpy()
+    if not (isinstance(policy, HybridPolicy | HybridLstmPolicy) or getattr(policy, "samples_choices", False)):
+        probs = np.isin(np.arange(len(probs)), choices + layout.routing.choice_first_option).astype(np.float32)
+    bounds = obs[BOUNDS_KEY].cpu().numpy() if inputs.constraints.moving_bounds else None
+    means = per_head[0].cpu().numpy()
+    return Explanation(
+        action=space.build_actions(choices, _parameters(layout, choices, means, bounds))[0],  # type: ignore[attr-defined]
+        probabilities={choice.path: probs[layout.options_of(i)] for i, choice in enumerate(layout.tree.choices)},
+        value=_in_env_units(model, value.item()),
+        _rows=_table(layout, choices, probs, means, bounds),
+    )
+
+
+def _ask(policy: Any, obs: Any, state: Any, episode_start: Any) -> tuple[OptionScores, th.Tensor, th.Tensor]:
+    """The options' scores, each head's parameter, and the value."""
+    if isinstance(policy, HybridPolicy):
+        distribution = policy.get_distribution(obs)
+        return distribution.scores, distribution.mean, policy.predict_values(obs)
+    if isinstance(policy, HybridLstmPolicy):
+        blank = th.zeros(policy.lstm_hidden_state_shape, device=policy.device)
+        memory: Any = (blank, blank) if state is None else tuple(th.as_tensor(part).to(blank) for part in state)
+        starts = blank.new_full((1,), float(bool(np.any(episode_start))))
+        distribution = policy.get_distribution(obs, memory, starts)[0]
+        # predict() keeps only the actor's memory, so a critic with an LSTM of its own starts afresh
+        value = policy.predict_values(obs, memory if policy.lstm_critic is None else (blank, blank), starts)
+        return distribution.scores, distribution.mean, value
+    layout = policy.spaces.tensors(policy.device)
+    if isinstance(policy, ActorCriticPair):
+        scores, per_head = policy.propose(obs, deterministic=True)
+        taken = Candidates.of(layout, scores.pick()[:, None])
+        values = policy.critic(policy.critic_features(obs, policy.critic), taken, taken.columns(per_head))
+        return scores, per_head, values.mean()
+    flat, routing = policy._predict(obs, deterministic=True), layout.routing  # a stock off-policy algorithm
+    scores = OptionScores(layout, flat[:, routing.option_score_slot] * routing.option_score_sign)
+    per_head = th.nn.functional.pad(flat, (0, 1))[:, routing.head_slot]
+    return scores, per_head, th.stack(list(policy.critic(obs, flat))).mean()
+
+
+def _in_env_units(model: Any, value: float) -> float:
+    if (layer := model.get_vec_normalize_env()) is not None:
+        value = float(layer.unnormalize_reward(np.array(value)))
+    return value * getattr(model, "reward_scale", 1.0)
+
+
+def _parameters(layout: Layout, choices: np.ndarray, means: np.ndarray, bounds: np.ndarray | None) -> np.ndarray:
+    """All parameters in native units, when the choices are these."""
+    head, active = layout.routing.heads(choices)
+    return layout.decode_arrays(layout.expand(CompactActions(choices, means[head].clip(-1, 1) * active)), bounds)[1]
+
+
+def _table(
+    layout: Layout, choices: np.ndarray, probs: np.ndarray, means: np.ndarray, bounds: np.ndarray | None
+) -> list[tuple[str, ...]]:
+    names = [
+        (node.element_path(i) if node.size > 1 else node.path) or "(action)"
+        for node in layout.tree.of_kind("parameter")
+        for i in range(node.size)
+    ]
+
+    def listed(setting: np.ndarray, which: np.ndarray) -> str:
+        try:
+            values = _parameters(layout, setting, means, bounds)[0]
+        except ValueError:  # this option leaves a total out of reach
+            return ""
+        shown = np.flatnonzero(which & layout.active_parameters(setting)[0])
+        cells = [f"{names[i]} = {values[i]:.4g}" for i in shown[:MAX_PARAMETERS_SHOWN]]
+        return ", ".join(cells + ["..."] * (len(shown) > MAX_PARAMETERS_SHOWN))
+
+    rows: list[tuple[str, ...]] = []
+    free = np.ones(len(names), bool)
+    for index, choice in enumerate(layout.tree.choices[:MAX_CHOICES_SHOWN]):
+        own, follows = probs[layout.options_of(index)], layout.parameters_following(index)
+        free &= ~follows
+        label = (choice.path or "(action)") + " (inactive)" * (not layout.active_choices(choices)[0, index])
+        for option in sorted(np.argsort(-own, kind="stable")[:MAX_OPTIONS_SHOWN]):
+            setting = choices.copy()
+            setting[0, index] = option
+            mark = "*" * int(option == choices[0, index])
+            rows.append((mark, label, str(choice.start + option), f"{own[option]:.3f}", listed(setting, follows)))
+    return rows + [("*", "(any)", "", "", listed(choices, free))] * bool(free.any())

@@ -1,0 +1,135 @@
+"""Steps with a teacher's actions, in a model's own spaces."""
+
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+from stable_baselines3.common.vec_env import VecEnv
+
+from sb3_hybrid.actions.layout.routing import CompactActions
+from sb3_hybrid.actions.wrappers.adapters import take_row
+from sb3_hybrid.actions.wrappers.inputs import ModelInputs
+from sb3_hybrid.buffers.rollout import stack_steps
+from sb3_hybrid.evaluation.records.trajectories import Trajectory
+from sb3_hybrid.tools.rules import native_view
+
+Rule = Callable[[Any, Any], Any]
+
+
+class Step(NamedTuple):
+    """One step or, with arrays for fields, many. Those of an episode are in order."""
+
+    observation: Any
+    choices: np.ndarray  # the teacher's, like the parameters
+    parameters: np.ndarray
+    played: np.ndarray  # a flat action
+    reward: Any
+    next_observation: Any
+    terminated: Any
+    last: Any  # no step follows, whether or not the episode terminated
+    info: Any
+
+    @property
+    def taught(self) -> CompactActions:
+        return CompactActions(self.choices, self.parameters)
+
+
+def stack(steps: Sequence[Step]) -> Step:
+    *columns, infos = zip(*steps, strict=True)
+    return Step._make([*map(stack_steps, columns), np.array(infos)])
+
+
+def play(model: Any, rule: Rule, n_steps: int, act: Callable[[Any, np.ndarray], np.ndarray]) -> list[Step]:
+    """
+    Play the model's own envs, and ask the rule at each step.
+
+    :param act: Returns the flat actions to play, given the observations and the rule's flat actions.
+    """
+    env: VecEnv = model.env
+    layout, constraints = model.action_space.layout, model.policy.spaces.constraints
+    by_env: list[list[Step]] = [[] for _ in range(env.num_envs)]
+    with native_view(env.unwrapped) as view:
+        observations = env.reset()
+        for _ in range(-(-n_steps // env.num_envs)):
+            natives = [rule(own, view.observation(observations, i)) for i, own in enumerate(env.get_attr("unwrapped"))]
+            taught = _encode(constraints, natives, observations)
+            played, (choices, parameters) = act(observations, taught), layout.compact(taught)
+            following, rewards, dones, infos = env.step(played)
+            for i, (steps, info) in enumerate(zip(by_env, infos, strict=True)):
+                after = info["terminal_observation"] if dones[i] else take_row(following, i)
+                ended = dones[i] and not info.get("TimeLimit.truncated", False)
+                costs = {key: info[key] for key in getattr(model, "cost_limits", None) or () if key in info}
+                before = take_row(observations, i)
+                steps.append(
+                    Step(before, choices[i], parameters[i], played[i], rewards[i], after, ended, dones[i], costs)
+                )
+            observations = following
+    model._last_obs = None  # so that learn() resets the envs
+    return [step for steps in by_env for step in (*steps[:-1], steps[-1]._replace(last=True))]
+
+
+def recorded(model: Any, teacher: Any) -> Iterator[Step]:
+    """The steps of what ``load_episodes`` returned, or of a Minari dataset."""
+    space, constraints = model.action_space, model.policy.spaces.constraints
+    inputs = getattr(model, "_inputs", None) or ModelInputs(space.layout, model.observation_space)
+    for observations, actions, rewards, terminated, infos in _episodes(teacher):
+        seen = [_observe(model, inputs, *each) for each in zip(observations, infos, strict=True)]
+        for t, (action, reward) in enumerate(zip(actions, rewards, strict=True)):
+            is_flat = isinstance(action, np.ndarray) and action.shape == space.shape and action.dtype.kind == "f"
+            entries = {key: seen[t][key][None] for key in constraints.spaces}
+            if is_flat and (space.native_space.shape is None or isinstance(teacher, Sequence)):
+                flat = action[None].clip(-1, 1)
+                constraints.decode(flat, entries)
+            else:
+                flat = _encode(constraints, [action], entries)
+            (choices,), (parameters,) = space.layout.compact(flat)
+            after, last = seen[min(t + 1, len(seen) - 1)], t == len(rewards) - 1
+            yield Step(seen[t], choices, parameters, flat[0], reward, after, last and terminated, last, infos[t])
+
+
+def _episodes(teacher: Any) -> Iterable[tuple[list[Any], list[Any], np.ndarray, bool, list[dict[str, Any]]]]:
+    if hasattr(teacher, "iterate_episodes"):
+        for episode in teacher.iterate_episodes():
+            n = len(episode.rewards)
+            observations = [take_row(episode.observations, t) for t in range(n + 1)]
+            kept = {
+                key: value for key, value in (episode.infos or {}).items() if key in ("action_mask", "action_bounds")
+            }
+            actions, infos = [take_row(episode.actions, t) for t in range(n)], [take_row(kept, t) for t in range(n + 1)]
+            yield observations, actions, episode.rewards, bool(episode.terminations[-1]), infos
+    elif isinstance(teacher, Sequence) and all(isinstance(each, Trajectory) for each in teacher):
+        for each in teacher:
+            yield list(each.observations), list(each.actions), each.rewards, True, [{}] * len(each.rewards)
+    else:
+        raise TypeError(
+            f"teacher is {teacher!r}. Give a function (env, obs) -> action, what load_episodes() returns, or a Minari "
+            "dataset."
+        )
+
+
+def _observe(model: Any, inputs: ModelInputs, observation: Any, info: dict[str, Any]) -> Any:
+    """A recorded observation as the model takes it. Its masks and bounds are in it, or in its info."""
+    constraints = inputs.constraints
+    masks = info.get("action_mask") if constraints.masks is not None else None
+    try:
+        observation = inputs(observation, masks, info.get("action_bounds") if constraints.moving_bounds else None)
+    except ValueError as error:
+        if not constraints:
+            raise
+        raise ValueError(
+            f"The model needs {' and '.join(constraints.spaces)} with each observation, and the recorded episodes lack "
+            "them. Record them from an env inside HybridActionWrapper."
+        ) from error
+    if (layer := model.get_vec_normalize_env()) is not None:
+        observation = layer.normalize_obs(observation)
+    tensors = model.policy.obs_to_tensor(observation)[0]
+    return (
+        {k: v[0].cpu().numpy() for k, v in tensors.items()} if isinstance(tensors, dict) else tensors[0].cpu().numpy()
+    )
+
+
+def _encode(constraints: Any, natives: list[Any], observations: Any) -> np.ndarray:
+    try:
+        return constraints.encode(natives, {key: observations[key] for key in constraints.spaces})
+    except ValueError as error:
+        raise ValueError(f"The teacher gave an illegal action. {error}") from error

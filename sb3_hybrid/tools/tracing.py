@@ -1,0 +1,176 @@
+"""One episode as a table in native units, and that table as CSV and as a figure."""
+
+import math
+import re
+from collections.abc import Iterator, Mapping
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+import gymnasium as gym
+import numpy as np
+from gymnasium import spaces
+from stable_baselines3.common.vec_env import VecEnv, VecNormalize
+
+from sb3_hybrid.actions import HybridActionSpace
+from sb3_hybrid.actions.layout.active_when import Rules
+from sb3_hybrid.actions.layout.tree import Node, Tree
+from sb3_hybrid.actions.wrappers.discovery import VecEnvReader
+from sb3_hybrid.evaluation.episodes.metrics import SB3_INFO_KEYS, MetricRule
+from sb3_hybrid.evaluation.episodes.players import make_player
+from sb3_hybrid.evaluation.episodes.playing import Agent, Step, play
+from sb3_hybrid.evaluation.episodes.success import SuccessRule
+from sb3_hybrid.evaluation.plots.figures import COLORS, add_legend, new_figure, save_figure, style
+from sb3_hybrid.files.text import spreadsheet_cell
+from sb3_hybrid.files.writing import PathLike, atomic_write
+from sb3_hybrid.tools.rules import native_view
+from sb3_hybrid.utils.extras import require
+
+if TYPE_CHECKING:
+    from matplotlib.figure import Figure
+    from pandas import DataFrame
+
+_MAX_ELEMENTS = 1024  # a larger observation or info value, such as an image, gets no columns
+_MAX_PANELS = 30
+_PANELS_IN_A_ROW = 3
+_MAX_LINES = len(COLORS)
+
+
+def trace(
+    model: Agent,
+    env: gym.Env | VecEnv,
+    seed: int | None = None,
+    *,
+    deterministic: bool = True,
+    vec_normalize: VecNormalize | PathLike | None = None,
+) -> "DataFrame":
+    """
+    Play one episode, and return a pandas ``DataFrame`` with a row for each step.
+
+    The columns are ``action.<path>``, which is missing where it is inactive, the ``observation`` that was acted on,
+    ``reward`` and ``info.<key>``, all in the env's own units. An array has a column for each element, such as
+    ``observation[2]``. Observations and infos of more than 1,024 elements, such as images, are left out.
+
+    :param model: Whatever :func:`evaluate` takes: a model, a rule or ``"random"``.
+    :param env: As for :func:`evaluate`. Of a ``VecEnv``, the first env is traced.
+    :param seed: Picks the episode: the first that :func:`evaluate` plays with this seed.
+    :param deterministic: Whether to take the policy's best action, rather than sample one.
+    :param vec_normalize: As for :func:`evaluate`.
+    """
+    pandas = require("pandas", "trace")
+    player = make_player(model, env, deterministic=deterministic, vec_normalize=vec_normalize, warn=True)
+    describe = _ActionColumns(model, env if isinstance(env, VecEnv) else player.env)
+    rows: list[dict[str, Any]] = []
+
+    def add_row(step: Step) -> None:
+        observation, action = view.last_step(step.observations, step.actions)
+        info = {key: value for key, value in step.infos[0].items() if key not in SB3_INFO_KEYS}
+        row = describe(action) | dict(_cells("observation", observation)) | {"reward": float(step.rewards[0])}
+        rows.append(row | dict(_cells("info", info)))
+
+    with native_view(player.env, keep_steps=True) as view:
+        play(player, 1, SuccessRule(lambda episode: False), MetricRule(), seed=seed, on_step=add_row)
+    return pandas.DataFrame(rows).rename_axis("step")
+
+
+def save_trace(table: "DataFrame", path: PathLike) -> None:
+    """Write a trace as CSV. Text that a spreadsheet would run as a formula gets a leading apostrophe."""
+    text = table.astype(object).apply(lambda column: column.map(spreadsheet_cell)).to_csv(lineterminator="\r\n")
+    with atomic_write(path) as file:
+        file.write(text.encode())
+
+
+def plot_trace(table: "DataFrame", path: PathLike | None = None) -> "Figure":
+    """
+    Draw the numbers of a trace against the step, and return the matplotlib figure.
+
+    :param path: The image to write, if any. Its suffix gives the format.
+    """
+    pandas = require("pandas", "trace")
+    columns = {}
+    for name, column in table.items():
+        values = pandas.to_numeric(column, errors="coerce").astype(float)
+        if values.notna().any():
+            columns[str(name)] = values.to_numpy()
+    panels = _panels(list(columns))
+    n_rows = math.ceil(len(panels) / _PANELS_IN_A_ROW)
+    figure = new_figure(12, 1.9 * n_rows + 0.2)
+    for number, (title, names) in enumerate(panels.items(), start=1):
+        axes = figure.add_subplot(n_rows, _PANELS_IN_A_ROW, number)
+        for name, color in zip(names, COLORS, strict=False):
+            # With markers, since a parameter may be active for a single step
+            label = name.removeprefix(title) if len(names) > 1 else None
+            axes.plot(table.index, columns[name], ".-", drawstyle="steps-mid", color=color, linewidth=1, label=label)
+        axes.set_xlim(-0.5, len(table) - 0.5)
+        axes.locator_params(axis="x", integer=True, min_n_ticks=1)
+        style(axes, title, "step")
+        add_legend(axes, fontsize=7, ncols=4)
+    if path is not None:
+        save_figure(figure, Path(path))
+    return figure
+
+
+def _panels(names: list[str]) -> dict[str, list[str]]:
+    """The columns of each panel. Observations come last, and each has its own, as their units differ."""
+    panels: dict[str, list[str]] = {}
+    for name in sorted(names, key=lambda name: name.startswith("observation")):
+        title = name if name.startswith("observation") else re.sub(r"\[\d+\]$", "", name)
+        panels.setdefault(title, []).append(name)
+    return {title: members[:_MAX_LINES] for title, members in list(panels.items())[:_MAX_PANELS]}
+
+
+def _cells(name: str, value: Any) -> Iterator[tuple[str, Any]]:
+    """The columns that a nested value fills."""
+    if isinstance(value, Mapping) or (isinstance(value, tuple | list) and not all(map(np.isscalar, value))):
+        for key, part in value.items() if isinstance(value, Mapping) else enumerate(value):
+            yield from _cells(f"{name}.{key}", part)
+    elif isinstance(value, np.ndarray | np.generic | tuple | list):
+        elements = value if isinstance(value, tuple | list) else np.ravel(value)
+        if len(elements) <= _MAX_ELEMENTS:
+            yield from zip(_names(name, len(elements)), np.array(elements, object).tolist(), strict=True)
+    else:
+        yield name, value if isinstance(value, bool | int | float | str | None) else str(value)
+
+
+def _names(name: str, size: int) -> list[str]:
+    return [name] if size == 1 else [f"{name}[{index}]" for index in range(size)]
+
+
+class _ActionColumns:
+    """Turns a native action into cells, with NaN for what is inactive."""
+
+    def __init__(self, model: Any, env: VecEnv) -> None:
+        # A model knows the rules that were given to its wrapper, even when it plays on a raw env
+        known = [getattr(owner, "action_space", None) for owner in (env, model, getattr(model, "policy", None))]
+        if layouts := [space.layout for space in known if isinstance(space, HybridActionSpace)]:
+            self._tree, self._rules = layouts[0].tree, layouts[0].rules
+        else:
+            self._tree = Tree(env.action_space)
+            self._rules = Rules(self._tree, VecEnvReader(env).get("active_when"))
+
+    def __call__(self, action: Any) -> dict[str, Any]:
+        values = dict(_leaves(self._tree.root, action))
+        taken = {
+            node.first + element: value - start
+            for node, elements in values.items()
+            if node.kind != "parameter"
+            for element, (value, start) in enumerate(zip(elements, node.option_starts, strict=True))
+        }
+        cells = {}
+        for node in self._tree.nodes.values():
+            names = _names(f"action.{node.path}".rstrip("."), node.size)
+            for element, rule in enumerate(self._rules.of_node(node)):
+                active = all(taken.get(choice) in options for choice, options in self._rules.complete(rule))
+                cells[names[element]] = values[node][element] if active else math.nan
+        return cells
+
+
+def _leaves(node: Node, value: Any) -> Iterator[tuple[Node, list[Any]]]:
+    if isinstance(node.space, spaces.OneOf):
+        index, branch = value
+        yield node, [int(index)]
+        yield from _leaves(node.children[int(index)], branch)
+    elif node.kind == "container":
+        for key, child in node.children.items():
+            yield from _leaves(child, value[key])
+    else:
+        yield node, np.ravel(value).astype(float if node.kind == "parameter" else int).tolist()
