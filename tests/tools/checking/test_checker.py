@@ -15,8 +15,8 @@ from stable_baselines3.common.monitor import Monitor
 import sb3_hybrid
 from sb3_hybrid import HybridActionWrapper
 from sb3_hybrid.tools.checking import check_env, playing
-from tests.checking.helpers import REST, Thrower, only_finding
 from tests.examples.test_envs import ENVS
+from tests.tools.checking.helpers import REST, Thrower, only_finding
 
 SOUND = [name for name in gym.registry if name.startswith("sb3_hybrid/")] + list(ENVS)
 

@@ -9,7 +9,7 @@ from gymnasium import spaces
 
 from sb3_hybrid import HybridActionWrapper
 from sb3_hybrid.tools.checking import check_env
-from tests.checking.helpers import Thrower, only_finding
+from tests.tools.checking.helpers import Thrower, only_finding
 
 
 class Depot(gym.Env):

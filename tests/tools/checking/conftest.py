@@ -2,7 +2,7 @@ from types import SimpleNamespace
 
 import pytest
 
-from sb3_hybrid.tools.checking import playing, survey
+from sb3_hybrid.tools.checking import random_play, survey
 
 
 @pytest.fixture(autouse=True)
@@ -17,4 +17,4 @@ def shorter_survey(request, monkeypatch):
 @pytest.fixture(autouse=True)
 def stopped_clock(monkeypatch):
     """So that no result depends on the machine's speed."""
-    monkeypatch.setattr(playing, "time", SimpleNamespace(monotonic=lambda: 0.0))
+    monkeypatch.setattr(random_play, "time", SimpleNamespace(monotonic=lambda: 0.0))

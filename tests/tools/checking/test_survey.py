@@ -6,7 +6,7 @@ from gymnasium import spaces
 from gymnasium.wrappers import TimeLimit, TransformObservation
 
 from sb3_hybrid.tools.checking import check_env
-from tests.checking.helpers import REST, THROW, Thrower, only_finding
+from tests.tools.checking.helpers import REST, THROW, Thrower, only_finding
 
 
 def test_a_missing_success_flag_lists_the_keys_that_are_there():
