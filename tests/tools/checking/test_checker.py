@@ -14,7 +14,7 @@ from stable_baselines3.common.monitor import Monitor
 
 import sb3_hybrid
 from sb3_hybrid import HybridActionWrapper
-from sb3_hybrid.tools.checking import check_env, playing
+from sb3_hybrid.tools.checking import check_env, random_play
 from tests.examples.test_envs import ENVS
 from tests.tools.checking.helpers import REST, Thrower, only_finding
 
@@ -136,7 +136,7 @@ def test_the_global_generators_are_left_as_they_were():
 def steps(monkeypatch):
     """A list for an env to count its steps in. Each takes 1/64 s by the check's clock."""
     counted = []
-    monkeypatch.setattr(playing, "time", SimpleNamespace(monotonic=lambda: len(counted) / 64))
+    monkeypatch.setattr(random_play, "time", SimpleNamespace(monotonic=lambda: len(counted) / 64))
     return counted
 
 
@@ -158,7 +158,7 @@ def test_the_report_says_when_replays_run_out_of_time(steps, capsys):
 
 
 def test_the_manual_shows_the_real_report(capsys):
-    page = (Path(__file__).parents[2] / "docs/check.md").read_text(encoding="utf-8")
+    page = (Path(__file__).parents[3] / "docs/check.md").read_text(encoding="utf-8")
     code, report = re.findall(r"```\w+\n(.*?)```", page, re.DOTALL)
     exec(code, {})
     assert re.sub("(Played|Checked).*", "", capsys.readouterr().out) == re.sub("(Played|Checked).*", "", report)
