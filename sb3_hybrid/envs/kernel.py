@@ -1,8 +1,7 @@
 """Compile a task's dynamics, with Numba, into one function that steps a whole batch."""
 
 import functools
-import hashlib
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Sequence
 from types import FunctionType
 from typing import Any
 
@@ -11,7 +10,7 @@ import numpy as np
 from numba.extending import register_jitable
 
 from sb3_hybrid.envs.task import Dynamics
-from sb3_hybrid.utils.compiling import compile_cached
+from sb3_hybrid.utils.compiling import compile_cached, dependencies, fingerprint
 
 #: What the kernel reports for each env.
 RUNNING, TRUNCATED, FAILED, SUCCEEDED = range(4)
@@ -89,25 +88,11 @@ def _store(values: tuple[float, ...], row: np.ndarray) -> None:
 
 def _compile(function: Any) -> Callable:
     """Compile a function and all that it calls, through Numba's cache on disk."""
-    digest = hashlib.sha256()
-    for value in _dependencies(function):
+    for value in dependencies(function):
         if isinstance(value, FunctionType):
             _allow_calls_to(value)
-            code = value.__code__
-            value = (code.co_code, code.co_consts, code.co_names)
-        digest.update(repr(value).encode())
-    return compile_cached(function, digest.hexdigest())
-
-
-def _dependencies(function: FunctionType) -> Iterable[Any]:
-    """A function, then the functions and constants that it refers to, directly or not."""
-    yield function
-    enclosed = [cell.cell_contents for cell in function.__closure__ or ()]
-    for value in enclosed + [function.__globals__.get(name) for name in function.__code__.co_names]:
-        if isinstance(value, FunctionType):
-            yield from _dependencies(value)
-        elif isinstance(value, int | float | tuple):
-            yield value
+    function.__qualname__ += f"_{fingerprint(function)[:16]}"  # Numba links by name, and each task has its own version
+    return compile_cached(function)
 
 
 @functools.cache

@@ -22,12 +22,13 @@ OPTIONS: dict[str, Any] = {
     "no_cfunc_wrapper": True,
 }
 INTERNAL: dict[str, Any] = OPTIONS | {"no_cpython_wrapper": True}
-SOURCES = hashlib.sha256(b"".join(path.read_bytes() for path in sorted(Path(__file__).parent.glob("*.py"))))
+# These two files shape every kernel, though none refers to them
+SALT = hashlib.sha256(b"".join(Path(__file__).with_name(name).read_bytes() for name in ("compiler.py", "structs.py")))
 
 
 def kernel(function: Function) -> Function:
     """Compile a function that Python calls, on its first call. Give it the same argument types every time."""
-    return cast(Function, compile_cached(function, SOURCES.hexdigest(), **OPTIONS))
+    return cast(Function, compile_cached(function, SALT.hexdigest(), nogil=True, **OPTIONS))
 
 
 def routine(function: Function) -> Function:

@@ -5,6 +5,7 @@ Numba spends about 0.1 µs on each array that it is handed, and a step needs doz
 its fields are when they are set, so a call costs the same however many there are.
 """
 
+import hashlib
 import typing
 from typing import Annotated, Any, ClassVar
 
@@ -21,7 +22,6 @@ from numba.extending import (
     register_model,
     unbox,
 )
-from numba.np.arrayobj import populate_array
 
 from sb3_hybrid.fast.compiler import intrinsic
 
@@ -91,7 +91,9 @@ class Struct:
 class _StructType(types.Type):
     def __init__(self, name: str, fields: dict[str, tuple[int, Any]]):
         self.fields = fields
-        super().__init__(name)
+        # The cache knows a type by its name, so that must change with the layout
+        layout = repr([(field, start, str(kind)) for field, (start, kind) in fields.items()])
+        super().__init__(f"{name}_{hashlib.sha256(layout.encode()).hexdigest()[:16]}")
 
 
 class _ListType(types.Type):
@@ -154,7 +156,8 @@ def _read_field(context: Any, builder: Any, owner: _StructType, address: Any, na
     for size in reversed(shape[1:]):
         strides.insert(0, builder.mul(strides[0], size))
     data, shapes = builder.inttoptr(word, array.data.type), cgutils.pack_array(builder, shape)
-    populate_array(array, data, shapes, cgutils.pack_array(builder, strides), strides[-1], meminfo=None)
+    steps = cgutils.pack_array(builder, strides)
+    context.populate_array(array, data=data, shape=shapes, strides=steps, itemsize=strides[-1], meminfo=None)
     return array._getvalue()
 
 

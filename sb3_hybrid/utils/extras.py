@@ -14,7 +14,7 @@ _MODULES = {
     "onnx": ("onnx", "onnxruntime", "onnxscript"),
     "zoo": (
         *("tqdm", "rich", "tensorboard", "matplotlib", "pandas"),
-        *("rl_zoo3", "moviepy", "pygame", "requests", "scipy", "seaborn", "threadpoolctl"),
+        *("rl_zoo3", "moviepy", "pygame", "requests", "seaborn"),
     ),
 }
 _MODULES["benchmark"] = (*_MODULES["zoo"], "distributed")
