@@ -10,6 +10,7 @@ import numpy as np
 from stable_baselines3.common.logger import Logger
 
 from sb3_hybrid.buffers.costs import read_costs
+from sb3_hybrid.utils.infos import names_in
 from sb3_hybrid.utils.logging import log_name, record
 
 # The controller's proportional gain, and its integral gain for a whole run, so that the budget does not matter.
@@ -87,7 +88,7 @@ class Multipliers:
             self._sums[index] = 0
             self._n_episodes += 1
         if not self._seen_keys.issuperset(self.keys):
-            self._seen_keys.update(*infos)
+            self._seen_keys |= names_in(infos, self.keys)
             if self._n_steps >= PATIENCE_STEPS and self._n_episodes >= PATIENCE_EPISODES:
                 self._check_keys()
 

@@ -6,13 +6,17 @@ from typing import Any
 
 import numpy as np
 
+from sb3_hybrid.utils.infos import read_info
+
 
 def read_costs(infos: Sequence[dict[str, Any]], keys: Sequence[str]) -> np.ndarray:
-    """Return ``(n_envs, n_keys)``. A missing key costs 0, and a bool 0 or 1."""
-    return np.array([[_number(info.get(key, 0.0), key, index) for key in keys] for index, info in enumerate(infos)])
+    """Return ``(n_envs, n_keys)``. A missing key or None costs 0, and a bool 0 or 1."""
+    return np.array([[_number(read_info(info, key), key, index) for key in keys] for index, info in enumerate(infos)])
 
 
 def _number(value: Any, key: str, index: int) -> float:
+    if value is None:
+        return 0.0
     try:
         number = float(value.item() if isinstance(value, np.ndarray) else value)
     except (TypeError, ValueError):

@@ -2,7 +2,7 @@
 
 import math
 import re
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -15,7 +15,7 @@ from sb3_hybrid.actions import HybridActionSpace
 from sb3_hybrid.actions.layout.active_when import Rules
 from sb3_hybrid.actions.layout.tree import Node, Tree
 from sb3_hybrid.actions.wrappers.discovery import VecEnvReader
-from sb3_hybrid.evaluation.episodes.metrics import SB3_INFO_KEYS, MetricRule
+from sb3_hybrid.evaluation.episodes.metrics import MetricRule
 from sb3_hybrid.evaluation.episodes.players import make_player
 from sb3_hybrid.evaluation.episodes.playing import Agent, Step, play
 from sb3_hybrid.evaluation.episodes.success import SuccessRule
@@ -24,12 +24,12 @@ from sb3_hybrid.files.text import spreadsheet_cell
 from sb3_hybrid.files.writing import PathLike, atomic_write
 from sb3_hybrid.tools.rules import native_view
 from sb3_hybrid.utils.extras import require
+from sb3_hybrid.utils.infos import SB3_INFO_KEYS, cells, element_names
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
     from pandas import DataFrame
 
-_MAX_ELEMENTS = 1024  # a larger observation or info value, such as an image, gets no columns
 _MAX_PANELS = 30
 _PANELS_IN_A_ROW = 3
 _MAX_LINES = len(COLORS)
@@ -64,8 +64,8 @@ def trace(
     def add_row(step: Step) -> None:
         observation, action = view.last_step(step.observations, step.actions)
         info = {key: value for key, value in step.infos[0].items() if key not in SB3_INFO_KEYS}
-        row = describe(action) | dict(_cells("observation", observation)) | {"reward": float(step.rewards[0])}
-        rows.append(row | dict(_cells("info", info)))
+        row = describe(action) | dict(cells("observation", observation)) | {"reward": float(step.rewards[0])}
+        rows.append(row | dict(cells("info", info)))
 
     with native_view(player.env, keep_steps=True) as view:
         play(player, 1, SuccessRule(lambda episode: False), MetricRule(), seed=seed, on_step=add_row)
@@ -118,23 +118,6 @@ def _panels(names: list[str]) -> dict[str, list[str]]:
     return {title: members[:_MAX_LINES] for title, members in list(panels.items())[:_MAX_PANELS]}
 
 
-def _cells(name: str, value: Any) -> Iterator[tuple[str, Any]]:
-    """The columns that a nested value fills."""
-    if isinstance(value, Mapping) or (isinstance(value, tuple | list) and not all(map(np.isscalar, value))):
-        for key, part in value.items() if isinstance(value, Mapping) else enumerate(value):
-            yield from _cells(f"{name}.{key}", part)
-    elif isinstance(value, np.ndarray | np.generic | tuple | list):
-        elements = value if isinstance(value, tuple | list) else np.ravel(value)
-        if len(elements) <= _MAX_ELEMENTS:
-            yield from zip(_names(name, len(elements)), np.array(elements, object).tolist(), strict=True)
-    else:
-        yield name, value if isinstance(value, bool | int | float | str | None) else str(value)
-
-
-def _names(name: str, size: int) -> list[str]:
-    return [name] if size == 1 else [f"{name}[{index}]" for index in range(size)]
-
-
 class _ActionColumns:
     """Turns a native action into cells, with NaN for what is inactive."""
 
@@ -155,13 +138,13 @@ class _ActionColumns:
             if node.kind != "parameter"
             for element, (value, start) in enumerate(zip(elements, node.option_starts, strict=True))
         }
-        cells = {}
+        row = {}
         for node in self._tree.nodes.values():
-            names = _names(f"action.{node.path}".rstrip("."), node.size)
+            names = element_names(f"action.{node.path}".rstrip("."), node.size)
             for element, rule in enumerate(self._rules.of_node(node)):
                 active = all(taken.get(choice) in options for choice, options in self._rules.complete(rule))
-                cells[names[element]] = values[node][element] if active else math.nan
-        return cells
+                row[names[element]] = values[node][element] if active else math.nan
+        return row
 
 
 def _leaves(node: Node, value: Any) -> Iterator[tuple[Node, list[Any]]]:

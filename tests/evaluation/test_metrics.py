@@ -7,6 +7,7 @@ from stable_baselines3 import DQN
 from stable_baselines3.common.env_util import make_vec_env
 from stable_baselines3.common.logger import configure
 
+from sb3_hybrid import trace
 from sb3_hybrid.evaluation import EpisodeAccumulator, SuccessEvalCallback, TrainingRecorder, evaluate, plot_training
 from sb3_hybrid.evaluation.episodes.metrics import parse_metric_flags
 from sb3_hybrid.evaluation.records.history import load_history
@@ -28,6 +29,17 @@ def test_reductions(how, episodes, mean):
     assert [each.metrics.get("x") for each in stats.episodes[::2]] == episodes
     assert stats.metrics["x"].mean == stats.to_dict()["metrics"]["x"]["mean"] == mean
     assert f"x {mean:.2f} +/-" in repr(stats)
+
+
+def test_every_number_in_a_trace_is_a_metric_by_its_column():
+    info = {"fuel": {"GT1": 2.0, 7: [3, 4]}, "a.b": {"c": np.array([[5, 6]])}, "cars": [{"km": 7}, {"km": np.ones(1)}]}
+    env = Scripted([[(0, info), (0, info)]])
+    sums = trace("random", env).filter(like="info").sum().to_dict()
+    assert sorted(sums.values()) == [2, 4, 6, 8, 10, 12, 14]
+    for expected in sums, {name.removeprefix("info."): value for name, value in sums.items()}:
+        assert evaluate(Agent(), env, 1, metrics=list(expected)).episodes[0].metrics == expected
+    with pytest.raises(ValueError, match=r"had 'fuel.7\[2\]', 'fuel.GT'. The keys seen are .*'fuel.GT1'"):
+        evaluate(Agent(), env, 1, metrics=["fuel.GT", "fuel.7[2]"])
 
 
 def test_success_may_depend_on_a_metric():
@@ -99,7 +111,7 @@ def test_an_unknown_key_lists_those_seen(tmp_path, use):
         ({"x": "avg"}, ValueError, "Choose from: sum, mean, max, last"),
         (3, TypeError, "list of info keys"),
         ("word", TypeError, "one number or bool"),
-        (["pair"], TypeError, "a key of its own"),
+        (["pair"], TypeError, r"pair\[0\]"),
     ],
 )
 def test_mistakes(metrics, error, message):

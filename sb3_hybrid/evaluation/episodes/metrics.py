@@ -6,10 +6,9 @@ from typing import Any
 
 import numpy as np
 
-Metrics = Iterable[str] | Mapping[str, str] | None
+from sb3_hybrid.utils.infos import names_in, read_info
 
-#: What ``Monitor`` and ``VecEnv`` add to an env's own ``info``
-SB3_INFO_KEYS = frozenset({"episode", "terminal_observation", "TimeLimit.truncated"})
+Metrics = Iterable[str] | Mapping[str, str] | None
 
 # How a step's value joins those before it. A mean is a sum that is divided at the end.
 _REDUCTIONS: dict[str, Callable[[float, float], float]] = {
@@ -33,7 +32,9 @@ def check_metrics(metrics: Metrics) -> dict[str, str]:
     reductions = dict(metrics) if isinstance(metrics, Mapping) else dict.fromkeys(keys, "sum")
     for key, how in reductions.items():
         if not isinstance(how, str) or how not in _REDUCTIONS:
-            raise ValueError(f"metrics: {how!r} is no way to reduce {key!r}. Choose from: {', '.join(_REDUCTIONS)}.")
+            raise ValueError(
+                f"metrics: {how!r} is not a known reduction for {key!r}. Choose from: {', '.join(_REDUCTIONS)}."
+            )
     return reductions
 
 
@@ -61,10 +62,10 @@ class MetricRule:
             name = key if asked.get(key, "sum") == "sum" else f"{key} (sum)"
             self.sources[name], self.limits[name] = (key, "sum"), float(limit)
         self.unseen = set(asked)
-        self._seen: set[Any] = set()
+        self._seen: set[str] = set()
 
     def note_keys(self, infos: Sequence[dict[str, Any]]) -> None:
-        self._seen.update(*infos)
+        self._seen |= names_in(infos, self.unseen)
         self.unseen -= self._seen
 
     def check_seen(self) -> None:
@@ -72,7 +73,7 @@ class MetricRule:
         if self.unseen:
             raise ValueError(
                 f"metrics: no step's info had {', '.join(map(repr, sorted(self.unseen)))}. The keys seen are "
-                f"{sorted(map(str, self._seen - SB3_INFO_KEYS))}. Check the spelling. If the env reports a rare "
+                f"{sorted(self._seen)}. Check the spelling. If the env reports a rare "
                 "event only when it happens, have it report None on the other steps."
             )
 
@@ -90,7 +91,7 @@ class MetricTotals:
             self._rule.note_keys(infos)
         for info, running in zip(infos, self._running, strict=True):
             for name, key, reduce in self._sources:
-                if (value := info.get(key)) is None:
+                if (value := read_info(info, key)) is None:
                     continue
                 number = float(value) if isinstance(value, (float, int)) else _as_number(value, key)
                 so_far = running.get(name)
@@ -111,6 +112,7 @@ def _as_number(value: Any, key: str) -> float:
     array = np.asarray(value)
     if array.size != 1 or array.dtype.kind not in "biuf":
         raise TypeError(
-            f"info[{key!r}] is {value!r}, but a metric is one number or bool a step. Give each number a key of its own."
+            f"info[{key!r}] is {value!r}, but a metric is one number or bool a step. Name one part of a dict or an "
+            f"array, as in '{key}.part' or '{key}[0]'."
         )
     return float(array.item())

@@ -7,8 +7,8 @@ from typing import Any
 
 import numpy as np
 
-from sb3_hybrid.evaluation.episodes.metrics import SB3_INFO_KEYS
 from sb3_hybrid.evaluation.episodes.statistics import Episode
+from sb3_hybrid.utils.infos import names_in, read_info
 
 Success = str | float | Callable[[Episode], bool] | None
 
@@ -38,10 +38,15 @@ class SuccessRule:
         self.any_step = any_step
         self.keys = (success,) if isinstance(success, str) else ("is_success", "success")
 
+    @property
+    def expects_flag(self) -> bool:
+        """Whether the user asked for a flag. If not, an env without one just has no notion of success."""
+        return self.success is not None or self.any_step
+
     def flag(self, info: dict[str, Any]) -> bool | None:
         """Read one step's flag, or None if it has none."""
         for key in self.keys:
-            value = info.get(key)
+            value = read_info(info, key)
             if value is not None:
                 return bool(value) if isinstance(value, (bool, np.bool_)) else _as_flag(value, key)
         return None
@@ -75,7 +80,7 @@ class SuccessRule:
     def missing_flag_message(self, episodes: Iterable[Episode]) -> str:
         """Explain that none of these episodes had a flag, and what to do about it."""
         wanted = " or ".join(f"info[{key!r}]" for key in self.keys)
-        found = sorted({str(key) for episode in episodes for key in episode.info} - SB3_INFO_KEYS)
+        found = sorted(names_in(episode.info for episode in episodes))
         where = "on any step" if self.any_step else "on its last step"
         return (
             f"No episode had {wanted} {where} (keys on last steps: {found}), so success_rate is None. "

@@ -12,6 +12,7 @@ from sb3_hybrid.actions.wrappers.inputs import ModelInputs
 from sb3_hybrid.buffers.rollout import stack_steps
 from sb3_hybrid.evaluation.records.trajectories import Trajectory
 from sb3_hybrid.tools.rules import native_view
+from sb3_hybrid.utils.infos import read_info
 
 Rule = Callable[[Any, Any], Any]
 
@@ -58,7 +59,7 @@ def play(model: Any, rule: Rule, n_steps: int, act: Callable[[Any, np.ndarray], 
             for i, (steps, info) in enumerate(zip(by_env, infos, strict=True)):
                 after = info["terminal_observation"] if dones[i] else take_row(following, i)
                 ended = dones[i] and not info.get("TimeLimit.truncated", False)
-                costs = {key: info[key] for key in getattr(model, "cost_limits", None) or () if key in info}
+                costs = {key: read_info(info, key) for key in getattr(model, "cost_limits", None) or ()}
                 before = take_row(observations, i)
                 steps.append(
                     Step(before, choices[i], parameters[i], played[i], rewards[i], after, ended, dones[i], costs)
