@@ -158,11 +158,10 @@ def _slug(name: str) -> str:
 
 
 def _results(stats: EpisodeStats, measured: MetricRule) -> list[tuple[str, str]]:
-    success = "not reported by the env"
+    rows = [("return", str(stats.returns)), ("episode length", str(stats.lengths))]
     if stats.success_interval is not None:
         low, high = stats.success_interval
-        success = f"{stats.success_rate:.1%} (95% interval: {low:.1%} to {high:.1%})"
-    rows = [("success rate", success), ("return", str(stats.returns)), ("episode length", str(stats.lengths))]
+        rows.insert(0, ("success rate", f"{stats.success_rate:.1%} (95% interval: {low:.1%} to {high:.1%})"))
     for name, statistic in stats.metrics.items():
         key, reduction = measured.sources[name]
         limit = f" (limit: {measured.limits[name]:g})" if name in measured.limits else ""

@@ -67,11 +67,18 @@ def test_best_is_by_success_then_by_steady_return(tmp_path):
     assert {path.name for path in tmp_path.glob("*steps*")} == {f"best_model_{n}_steps.zip" for n in (4, 8, 16)}
 
 
-def test_best_is_by_return_without_a_flag(tmp_path):
+@pytest.mark.filterwarnings("error")
+def test_best_is_by_mean_return_without_a_flag(tmp_path, capsys):
+    idle, lucky = (None, 0), (None, [0, 0, 0, 20])
+    tiny(lambda: Scripted([[(0, {})]])).learn(10, callback_for(tmp_path, idle, lucky, (None, 2), verbose=1))
+    assert best_step(tmp_path) == 8 and "successes" not in history(tmp_path)
+    assert capsys.readouterr().out.count("success") == 1  # the note
+
+
+def test_a_target_without_a_flag_warns_once(tmp_path):
     with pytest.warns(UserWarning, match="success_rate is None") as caught:
-        tiny(lambda: Scripted([[(0, {})]])).learn(10, callback_for(tmp_path, (None, 1), (None, 3), (None, 2)))
-    assert (best_step(tmp_path), len(caught)) == (8, 1)
-    assert "successes" not in history(tmp_path)
+        tiny(lambda: Scripted([[(0, {})]])).learn(10, callback_for(tmp_path, (None, 1), stop_at_success=1))
+    assert len(caught) == 1
 
 
 @pytest.mark.parametrize(("floor", "saved"), [(0.75, ["best_model_8_steps.zip"]), (0.9, [])])

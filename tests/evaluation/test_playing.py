@@ -34,6 +34,7 @@ def one_in_five(win, loss):
         pytest.param([WIN, {}], [{}, {}], {"success_at_any_step": True}, id="for a moment, only on wins"),
         pytest.param([LOSS, WIN], [WIN, LOSS], {}, id="a moment does not count by default"),
         pytest.param([{"goal": 1}], [WIN], {"success": "goal"}, id="another key"),
+        pytest.param([{"end": {"won": 1}}], [WIN], {"success": "end.won"}, id="a nested key"),
         pytest.param([{}, {}], [{}], {"success": 2}, id="a return"),
         pytest.param([{"d": 0}], [{"d": 3}], {"success": lambda episode: episode.info["d"] < 1}, id="a function"),
     ],
@@ -43,10 +44,17 @@ def test_ways_of_reporting_success(win, loss, options):
     assert evaluate(Agent(), one_in_five(win, loss), 20, **options).success_rate == 0.2
 
 
-def test_no_flag_is_unknown_with_one_warning():
+@pytest.mark.filterwarnings("error")
+def test_an_env_need_not_have_a_notion_of_success():
+    stats = evaluate(Agent(), one_in_five([{"goal": 1}], [{}]), 10)
+    assert (stats.success_rate, stats.success_interval, stats.returns.mean) == (None, None, 1)
+
+
+@pytest.mark.parametrize("options", [{"success": "gaol"}, {"success_at_any_step": True}])
+def test_a_flag_that_was_asked_for_and_never_came_gets_one_warning(options):
     with pytest.warns(UserWarning, match=r"\['goal'\].*success='an_info_key'") as caught:
-        stats = evaluate(Agent(), one_in_five([{"goal": 1}], [{}]), 10)
-    assert (stats.success_rate, stats.success_interval, len(caught)) == (None, None, 1)
+        stats = evaluate(Agent(), one_in_five([{"goal": 1}], [{}]), 10, **options)
+    assert (stats.success_rate, len(caught)) == (None, 1)
 
 
 def test_short_episodes_are_not_favoured():

@@ -37,7 +37,7 @@ def test_repr_and_dict():
     )
     assert stats.to_dict()["lengths"] == {"mean": 3, "std": 0, "min": 3, "max": 3, "sum": 150}
     unknown = EpisodeStats([Episode(math.nan, 1)])
-    assert "not reported" in repr(unknown)
+    assert "success" not in repr(unknown)
     summary = json.loads(json.dumps(unknown.to_dict(), allow_nan=False))
     assert summary["success_rate"] is summary["success_interval"] is summary["returns"]["mean"] is None
 

@@ -57,7 +57,7 @@ def test_metadata_and_tables(tmp_path):
 def test_a_missing_success_rate_is_not_zero(model, tmp_path):
     card = card_of(save(model, tmp_path, success="no such key"))
     assert [each.metric_type for each in card.data.eval_results] == ["mean_reward", "std_reward"]
-    assert "not reported" in card.text
+    assert "success rate" not in card.text and "| return |" in card.text
 
 
 def test_the_snippet_runs_from_the_hub(hub, capsys):

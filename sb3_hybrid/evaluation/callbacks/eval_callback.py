@@ -22,7 +22,7 @@ from sb3_hybrid.evaluation.episodes.metrics import MetricRule, Metrics, check_me
 from sb3_hybrid.evaluation.episodes.normalization import check_statistics_fit, note_normalization
 from sb3_hybrid.evaluation.episodes.players import ModelPlayer
 from sb3_hybrid.evaluation.episodes.playing import play
-from sb3_hybrid.evaluation.episodes.statistics import EpisodeStats, excess_cost, outranks
+from sb3_hybrid.evaluation.episodes.statistics import Episode, EpisodeStats, excess_cost, outranks
 from sb3_hybrid.evaluation.episodes.success import Success, SuccessRule
 from sb3_hybrid.evaluation.records.history import Evaluation
 from sb3_hybrid.evaluation.records.trajectories import TrajectoryCollector
@@ -33,9 +33,10 @@ class SuccessEvalCallback(EventCallback):
     """
     Evaluate during training and once at its end, keep the most successful model, and stop at a target.
 
-    The best model has the highest success rate, then the highest mean − std of return. For a model with
-    ``cost_limits``, meeting them comes before both. Evaluating never changes training. A continued run keeps the
-    history and the best model; a new one, or one with another ``setting``, moves them to ``previous_run_<n>``.
+    The best model has the highest success rate, then the highest mean − std of return. If the env has no success flag,
+    it has the highest mean return. For a model with ``cost_limits``, meeting them comes first. Evaluating never changes
+    training. A continued run keeps the history and the best model; a new one, or one with another ``setting``, moves
+    them to ``previous_run_<n>``.
 
     ``last_stats`` and ``best_stats`` are the :class:`EpisodeStats` of the latest and the best evaluation, or None,
     and ``last_mean_reward`` and ``best_mean_reward`` are their mean returns.
@@ -51,7 +52,7 @@ class SuccessEvalCallback(EventCallback):
     :param deterministic: Whether to take the policy's best action, rather than sample one.
     :param render: Whether to render ``eval_env`` after each step.
     :param verbose: 1 prints a line for each evaluation, 0 nothing.
-    :param warn: Whether to warn, once, when no episode has a success flag.
+    :param warn: Whether to warn, once, when an argument relies on a success flag and no episode has one.
     :param success: What success is; see :func:`evaluate`.
     :param success_at_any_step: Whether a flag raised on any step counts, rather than only on the last.
     :param metrics: The info keys to measure; see :func:`evaluate`.
@@ -259,11 +260,18 @@ class SuccessEvalCallback(EventCallback):
             episodes = [replace(each, success=False) if each.success is None else each for each in episodes]
         elif self.warn:
             self.warn = False
+            self._report_missing_flag(episodes)
+        return EpisodeStats(episodes)
+
+    def _report_missing_flag(self, episodes: list[Episode]) -> None:
+        uses = self.min_success_to_save, self.stop_at_success, self.episodes_save_path
+        if self._rule.expects_flag or any(use is not None for use in uses):
             message = self._rule.missing_flag_message(episodes)
             if self.min_success_to_save is not None:
                 message += " No model is saved until min_success_to_save is reached."
             warnings.warn(message, stacklevel=2)
-        return EpisodeStats(episodes)
+        elif self.verbose >= 1:
+            print("No episode had a success flag, so models are ranked by mean return.")
 
     def _target_reached(self) -> bool:
         latest = self._history[-self.stop_consecutive :]

@@ -69,14 +69,14 @@ def evaluate(
     :param vec_normalize: The ``VecNormalize`` that a reloaded model was trained with, or its file.
         By default the model's own, else the env's.
     :param render: Whether to render the env after each step.
-    :param warn: Whether to warn when no episode has a success flag, the normalisation seems to be missing, or an
-        observation is far outside the range met in training.
+    :param warn: Whether to warn when no episode has the success flag that you asked for, the normalisation seems to be
+        missing, or an observation is far outside the range met in training.
     """
     check_count("n_episodes", n_episodes)
     success_rule, metric_rule = SuccessRule(success, success_at_any_step), MetricRule(metrics, model)
     player = make_player(model, env, deterministic=deterministic, vec_normalize=vec_normalize, warn=warn)
     stats = EpisodeStats(play(player, n_episodes, success_rule, metric_rule, seed=seed, render=render))
-    if warn and stats.success_rate is None:
+    if warn and success_rule.expects_flag and stats.success_rate is None:
         warnings.warn(success_rule.missing_flag_message(stats.episodes), stacklevel=2)
     return stats
 

@@ -183,16 +183,11 @@ class EpisodeStats:
         return self.episodes == other.episodes if isinstance(other, EpisodeStats) else NotImplemented
 
     def __repr__(self) -> str:
-        success = "not reported"
+        parts = [f"{self.n_episodes} episodes"]
         if self.success_interval is not None:
             low, high = self.success_interval
-            success = f"{self.success_rate:.1%} [{low:.1%}, {high:.1%}]"
-        parts = [
-            f"{self.n_episodes} episodes",
-            f"success {success}",
-            f"return {self.returns}",
-            f"length {self.lengths}",
-        ]
+            parts.append(f"success {self.success_rate:.1%} [{low:.1%}, {high:.1%}]")
+        parts += [f"return {self.returns}", f"length {self.lengths}"]
         parts += [f"{name} {statistic}" for name, statistic in self.metrics.items()]
         return f"EpisodeStats({', '.join(parts)})"
 
@@ -211,16 +206,23 @@ def excess_cost(stats: EpisodeStats, limits: Mapping[str, float]) -> float:
     return excess
 
 
-def rank(stats: EpisodeStats, limits: Mapping[str, float]) -> tuple[float, float, float]:
-    """What orders evaluations: keeping to the limits on cost, then the success rate, then the score of the returns."""
-    # A NaN compares as neither better nor worse, and would hold first place for ever.
-    score = -math.inf if math.isnan(stats.returns.score) else stats.returns.score
-    return -excess_cost(stats, limits), stats.success_rate or 0.0, score
-
-
 def outranks(stats: EpisodeStats, other: EpisodeStats | None, limits: Mapping[str, float] | None = None) -> bool:
-    """Whether ``stats`` is strictly better than ``other``."""
-    return other is None or rank(stats, limits or {}) > rank(other, limits or {})
+    """
+    Whether ``stats`` is strictly better than ``other``: by the limits on cost, then the success rate, then the returns.
+
+    Returns break a tie by their score. Without success they are the aim itself, and the mean counts: the score would
+    rank an agent that does nothing above one that earns more in an env driven by luck.
+    """
+    if other is None:
+        return True
+    by_mean = stats.success_rate is None and other.success_rate is None
+
+    def rank(each: EpisodeStats) -> tuple[float, float, float]:
+        value = each.returns.mean if by_mean else each.returns.score
+        # A NaN compares as neither better nor worse, and would hold first place for ever.
+        return -excess_cost(each, limits or {}), each.success_rate or 0.0, -math.inf if math.isnan(value) else value
+
+    return rank(stats) > rank(other)
 
 
 def wilson_interval(rate: float | np.ndarray, n: int | np.ndarray) -> tuple[np.ndarray, np.ndarray]:

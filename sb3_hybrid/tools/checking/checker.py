@@ -103,6 +103,8 @@ def _check(env: gym.Env, success: SuccessRule, seconds: float) -> Iterator[Findi
     survey = Survey(player, success)
     survey.run()
     print(f"Played {survey.steps:,} random steps, and {len(survey.episodes):,} episodes ended.")
+    if survey.has_no_flag and not success.expects_flag:
+        print("No episode had a success flag, so agents will be judged by return. To define success, pass success=.")
     findings = list(survey.findings())
     yield from findings
     can_replay = not any(finding.fatal for finding in findings)

@@ -65,8 +65,12 @@ class Survey:
                 "and no evaluation finishes. Return terminated or truncated from step(), or add a time limit: "
                 "gymnasium.wrappers.TimeLimit(env, max_episode_steps=...)."
             )
-        if self.episodes and all(episode.success is None for episode in self.episodes):
+        if self.has_no_flag and self.success.expects_flag:
             yield Finding(f"There is no success flag. {self.success.missing_flag_message(self.episodes)}")
+
+    @property
+    def has_no_flag(self) -> bool:
+        return bool(self.episodes) and all(episode.success is None for episode in self.episodes)
 
     @property
     def constant_reward(self) -> float | None:

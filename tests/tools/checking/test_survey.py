@@ -9,16 +9,21 @@ from sb3_hybrid.tools.checking import check_env
 from tests.tools.checking.helpers import REST, THROW, Thrower, only_finding
 
 
+def test_an_env_with_no_notion_of_success_gets_a_note(capsys):
+    assert check_env(Thrower(info=lambda env, action: {})) == []
+    assert "judged by return" in capsys.readouterr().out
+
+
 def test_a_missing_success_flag_lists_the_keys_that_are_there():
     env = Thrower(info=lambda env, action: {"won": env.position > 0})
-    finding = only_finding(env)
+    finding = only_finding(env, success="win")
     assert "no success flag" in finding and "['won']" in finding
     assert check_env(env, success="won") == check_env(env, success=20) == []
 
 
 def test_a_flag_that_is_gone_by_the_last_step():
     env = Thrower(info=lambda env, action: {"is_success": False} if env.time == 3 else {})
-    assert "no success flag" in only_finding(env)
+    assert "no success flag" in only_finding(env, success="is_success")
     assert check_env(env, success_at_any_step=True) == []
 
 
@@ -77,7 +82,7 @@ def test_a_crash_is_reported_once_and_hides_no_other_finding():
             raise RuntimeError(f"Fell off at {env.position}")
         return {}
 
-    crash, flag = check_env(Thrower(info=info))
+    crash, flag = check_env(Thrower(info=info), success="won")
     assert crash.fatal and "RuntimeError: Fell off" in crash and "in info" in crash and "no success flag" in flag
 
 
