@@ -13,6 +13,7 @@ import torch as th
 from gymnasium import spaces
 from stable_baselines3.common.callbacks import BaseCallback
 from stable_baselines3.common.type_aliases import GymEnv, MaybeCallback, Schedule
+from stable_baselines3.common.vec_env import VecEnv
 
 from sb3_hybrid.actions.wrappers.observations import OBSERVATION_KEY
 from sb3_hybrid.algorithms.cost_limits import ON_POLICY_GAINS, Multipliers, check_cost_limits
@@ -23,6 +24,7 @@ from sb3_hybrid.fast.binding import Binding
 from sb3_hybrid.files import formats
 from sb3_hybrid.policies.base import ConstrainedPolicy
 from sb3_hybrid.policies.normalizer import measured_spaces
+from sb3_hybrid.stepping.stepper import Stepper
 from sb3_hybrid.utils.schedules import value_at
 
 SelfAlgorithm = TypeVar("SelfAlgorithm", bound="HybridAlgorithm")
@@ -58,6 +60,7 @@ class HybridAlgorithm(NativeEnvMixin):
     _multipliers: Multipliers | None = None
     _pretrained = False
     _summary: RunSummary | None = None
+    _stepper: Stepper | None = None
     #: The setting that keeps options in use, for the diagnosis.
     _keeps_options: ClassVar[str]
     _cost_gains: ClassVar[tuple[float, float]] = ON_POLICY_GAINS
@@ -101,6 +104,7 @@ class HybridAlgorithm(NativeEnvMixin):
         progress_bar: bool = False,
     ) -> tuple[int, BaseCallback]:
         resets_envs = reset_num_timesteps or self._last_obs is None
+        self._set_up_stepper(resets_envs)
         total, callback = super()._setup_learn(
             total_timesteps, callback, reset_num_timesteps, tb_log_name, progress_bar
         )
@@ -115,6 +119,26 @@ class HybridAlgorithm(NativeEnvMixin):
         if self.verbose >= 1:
             print(f"Update path: {self.update_path}")
         return total, callback
+
+    def _set_up_stepper(self, resets_envs: bool) -> None:
+        assert self.env is not None
+        decodes = self._obstacle() is None and not self.policy.spaces.constraints and not self.action_space.layout.sums
+        goes_on = self._stepper if self._stepper and self._stepper.venv is self.env and not resets_envs else None
+        decode = self._make_decoder(self.n_envs) if decodes else None
+        self._stepper = Stepper(self.env, decode, goes_on.episodes if goes_on else None)
+        self._plan_episodes(self._stepper)
+        if resets_envs:
+            self._stepper.prepare_reset()
+
+    def _plan_episodes(self, stepper: Stepper) -> None:
+        """Give the stepper a plan, if episodes need one. Each ``learn`` calls this, before it resets the envs."""
+
+    def _stepped(self, env: VecEnv) -> VecEnv:
+        """What to step in place of ``env``."""
+        return self._stepper if self._stepper is not None and self._stepper.venv is env else env
+
+    def collect_rollouts(self, env: VecEnv, *args: Any, **kwargs: Any) -> Any:
+        return super().collect_rollouts(self._stepped(env), *args, **kwargs)  # type: ignore[misc]
 
     def _update_info_buffer(self, infos: list[dict[str, Any]], dones: np.ndarray | None = None) -> None:
         super()._update_info_buffer(infos, dones)
@@ -223,7 +247,7 @@ class HybridAlgorithm(NativeEnvMixin):
         return Decoder(self.action_space, n)
 
     def _excluded_save_params(self) -> list[str]:
-        return [*super()._excluded_save_params(), "_acting", "_training", "_measured", "_summary"]
+        return [*super()._excluded_save_params(), "_acting", "_training", "_measured", "_summary", "_stepper"]
 
     @classmethod
     def load(

@@ -10,6 +10,7 @@ import numpy as np
 from stable_baselines3.common.logger import Logger
 
 from sb3_hybrid.buffers.costs import read_costs
+from sb3_hybrid.stepping.group import CUT_SHORT
 from sb3_hybrid.utils.infos import names_in
 from sb3_hybrid.utils.logging import log_name, record
 
@@ -84,9 +85,10 @@ class Multipliers:
         self._sums += self._steps[-1]
         self._n_steps += len(infos)
         for index in dones.nonzero()[0]:
-            self._episodes.append(self._sums[index].copy())
+            if CUT_SHORT not in infos[index]:
+                self._episodes.append(self._sums[index].copy())
+                self._n_episodes += 1
             self._sums[index] = 0
-            self._n_episodes += 1
         if not self._seen_keys.issuperset(self.keys):
             self._seen_keys |= names_in(infos, self.keys)
             if self._n_steps >= PATIENCE_STEPS and self._n_episodes >= PATIENCE_EPISODES:

@@ -7,6 +7,7 @@ import numpy as np
 
 from sb3_hybrid.actions.layout.layout import Layout
 from sb3_hybrid.actions.layout.routing import CompactActions
+from sb3_hybrid.stepping.group import CUT_SHORT
 
 N_STAGES = 10
 EARLY_STAGES = 3
@@ -37,8 +38,9 @@ class RunSummary:
 
     def add_episodes(self, infos: Sequence[dict[str, Any]], dones: np.ndarray) -> None:
         for index in dones.nonzero()[0].tolist():
-            self.n_episodes += 1
-            self.n_successes += bool(infos[index].get("is_success", infos[index].get("success")))
+            if CUT_SHORT not in infos[index]:
+                self.n_episodes += 1
+                self.n_successes += bool(infos[index].get("is_success", infos[index].get("success")))
 
     def findings(self, recent_successes: Sequence[bool], keep_options: str, preset_hint: str | None) -> list[str]:
         """

@@ -10,6 +10,6 @@ saving, loading and changing path need nothing special.
 - ``support`` and ``binding``: what the engine is exact for, and noticing when a model has changed. They need no Numba.
 - ``compiler``, ``structs`` and ``maths``: compiling, passing arrays to kernels, and fast arithmetic.
 - ``inputs``, ``network``, ``adam``, ``distribution`` and ``q_networks``: the twins of the torch modules.
-- ``actor``, ``decoding`` and ``stepping``: from observations to the env's next step.
+- ``actor`` and ``decoding``: from observations to native actions.
 - ``ppo``, ``off_policy``, ``sac`` and ``deterministic``: the updates.
 """

@@ -11,7 +11,6 @@ from stable_baselines3.common.vec_env import VecEnv
 from sb3_hybrid.buffers.rollout import HybridRolloutBuffer, merge_steps, stack_steps
 from sb3_hybrid.fast.actor import Critic
 from sb3_hybrid.fast.ppo import accumulate_backwards
-from sb3_hybrid.fast.stepping import make_stepper
 
 if TYPE_CHECKING:
     from sb3_hybrid.algorithms.ppo.ppo import HybridPPO
@@ -27,7 +26,7 @@ def collect_rollouts(
     """
     actor, critic = self._training.twin(self._make_actor, env.num_envs), self._training.twin(Critic, self.policy)
     actor.reseed()
-    draws, step_envs = actor.draws, make_stepper(env, bool(self.policy.spaces.constraints))
+    draws, step_envs = actor.draws, self._stepped(env).step
     discrete, continuous = draws.log_probs
     draws.hold_chance = 1 - 1 / self._choice_noise_steps()
     draws.quantiles[:] = 0

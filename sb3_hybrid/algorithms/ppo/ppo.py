@@ -235,7 +235,7 @@ class HybridPPO(PresetMixin, PPO):
         return collect_rollouts(self, env, callback, self.rollout_buffer, n_rollout_steps)
 
     def _collect_with_torch(self, env: VecEnv, callback: BaseCallback, n_steps: int) -> bool:
-        buffer = self.rollout_buffer
+        buffer, env = self.rollout_buffer, self._stepped(env)
         tape = None if self.preset is None and self.cost_limits is None else RewardTape(env)  # only they read it
         if (steps := self._choice_noise_steps()) > 1:
             self.policy.choice_noise = HeldNoise(steps, lambda: np.asarray(self._last_episode_starts))

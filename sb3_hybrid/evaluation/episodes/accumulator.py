@@ -11,6 +11,7 @@ from stable_baselines3.common.vec_env import VecEnv, VecMonitor, unwrap_vec_norm
 from sb3_hybrid.evaluation.episodes.metrics import MetricRule, Metrics, MetricTotals
 from sb3_hybrid.evaluation.episodes.statistics import Episode, EpisodeStats, without_large_values
 from sb3_hybrid.evaluation.episodes.success import Success, SuccessRule
+from sb3_hybrid.stepping.group import CUT_SHORT
 
 
 class EpisodeAccumulator:
@@ -87,7 +88,9 @@ class EpisodeAccumulator:
             self._totals.add(infos)
         ended = {}
         for index in np.asarray(dones).nonzero()[0].tolist():
-            if "episode" in infos[index] or not self._only_lost_a_life(index, infos[index]):
+            if CUT_SHORT in infos[index]:
+                self._restart(index)
+            elif "episode" in infos[index] or not self._only_lost_a_life(index, infos[index]):
                 ended[index] = self._finish(index, infos[index])
         return ended
 
@@ -104,14 +107,18 @@ class EpisodeAccumulator:
             total_reward, length = report["r"], report["l"]
         else:
             total_reward, length = self._returns[index], self.n_steps - self._starts[index]
-        metrics = None if self._totals is None else self._totals.finish(index)
-        episode = self._rule.judge(float(total_reward), int(length), info, self._flags[index], metrics)
-        self._returns[index], self._starts[index], self._flags[index] = 0.0, self.n_steps, None
+        flag = self._flags[index]
+        episode = self._rule.judge(float(total_reward), int(length), info, flag, self._restart(index))
         if self.episodes.maxlen != 0:
             self.episodes.append(without_large_values(episode))
         if self.on_done is not None:
             self.on_done(episode)
         return episode
+
+    def _restart(self, index: int) -> dict[str, float] | None:
+        """Start an env's next episode, and return the metrics of its last."""
+        self._returns[index], self._starts[index], self._flags[index] = 0.0, self.n_steps, None
+        return None if self._totals is None else self._totals.finish(index)
 
     def _only_lost_a_life(self, index: int, info: dict[str, Any]) -> bool:
         """Whether a wrapper outside the Monitor said "done" and then let the same episode go on."""

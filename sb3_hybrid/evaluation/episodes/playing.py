@@ -1,8 +1,9 @@
 """Playing episodes."""
 
 import warnings
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from copy import deepcopy
+from itertools import pairwise
 from typing import Any, NamedTuple
 
 import gymnasium as gym
@@ -15,10 +16,11 @@ from sb3_hybrid.evaluation.episodes.checks import check_count
 from sb3_hybrid.evaluation.episodes.metrics import MetricRule, Metrics
 from sb3_hybrid.evaluation.episodes.players import Player, make_player
 from sb3_hybrid.evaluation.episodes.randomness import Seed
-from sb3_hybrid.evaluation.episodes.seeding import episode_rounds
 from sb3_hybrid.evaluation.episodes.statistics import Episode, EpisodeStats, without_large_values
 from sb3_hybrid.evaluation.episodes.success import Success, SuccessRule
 from sb3_hybrid.files.writing import PathLike
+from sb3_hybrid.stepping.seeds import episode_seeds
+from sb3_hybrid.stepping.stepper import Stepper, can_seed
 
 #: A model, a rule ``(env, obs) -> native action``, or ``"random"``
 Agent = PolicyPredictor | Callable[[Any, Any], Any] | str
@@ -102,8 +104,9 @@ def play(
         check_count("seed", seed, least=0)
     env, normalizer = player.env, unwrap_vec_normalize(player.env)
     episodes: dict[int, Episode] = {}
-    with player.playing(action_seed if seed is None else seed), episode_rounds(env, n_episodes, seed) as rounds:
-        for numbers, observations in rounds:
+    with player.playing(action_seed if seed is None else seed):
+        stepper = Stepper(env, evaluating=True)
+        for numbers, observations in _rounds(stepper, n_episodes, seed):
             accumulator = EpisodeAccumulator.following(env, success, metrics)
             # Each env owes a fixed share. Taking the first episodes to end would favour short ones.
             owed = [list(reversed(numbers[index :: env.num_envs])) for index in range(env.num_envs)]
@@ -114,7 +117,7 @@ def play(
                 if on_step is not None:
                     # Copies, since an env may reuse its array of observations, or clip an action in place.
                     seen, taken = deepcopy((observations if normalizer is None else normalizer.old_obs, actions))
-                observations, rewards, dones, infos = env.step(actions)
+                observations, rewards, dones, infos = stepper.step(actions)
                 if ended := accumulator.step(rewards, dones, infos):
                     ended = {index: episode for index, episode in ended.items() if owed[index]}
                     for index, episode in ended.items():
@@ -125,3 +128,22 @@ def play(
                     env.render()
     metrics.check_seen()
     return [episodes[number] for number in range(n_episodes)]
+
+
+def _rounds(stepper: Stepper, n_episodes: int, seed: int | None) -> Iterator[tuple[range, Any]]:
+    """
+    Reset all envs, and yield the numbers of the episodes to play from there, with the first observations.
+
+    Each episode has a seed of its own, so any agent in any number of envs meets the same episodes. Of n envs, env i
+    plays every n-th from the i-th on. A VecEnv that can be seeded only all at once plays one episode in each a round.
+    """
+    n_envs, seed_of = stepper.num_envs, episode_seeds(seed)
+    firsts = [0]
+    if can_seed(stepper.venv):
+        stepper.plan(lambda index, number: seed_of(index + number * n_envs))
+    elif seed is not None:
+        firsts += range(1, n_episodes, n_envs)
+    for first, stop in pairwise([*firsts, n_episodes]):
+        if seed is not None:
+            stepper.seed(seed_of(first))
+        yield range(first, stop), stepper.reset()

@@ -1,0 +1,148 @@
+import gymnasium as gym
+import numpy as np
+import pytest
+from gymnasium.spaces import Box, Dict, Discrete, Tuple
+from stable_baselines3.common.callbacks import BaseCallback
+from stable_baselines3.common.env_util import make_vec_env
+from stable_baselines3.common.vec_env import DummyVecEnv, VecFrameStack, VecMonitor, VecNormalize
+
+from sb3_hybrid import EpisodeAccumulator, HybridActionWrapper, HybridPPO, HybridSAC, evaluate
+from sb3_hybrid.envs import make_batched_env
+from sb3_hybrid.fast.decoding import Decoder
+from sb3_hybrid.stepping.stepper import Stepper, can_limit, can_seed
+from tests.toy_envs import AnySpaceEnv
+
+ACTIONS = Tuple([Discrete(2), Box(0, 9, (1,))])
+
+
+class Chatty(AnySpaceEnv):
+    def step(self, action):
+        return *super().step(action)[:4], {"all": self.actions}
+
+
+class Diary(gym.Env):
+    """Episodes of five steps, each of which costs 1. It keeps the seed and the length of each."""
+
+    observation_space, action_space = Box(-9, 9, (1,)), ACTIONS
+
+    def __init__(self, fails_at=None):
+        self.episodes, self.fails_at = [], fails_at
+
+    def reset(self, *, seed=None, options=None):
+        self.episodes.append([seed, 0])
+        return np.zeros(1, np.float32), {}
+
+    def step(self, action):
+        self.episodes[-1][1] += 1
+        if (len(self.episodes), self.episodes[-1][1]) == self.fails_at:
+            raise ZeroDivisionError("the plant blew up")
+        done = self.episodes[-1][1] == 5
+        return np.ones(1, np.float32), 1.0, done, False, {"is_success": done, "cost": 1}
+
+
+def stacked(venv):
+    return VecNormalize(VecFrameStack(venv, 2))
+
+
+@pytest.mark.parametrize("outside", [lambda venv: venv, stacked])
+@pytest.mark.parametrize("wrapper", [None, HybridActionWrapper])
+@pytest.mark.parametrize("observations", [Box(-1, 1, (2,)), Dict(a=Box(-1, 1, (1,)), b=Box(0, 1, (2,)))])
+def test_the_stepper_gives_the_vec_envs_own_results(wrapper, observations, outside):
+    def results(quick):
+        raw = make_vec_env(lambda: Chatty(ACTIONS, observations), 2, wrapper_class=wrapper)
+        env = HybridPPO("HybridPolicy", outside(raw), seed=0).env
+        stepped = Stepper(env, Decoder(env.action_space, 2)) if quick else env
+        stepped.reset()
+        steps = [stepped.step(np.float32([[0, 1, 0.5], [1, 0, -1]])) for _ in range(7)]
+        for info in (info for *_, infos in steps for info in infos):
+            info.get("episode", {}).pop("t", None)
+        return [*steps, env.step(np.float32([[0, 1, 0.5], [1, 0, -1]]))[:3]]
+
+    np.testing.assert_equal(results(True), results(False))
+
+
+def test_a_customised_vec_env_is_stepped_by_its_own_code():
+    class Doubling(DummyVecEnv):
+        def step_wait(self):
+            observations, rewards, *rest = super().step_wait()
+            return observations, 2 * rewards, *rest
+
+    env = Doubling([Diary])
+    assert not can_seed(env)
+    assert evaluate(lambda env, obs: (0, [1.0]), env, 2, seed=0).returns.mean == 10
+
+
+def test_what_cannot_be_planned_says_so():
+    assert not can_seed(make_batched_env("sb3_hybrid/Moving-v0", 2))
+    strict = make_vec_env(Diary, monitor_kwargs={"allow_early_resets": False})
+    for env in strict, VecMonitor(DummyVecEnv([Diary])):
+        assert can_seed(env) and not can_limit(env)
+        with pytest.raises(ValueError, match="cannot be seeded or cut short"):
+            Stepper(env).plan(limits=lambda index, number: 1)
+
+
+class Following(BaseCallback):
+    def _on_training_start(self):
+        self.accumulator = EpisodeAccumulator(self.training_env, metrics=["cost"])
+
+    def _on_step(self):
+        self.accumulator.step(*(self.locals[name] for name in ("rewards", "dones", "infos")))
+        return True
+
+
+@pytest.mark.parametrize(
+    ("algorithm", "settings"),
+    [
+        (HybridPPO, {"n_steps": 7, "batch_size": 7}),
+        (HybridPPO, {"n_steps": 7, "batch_size": 7, "force_autograd": True}),
+        (HybridSAC, {"buffer_size": 99, "force_autograd": True}),
+    ],
+)
+@pytest.mark.parametrize("make", [Diary, lambda: make_vec_env(Diary, 2), lambda: stacked(make_vec_env(Diary, 2))])
+def test_training_follows_a_plan_and_counts_only_whole_episodes(algorithm, settings, make):
+    class Planning(algorithm):
+        def _plan_episodes(self, stepper):
+            stepper.plan(lambda index, number: 100 * index + number, lambda index, n: None if n else index + 2)
+
+    model, follower = Planning("HybridPolicy", make(), cost_limits={"cost": 9}, **settings), Following()
+    model.learn(7 * model.n_envs, follower)
+    assert [(each.total_reward, each.metrics["cost"]) for each in follower.accumulator.episodes] == [(5, 5)]
+    model.learn(7 * model.n_envs, reset_num_timesteps=False)
+    for index, episodes in enumerate(model.get_env().get_attr("episodes")):
+        first = 100 * index
+        assert episodes == [[first, index + 2], [first + 1, 5], [first + 2, 5], [first + 3, 2 - index]]
+    assert {each["l"] for each in model.ep_info_buffer} == {5} and all(model.ep_success_buffer)
+    assert (model._multipliers._recent == 5).all()
+
+
+def test_evaluation_leaves_the_vec_env_as_it_is_while_it_plays():
+    env = VecNormalize(make_vec_env(Diary, 2, wrapper_class=HybridActionWrapper))
+    parts = [env, env.venv, *env.venv.envs]
+
+    def wiring():
+        return [
+            (vars(part).get("venv"), vars(part).get("env"), vars(part).keys() & {"step", "step_wait"}) for part in parts
+        ]
+
+    before = wiring()
+
+    class Watcher:
+        def predict(self, observations, **_):
+            assert wiring() == before and env.venv.envs == parts[2:]
+            return np.zeros((2, 3), np.float32), None
+
+    assert evaluate(Watcher(), env, 4, seed=0).n_episodes == 4
+
+
+def notes(error):
+    return " ".join(map(str, getattr(error, "__notes__", error.args)))
+
+
+def test_an_envs_error_names_the_episodes_seed_and_step():
+    env = Diary(fails_at=(2, 3))
+    with pytest.raises(ZeroDivisionError) as caught:
+        evaluate("random", env, 5, seed=0)
+    assert f"on step 3 of the episode with seed {env.episodes[-1][0]}" in notes(caught.value)
+    with pytest.raises(ZeroDivisionError) as caught:
+        HybridPPO("HybridPolicy", Diary(fails_at=(2, 3)), seed=7).learn(99)
+    assert "on step 3 of its episode 2, counting from a reset with seed 7" in notes(caught.value)
