@@ -9,6 +9,7 @@ Inside the block, this process and its children know no other Hub, token or cach
 """
 
 import base64
+import fnmatch
 import hashlib
 import json
 import re
@@ -154,10 +155,13 @@ class Handler(BaseHTTPRequestHandler):
         return 200, {}, {}
 
     def preupload(self, repo_id):
-        self.find(repo_id)
-        names = [file["path"] for file in json.loads(self.body)["files"]]
+        repo, asked = self.find(repo_id)[0], json.loads(self.body)
+        names = [file["path"] for file in asked["files"]]
+        patterns = asked.get("gitIgnore", repo.files.get(".gitignore", b"").decode()).split()
+        ignored = {name for pattern in patterns for name in fnmatch.filter(names, pattern)}
         modes = {name: "lfs" if name.endswith(self.server.lfs_suffixes) else "regular" for name in names}
-        return 200, {"files": [{"path": name, "uploadMode": modes[name], "shouldIgnore": False} for name in names]}, {}
+        files = [{"path": name, "uploadMode": modes[name], "shouldIgnore": name in ignored} for name in names]
+        return 200, {"files": files}, {}
 
     def lfs_batch(self, repo_id):
         objects = json.loads(self.body)["objects"]

@@ -65,13 +65,20 @@ class Upload:
         existing = self._look_up()  # again, since the evaluation may have taken long
         # An old replay or old statistics must not pass for this model's
         stale = self._check(existing) - files.keys()
-        operations: list[Any] = [CommitOperationAdd(name, content) for name, content in files.items()]
-        operations += [CommitOperationDelete(name, False) for name in sorted(stale)]
+        additions = [CommitOperationAdd(name, content) for name, content in files.items()]
+        deletions = [CommitOperationDelete(name, False) for name in sorted(stale)]
         try:
             with _explained(self._repo_id, "push to"):
                 if existing is None:
                     self._api.create_repo(self._repo_id, private=self._private)
-                self._api.create_commit(self._repo_id, operations, commit_message=message)
+                self._api.preupload_lfs_files(self._repo_id, additions)
+                # A commit would skip these in silence, and the client has no public way to ask for them
+                if ignored := [each.path_in_repo for each in additions if each._should_ignore]:
+                    raise FileExistsError(
+                        f"The .gitignore of {self._repo_id} excludes {', '.join(ignored)}, so nothing was pushed. "
+                        "Remove the lines that match them, or choose another repository."
+                    )
+                self._api.create_commit(self._repo_id, [*additions, *deletions], commit_message=message)
         except BaseException as error:
             # A conflict says that someone else has just made it
             if existing is None and _status(error) != 409:

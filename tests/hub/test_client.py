@@ -61,6 +61,19 @@ def test_private_push_never_lands_in_a_public_repository(model, hub):
     assert len(hub.repos[REPO].commits) == 1
 
 
+def test_a_gitignore_that_names_a_file_stops_the_push(model, hub):
+    repo = hub.repos[REPO] = Repo()
+    head = repo.commit({".gitignore": b"*.safetensors\nresults.json\n"})
+    with pytest.raises(FileExistsError, match=r"excludes model.safetensors, results.json, so nothing"):
+        push(model)
+    with pytest.raises(FileExistsError, match=r"excludes model.zip"):
+        push(model, "someone/new", extra_files={".gitignore": b"*.zip"})
+    assert repo.head == head and list(hub.repos) == [REPO]
+    repo.commit({".gitignore": b"*.log"})
+    push(model)
+    assert "model.safetensors" in repo.files
+
+
 def test_missing_token(model, hub, monkeypatch):
     monkeypatch.delenv("HF_TOKEN")
     with pytest.raises(PermissionError, match="hf auth login"):
