@@ -3,9 +3,11 @@
 import importlib
 import re
 import runpy
+import warnings
 from argparse import Namespace
 from collections.abc import Iterable, Sequence
 from copy import deepcopy
+from difflib import SequenceMatcher
 from pathlib import Path
 from typing import Any
 
@@ -71,14 +73,40 @@ def read_configs(source: str | Path) -> dict[str, Config]:
 
 def pick_config(entries: dict[str, Config], env_id: str, source: str | Path) -> Config:
     """A copy of the entry for an env, else of the ``default`` entry. ``my_env.py:MyEnv`` may be listed as ``MyEnv``."""
-    alike = [key for key in entries if is_same_env(full_name(str(key)), env_id)]
-    key = env_id if env_id in entries else alike[0] if len(alike) == 1 else "default"
-    if key not in entries:
-        found = nearest(env_id, entries).replace("Did you mean", "Is it misspelt as")
-        raise ValueError(f"{source} has no entry for {env_id}.{found} Add one, or one named 'default'.")
+    key = _find_entry(entries, env_id, source)
+    if key is None:
+        # The id of another env is no misspelling, however like this one it is
+        unknown = [each for each in entries if full_name(str(each)) not in gym.registry]
+        alike = [each for each in unknown if SequenceMatcher(None, _stem(each), _stem(env_id)).ratio() >= 0.75]
+        problem = f"{source} has no entry for {env_id}"
+        misspelt = f" Is it misspelt as {' or '.join(map(repr, alike))}?" if alike else ""
+        if (key := _find_entry(entries, "default", source)) is None:
+            raise ValueError(f"{problem}.{misspelt} Add one, or one named 'default'.")
+        if alike:
+            warnings.warn(f"{problem}, so 'default' is used.{misspelt}", stacklevel=2)
     if not isinstance(entries[key], dict):
         raise ValueError(f"{source}: the entry for {env_id} holds no settings. Indent its 'key: value' lines below it.")
     return deepcopy(entries[key])
+
+
+def _find_entry(entries: dict[str, Config], env_id: str, source: str | Path) -> str | None:
+    """The entry with that name, else with another name of the same env, else with such a name in another case."""
+    if env_id in entries:
+        return env_id
+    names = {key: full_name(str(key).strip()) for key in entries}
+    found = [key for key, name in names.items() if is_same_env(name, env_id)] or [
+        key
+        for key, name in names.items()
+        if name not in gym.registry and is_same_env(name.casefold(), env_id.casefold())
+    ]
+    if len(found) > 1:
+        raise ValueError(f"{source} has several entries for {env_id}: {', '.join(found)}. Keep one.")
+    return next(iter(found), None)
+
+
+def _stem(name: object) -> str:
+    """An env's name without its module, namespace, version, punctuation and case."""
+    return re.sub(r".*[:/]|\.py$|-v\d+$|[\W_]", "", str(name).casefold())
 
 
 def bundled_config(algo: str, env_id: str, env_kwargs: Config | None = None) -> tuple[Config, str]:

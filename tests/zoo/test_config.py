@@ -71,10 +71,24 @@ def test_pairs_are_python_or_else_yaml():
     assert parse_zoo_pairs(pairs) == {"size": 8, "mode": "fast", "on": True, "shape": (1, 2), "url": "a:b"}
 
 
-@pytest.mark.parametrize("key", ["Depot", "depot:Depot", "envs/depot.py:Depot"])
+@pytest.mark.parametrize("key", ["Depot", "depot:Depot", "envs/depot.py:Depot", "depot", "DEPOT "])
 def test_an_entry_may_use_any_name_of_a_class(key):
     entries = {"default": {"n": 0}, key: {"n": 1}, "other:Depot": {"n": 2}}
     assert pick_config(entries, "envs/depot.py:Depot", "here") == {"n": 1}
+
+
+@pytest.mark.parametrize("key", ["MyEvn", "my_env", "my_env.py", "MyEnv-v0", "mine/My-Env-v1", "other.py:MyEnv"])
+def test_an_entry_that_is_nearly_the_envs_name_is_pointed_out(key):
+    with pytest.warns(UserWarning, match=f"so 'default' is used. Is it misspelt as '{key}'"):
+        assert pick_config({"default": {"n": 0}, key: {"n": 1}}, "my_env.py:MyEnv", "here") == {"n": 0}
+
+
+@pytest.mark.filterwarnings("error")
+def test_the_entries_of_other_envs_are_passed_over_and_two_for_one_env_are_refused():
+    entries = {"Default": {"n": 0}, "Goal": {"n": 1}, "Depot": {"n": 2}, "depot:Depot": {"n": 3}}
+    assert pick_config(entries, "sb3_hybrid/HardGoal-v0", "here") == {"n": 0}
+    with pytest.raises(ValueError, match=r"several entries for depot.py:Depot: Depot, depot:Depot"):
+        pick_config(entries, "depot.py:Depot", "here")
 
 
 @pytest.mark.parametrize(("name", "wrapper"), [(f"{ENVS}:Meter", None), ("Pendulum-v1", WRAPPER)])
