@@ -1,7 +1,9 @@
 """Where runs execute: in local processes, or on a Dask cluster. Both yield each result as it comes."""
 
 import multiprocessing
+import os
 import signal
+import threading
 from collections import deque
 from collections.abc import Generator, Sequence
 from contextlib import suppress
@@ -110,6 +112,15 @@ class _Worker:
 
 def _serve(pipe: Connection) -> None:
     signal.signal(signal.SIGINT, signal.SIG_IGN)  # on Ctrl-C, the parent stops its workers
+    threading.Thread(target=_exit_with_parent, daemon=True).start()
     with suppress(EOFError, OSError):  # the parent is gone
         while True:
             pipe.send(execute(pipe.recv()))
+
+
+def _exit_with_parent() -> None:
+    """A parent that is terminated or killed cannot stop its workers, so each watches for that."""
+    parent = multiprocessing.parent_process()
+    assert parent is not None
+    parent.join()
+    os._exit(1)

@@ -1,8 +1,15 @@
 import csv
 import json
+import signal
 import socket
+import subprocess
+import sys
+import time
+from contextlib import suppress
+from pathlib import Path
 
 import dask
+import psutil
 import pytest
 from distributed import LocalCluster
 
@@ -12,6 +19,7 @@ from sb3_hybrid.benchmarking.results import load_results
 from sb3_hybrid.benchmarking.worker import execute
 from tests.zoo.helpers import TINY_PPO, refusal, run, write_config
 
+ROOT = Path(__file__).parents[2]
 LOOPBACK_ONLY = {
     "host": "127.0.0.1",
     "dashboard_address": None,
@@ -63,6 +71,32 @@ def test_it_survives_an_error_and_a_dead_process_then_resumes(tmp_path, capsys, 
     assert "1 of 4 runs failed" in refusal(capsys, *arguments, "--seeds", 0, 1, 3, 4)
     assert [each.seed for each in executed] == [1, 4]
     assert by_seed(tmp_path)[0] == results[0]
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("number", [signal.SIGTERM, signal.SIGKILL])
+def test_no_worker_outlives_the_command(tmp_path, number):
+    flags = (*command(tmp_path), "--seeds", 0, "-n", 10**8, "--n-jobs", 1)
+    with subprocess.Popen([sys.executable, "-m", "sb3_hybrid", *map(str, flags)], cwd=ROOT) as job:
+        # A worker loads the engine once it has its run
+        while job.poll() is None and not any(map(has_engine, workers := psutil.Process(job.pid).children())):
+            time.sleep(0.1)
+        job.send_signal(number)
+    deadline = time.monotonic() + 60
+    while (left := list(filter(is_running, workers))) and time.monotonic() < deadline:
+        time.sleep(0.1)
+    for worker in left:
+        worker.kill()
+    assert job.returncode == -number and not left
+
+
+def has_engine(process):
+    return any("llvmlite" in each.path for each in process.memory_maps())
+
+
+def is_running(process):
+    with suppress(psutil.NoSuchProcess):
+        return process.status() != psutil.STATUS_ZOMBIE
 
 
 def test_other_settings_are_neither_reused_nor_replaced(tmp_path, capsys, monkeypatch):
