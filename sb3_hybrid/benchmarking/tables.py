@@ -46,7 +46,7 @@ class Table(NamedTuple):
 
 def score_table(rows: Sequence[Row]) -> Table:
     """Each row's means on the test episodes."""
-    names, columns = _Names(rows), measures(rows)
+    names, columns = _Names(rows), _shown(rows)
     lines = []
     for row in rows:
         n_seeds, steps, n_episodes = _counts(row)
@@ -72,7 +72,7 @@ def score_table(rows: Sequence[Row]) -> Table:
 def difference_table(pairs: Sequence[tuple[Row, Row]]) -> Table:
     """Each row minus its reference."""
     rows = [row for pair in pairs for row in pair]
-    names, columns = _Names(rows), measures(rows)
+    names, columns = _Names(rows), _shown(rows)
     lines = [
         [
             *names(row),
@@ -137,6 +137,11 @@ class _Names:
 
     def __call__(self, row: Row) -> list[str]:
         return list(map(as_text, self.values(row)))
+
+
+def _shown(rows: Sequence[Row]) -> list[Measure]:
+    """The measures that some row has a figure for. A CSV file keeps all, so that its columns can be relied on."""
+    return [measure for measure in measures(rows) if any(row.score(measure) for row in rows)]
 
 
 def _counts(row: Row) -> tuple[int, int | None, int]:

@@ -48,6 +48,13 @@ def test_table(tmp_path, no_figures):
     assert r"$2.00\cdot 10^{-9}\;[1.86\cdot 10^{-9}, " in (tmp_path / "results.tex").read_text()
 
 
+def test_an_env_without_success_has_no_column_for_it(tmp_path, no_figures):
+    store(tmp_path, 0, [1, 3])
+    store(tmp_path, 0, [0, 1], algo="random", rule="")
+    text = report.write_report(tmp_path) + (tmp_path / "differences.tex").read_text()
+    assert "| algorithm | return | energy |" in text and "success" not in text and "n/a" not in text
+
+
 def test_pairing_shows_a_gap_that_is_lost_in_the_noise_of_episodes(tmp_path, no_figures):
     generator = np.random.default_rng(0)
     for seed in range(3):
