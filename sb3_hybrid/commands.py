@@ -149,7 +149,7 @@ def export(args: Namespace) -> None:
 
 
 def benchmark(args: Namespace) -> None:
-    for module in ("rl_zoo3", "matplotlib", "threadpoolctl"):  # now, rather than after hours of training
+    for module in ("rl_zoo3", "matplotlib"):  # now, rather than after hours of training
         require(module, "zoo")
     from sb3_hybrid.benchmarking import command
 

@@ -6,9 +6,9 @@ from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import ArrayLike
+from scipy.special import stdtrit
 
 from sb3_hybrid.evaluation.episodes.statistics import wilson_interval
-from sb3_hybrid.utils.extras import require
 
 
 class Sample(NamedTuple):
@@ -68,4 +68,4 @@ def seed_radius(values: ArrayLike) -> np.ndarray:
 
 
 def _student(n: int) -> float:
-    return float(require("scipy.special", "zoo").stdtrit(n - 1, 0.975))
+    return float(stdtrit(n - 1, 0.975))

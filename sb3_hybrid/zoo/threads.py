@@ -1,17 +1,17 @@
-"""Limiting the threads of PyTorch and NumPy."""
+"""Limiting the threads of PyTorch, NumPy and SciPy."""
 
 from collections.abc import Iterator
 from contextlib import contextmanager
 
+import scipy.linalg  # noqa: F401  (a limit reaches only the libraries that are loaded)
 import torch as th
-
-from sb3_hybrid.utils.extras import require
+from threadpoolctl import threadpool_limits
 
 
 @contextmanager
 def thread_limit(n_threads: int | None) -> Iterator[None]:
     """
-    Small networks train fastest on one thread. NumPy's BLAS counts too, since the fast updates use it.
+    Small networks train fastest on one thread. The BLAS libraries count too, since the engine calls SciPy's.
 
     :param n_threads: The limit, by default 1. With 0 or less, the libraries choose.
     """
@@ -20,7 +20,7 @@ def thread_limit(n_threads: int | None) -> Iterator[None]:
         yield
         return
     before = th.get_num_threads()
-    with require("threadpoolctl", "zoo").threadpool_limits(n_threads, user_api="blas"):
+    with threadpool_limits(n_threads, user_api="blas"):
         th.set_num_threads(n_threads)
         try:
             yield
