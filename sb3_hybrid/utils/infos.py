@@ -12,6 +12,8 @@ import numpy as np
 
 #: What ``Monitor`` and ``VecEnv`` add to an env's own ``info``
 SB3_INFO_KEYS = frozenset({"episode", "terminal_observation", "TimeLimit.truncated"})
+#: Where an env says that an episode succeeded, unless the user names another key
+SUCCESS_KEYS = ("is_success", "success")
 
 _MAX_ELEMENTS = 1024  # a larger array, such as an image, is not split into cells
 _MISSING = object()

@@ -7,12 +7,15 @@ import gymnasium as gym
 import numpy as np
 import pytest
 from gymnasium.spaces import Box, Dict, Discrete, MultiBinary, MultiDiscrete
+from gymnasium.wrappers import vector
 from stable_baselines3 import PPO
 from stable_baselines3.common.vec_env import DummyVecEnv, VecMonitor
 
-from sb3_hybrid import HybridActionSpace, HybridActionWrapper, HybridPPO, VecHybridActionWrapper
+from sb3_hybrid import HybridActionSpace, HybridActionWrapper, HybridPPO, VecHybridActionWrapper, evaluate
 from tests.actions.helpers import SIMPLE, TINY, UNIT, random_flat, tiny_ppo
 from tests.toy_envs import AnySpaceEnv, HandWrittenVecEnv, MaskedEnv
+
+ASYNC = partial(gym.vector.AsyncVectorEnv, context="fork")
 
 
 class Counting(AnySpaceEnv):
@@ -29,7 +32,7 @@ class Counting(AnySpaceEnv):
 
 
 @pytest.mark.parametrize("mode", list(gym.vector.AutoresetMode))
-@pytest.mark.parametrize("kind", [gym.vector.SyncVectorEnv, partial(gym.vector.AsyncVectorEnv, context="fork")])
+@pytest.mark.parametrize("kind", [gym.vector.SyncVectorEnv, ASYNC, partial(ASYNC, shared_memory=False)])
 def test_a_gymnasium_vector_env_steps_as_a_dummy_vec_env_does(kind, mode):
     makers = [Counting, partial(Counting, 2)]
     envs = VecHybridActionWrapper(kind(makers, autoreset_mode=mode)), VecHybridActionWrapper(DummyVecEnv(makers))
@@ -38,6 +41,32 @@ def test_a_gymnasium_vector_env_steps_as_a_dummy_vec_env_does(kind, mode):
         np.testing.assert_equal(*(env.step(flat) for env in envs))
     np.testing.assert_equal(*(env.get_attr("actions") for env in envs))
     envs[0].close()
+
+
+def play(env, n_steps):
+    env.reset()
+    steps = [env.step(np.zeros((env.num_envs, *env.action_space.shape), np.float32)) for _ in range(n_steps)]
+    env.close()
+    return steps
+
+
+@pytest.mark.parametrize("mode", list(gym.vector.AutoresetMode))
+def test_episode_statistics_are_those_of_whole_episodes(mode):
+    envs = vector.RecordEpisodeStatistics(
+        gym.vector.SyncVectorEnv([Counting, partial(Counting, 7)], autoreset_mode=mode)
+    )
+    steps = play(VecHybridActionWrapper(vector.DictInfoToList(vector.NormalizeReward(envs))), 14)
+    for index, expected in enumerate([[3] * 4, [7] * 2]):
+        episodes = [infos[index]["episode"] for *_, dones, infos in steps if dones[index]]
+        assert [each["l"] for each in episodes] == [each["r"] for each in episodes] == expected
+
+
+def test_observations_are_normalised_across_the_reset_of_one_env():
+    envs = vector.NormalizeObservation(gym.vector.SyncVectorEnv([Counting, partial(Counting, 7)]))
+    envs.update_running_mean, envs.obs_rms.mean[:] = False, 10
+    steps = play(VecHybridActionWrapper(vector.RecordEpisodeStatistics(envs)), 4)
+    assert [(step[0].ravel() + 10).tolist() for step in steps] == [[1, 1], [2, 2], [0, 3], [1, 4]]
+    assert steps[2][3][0]["terminal_observation"] + 10 == 3 and "reset" not in vars(envs)
 
 
 def test_a_gymnasium_vector_env_is_seeded_monitored_and_masked():
@@ -112,6 +141,51 @@ def test_a_pettingzoo_game_through_supersuit(base_class):
         envs = supersuit.concat_vec_envs_v1(supersuit.pettingzoo_env_to_vec_env_v1(Duel()), 1, 0, base_class)
         model = HybridPPO("HybridPolicy", VecMonitor(envs), **TINY | {"seed": None}).learn(32)
         assert [episode["r"] for episode in model.ep_info_buffer] == [4] * 8
+
+
+def duels(num_cpus=0, loser_dies=False):
+    """Two games of five steps. Each agent's last step is a success, costs 1, and allows no action."""
+    pettingzoo, supersuit = pytest.importorskip("pettingzoo"), pytest.importorskip("supersuit")
+
+    class Duel(pettingzoo.ParallelEnv):
+        metadata, render_mode, possible_agents = {"name": "duel"}, None, ["left", "right"]
+        action_space, observation_space = (lambda self, agent: SIMPLE), (lambda self, agent: UNIT)
+
+        def look(self, ended):
+            legal = np.arange(3) == self.turn % 3
+            infos = {k: {"is_success": v, "cost": float(v), "action_mask": legal & (not v)} for k, v in ended.items()}
+            return {agent: np.zeros(1, np.float32) for agent in ended}, infos
+
+        def reset(self, seed=None, options=None):
+            self.agents, self.turn = list(self.possible_agents), 0
+            return self.look(dict.fromkeys(self.agents, False))
+
+        def step(self, actions):
+            assert all(action[0] == self.turn % 3 for action in actions.values())
+            self.turn += 1
+            ended = {agent: self.turn == (2 if loser_dies and agent == "left" else 5) for agent in self.agents}
+            self.agents = [agent for agent in ended if not ended[agent]]
+            observations, infos = self.look(ended)
+            return observations, dict.fromkeys(ended, 1.0), ended, dict.fromkeys(ended, False), infos
+
+    game = supersuit.black_death_v3(Duel()) if loser_dies else Duel()
+    envs = supersuit.concat_vec_envs_v1(supersuit.pettingzoo_env_to_vec_env_v1(game), 2, num_cpus, "stable_baselines3")
+    envs.venv.graceful_shutdown_timeout = 0
+    return VecHybridActionWrapper(envs, masks="info")
+
+
+@pytest.mark.parametrize("loser_dies", [False, True])
+def test_supersuit_keeps_the_last_steps_info_and_each_mask(loser_dies):
+    stats = evaluate("random", duels(loser_dies=loser_dies), 8, metrics=["cost"])
+    assert (stats.success_rate, stats.metrics["cost"].mean, stats.returns.mean) == (1, 1, 3.5 if loser_dies else 5)
+
+
+def test_supersuit_in_other_processes_keeps_masks_and_says_what_is_lost():
+    envs = duels(num_cpus=2)
+    with pytest.warns(UserWarning, match=r"\['cost', 'is_success'\] will be missing"):
+        stats = evaluate("random", envs, 8)
+    envs.close()
+    assert (stats.success_rate, stats.returns.mean) == (None, 5)
 
 
 def test_a_godot_game():

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from sb3_hybrid.evaluation.episodes.statistics import Episode
-from sb3_hybrid.utils.infos import names_in, read_info
+from sb3_hybrid.utils.infos import SUCCESS_KEYS, names_in, read_info
 
 Success = str | float | Callable[[Episode], bool] | None
 
@@ -36,7 +36,7 @@ class SuccessRule:
             )
         self.success = success
         self.any_step = any_step
-        self.keys = (success,) if isinstance(success, str) else ("is_success", "success")
+        self.keys = (success,) if isinstance(success, str) else SUCCESS_KEYS
 
     @property
     def expects_flag(self) -> bool:

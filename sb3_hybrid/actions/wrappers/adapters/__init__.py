@@ -1,0 +1,45 @@
+"""Envs of other libraries, as the Gymnasium envs and VecEnvs that SB3 takes."""
+
+import importlib.util
+from typing import Any
+
+import gymnasium as gym
+from gymnasium.vector import SyncVectorEnv, VectorEnv
+from stable_baselines3.common.vec_env import DummyVecEnv, VecEnv
+from stable_baselines3.common.vec_env.patch_gym import _patch_env
+
+from sb3_hybrid.actions.wrappers.adapters.base import ActionSender, stack, take_row
+from sb3_hybrid.actions.wrappers.adapters.games import GodotVecEnv, SuperSuitVecEnv
+from sb3_hybrid.actions.wrappers.adapters.gymnasium_vector import GymnasiumVecEnv
+
+__all__ = ["ActionSender", "GymnasiumVecEnv", "adapt_env", "stack", "take_row", "vectorize"]
+
+
+def adapt_env(env: Any) -> Any:
+    """Convert an old ``gym`` env, or a vector env of Gymnasium, SuperSuit or Godot. Anything else is left as it is."""
+    if isinstance(env, gym.Env):
+        return env
+    packages = {kind.__module__.partition(".")[0] for kind in type(env).__mro__}
+    if "supersuit" in packages and isinstance(env, VecEnv | VectorEnv):
+        return SuperSuitVecEnv(env.venv if isinstance(env, VecEnv) else env)  # type: ignore[attr-defined]
+    if isinstance(env, VectorEnv):
+        return GymnasiumVecEnv(env)
+    if "godot_rl" in packages and not isinstance(env, VecEnv):
+        return GodotVecEnv(env)
+    if "pettingzoo" in packages:
+        raise TypeError(
+            "A PettingZoo game has to become a vector env first: supersuit.pettingzoo_env_to_vec_env_v1(parallel_env)."
+        )
+    if "gym" not in packages:
+        return env
+    if importlib.util.find_spec("shimmy") is None:
+        raise ImportError(f"{type(env).__name__} uses the old gym package. To convert it, run: pip install shimmy")
+    return _patch_env(env)
+
+
+def vectorize(env: gym.Env) -> VecEnv:
+    """A VecEnv of one env. Unlike ``DummyVecEnv``, it takes nested observations."""
+    try:
+        return DummyVecEnv([lambda: env])
+    except NotImplementedError:
+        return GymnasiumVecEnv(SyncVectorEnv([lambda: env]))
