@@ -30,7 +30,7 @@ class HybridActionSpace(spaces.Box):
     :param active_when: Which leaves matter for which choices: ``{"power": {"verb": [1, 2]}}``, or ``"by_position"``.
     :param bounds: One ``(low, high)`` pair for all elements without limits, or a pair per path.
     :param drawn_after: Choices that are drawn knowing others: ``{"target": "unit"}``, or a list of leaders.
-    :param sums_to: Float Boxes whose active elements add up to a total, or to within a range: ``{"shares": 1.0}``.
+    :param sums_to: Boxes whose active elements add up to a total, or to within a range: ``{"shares": 1.0}``.
     """
 
     def __init__(
@@ -97,13 +97,21 @@ class HybridActionSpace(spaces.Box):
         choices, values = read_action(self._layout, native, bounds)
         return self._layout.encode_arrays(choices[None], values[None], None if bounds is None else bounds[None])[0]
 
+    def without_integer_bits(self) -> "HybridActionSpace":
+        """An equal space that learns each integer ``Box(0, 1)`` as numbers, unless a rule needs one as a choice."""
+        try:
+            return self.from_layout(Layout.from_description(self._layout.description | {"integer_bits": False}))
+        except ValueError:
+            return self
+
     def _limits(self, action_bounds: Mapping[str, Any] | np.ndarray) -> np.ndarray:
         if isinstance(action_bounds, np.ndarray) and action_bounds.shape == (2, len(self._layout.low)):
             return action_bounds
         return read_bounds(self._layout, action_bounds)
 
     def __eq__(self, other: object) -> bool:
-        return isinstance(other, HybridActionSpace) and self._layout == other._layout
+        # Not the encodings: SB3's load compares these, and a wrapper decodes the actions of earlier releases too
+        return isinstance(other, HybridActionSpace) and self._layout.declaration == other._layout.declaration
 
     def __repr__(self) -> str:
         return f"HybridActionSpace({self._layout.n_slots} slots)\n{format_table(self._layout)}"

@@ -50,8 +50,9 @@ def wrapper_options(space: HybridActionSpace) -> dict[str, Any]:
     """The arguments with which ``HybridActionWrapper`` gives a raw env this action space."""
     layout = space.layout
     bounds = {
-        node.element_path(i): [float(layout.low[node.first + i]), float(layout.high[node.first + i])]
-        for node in layout.tree.of_kind("parameter")
+        node.element_path(i): [float(node.space.low.flat[i]), float(node.space.high.flat[i])]
+        for node in layout.tree.nodes.values()
+        if node.is_number
         for i in range(node.size)
     }
     declared = {name: layout.description.get(name, {}) for name in ("active_when", "drawn_after", "sums_to")}

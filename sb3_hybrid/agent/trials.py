@@ -25,8 +25,8 @@ def trial_batch(agent: Agent, size: int) -> tuple[Arrays, Arrays]:
         masks = [[_flags([n], [generator.integers(n)], generator) for n in counts] for _ in range(size)]
         return leaves, actions.read_constraints(None, masks, None, size)
     layout, constraints = actions.layout, actions.constraints
-    with_bits = constraints.masks is not None and constraints.masks.with_bits
-    masks = [_masks(layout, with_bits, generator) for _ in range(size)]
+    n_masked = 0 if constraints.masks is None else constraints.masks.n_covered
+    masks = [_masks(layout, n_masked, generator) for _ in range(size)]
     return leaves, constraints.read_batch(masks, [_bounds(layout, generator) for _ in range(size)])
 
 
@@ -56,11 +56,11 @@ def _values(agent: Agent, key: str, size: int, generator: np.random.Generator) -
     return values.clip(space.low, space.high).astype(space.dtype)
 
 
-def _masks(layout: Layout, with_bits: bool, generator: np.random.Generator) -> dict[str, np.ndarray]:
+def _masks(layout: Layout, n_masked: int, generator: np.random.Generator) -> dict[str, np.ndarray]:
     choices = layout.tree.choices
     legal = [generator.integers(choice.n) for choice in choices]
     masks = {}
-    for index, choice in enumerate(choices if with_bits else choices[: layout.tree.n_k_way]):
+    for index, choice in enumerate(choices[:n_masked]):
         axes = (*layout.draw_order.declared.get(index, ()), index)
         masks[choice.path] = _flags([choices[each].n for each in axes], [legal[each] for each in axes], generator)
     return masks

@@ -4,7 +4,6 @@ from typing import Any
 
 import gymnasium as gym
 import numpy as np
-from gymnasium import spaces
 from stable_baselines3.common.base_class import BaseAlgorithm
 from stable_baselines3.common.env_util import is_wrapped
 from stable_baselines3.common.monitor import Monitor
@@ -139,7 +138,7 @@ class NativeEnvMixin(BaseAlgorithm):
 def _add_wrapper(venv: VecEnv) -> AddedWrapper:
     added = AddedWrapper(venv)
     constrained = added.action_space.layout.sums or added.constraints.moving_bounds
-    if isinstance(venv.action_space, spaces.Box) and venv.action_space.dtype != bool and not constrained:
+    if added.action_space.layout.tree.root.kind == "parameter" and not constrained:
         raise TypeError(
             "On a bare Box action space, flat and native actions look alike. Wrap each env, evaluation envs included: "
             "HybridActionWrapper(env), or VecHybridActionWrapper(venv) for a VecEnv."

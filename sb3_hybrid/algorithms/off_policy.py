@@ -329,6 +329,8 @@ class HybridOffPolicyAlgorithm(OffPolicyCollector):
                     f"The replay buffer's {name} is {saved}, and this model's is {own}. "
                     "Give the model an env like the one that filled the buffer."
                 )
+        if isinstance(self.replay_buffer, HybridReplayBuffer):
+            self.replay_buffer.adopt(self.action_space)
 
     def _excluded_save_params(self) -> list[str]:
         return [*super()._excluded_save_params(), "critic_target", "_figures", "_source"]

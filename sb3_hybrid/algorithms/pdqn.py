@@ -1,5 +1,6 @@
 """Parametrized Deep Q-Networks."""
 
+import math
 from typing import Any, ClassVar
 
 import torch as th
@@ -12,7 +13,7 @@ from sb3_hybrid.algorithms.base import POLICY_NAMES, EnvArgument
 from sb3_hybrid.algorithms.deterministic import DeterministicAlgorithm
 from sb3_hybrid.algorithms.off_policy import constructor_arguments
 from sb3_hybrid.policies.actor import inverting_clamp
-from sb3_hybrid.policies.off_policy import PDQNPolicy
+from sb3_hybrid.policies.off_policy import MAX_PDQN_OPTIONS, PDQNPolicy
 
 
 class PDQN(DeterministicAlgorithm):
@@ -75,6 +76,9 @@ class PDQN(DeterministicAlgorithm):
         super().__init__(**constructor_arguments(locals()))
 
     def _setup_model(self) -> None:
+        layout = self.action_space.layout
+        if layout.integer_bits and math.prod(choice.n for choice in layout.tree.choices) > MAX_PDQN_OPTIONS:
+            self.action_space = self.action_space.without_integer_bits()  # too many combinations to value each
         super()._setup_model()
         self._source = self.policy.source
 

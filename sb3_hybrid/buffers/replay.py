@@ -10,6 +10,7 @@ from stable_baselines3.common.buffers import BaseBuffer, ReplayBuffer
 from stable_baselines3.common.type_aliases import DictReplayBufferSamples, ReplayBufferSamples
 from stable_baselines3.common.vec_env import VecNormalize
 
+from sb3_hybrid.actions.constraints.moving_bounds import BOUNDS_KEY, has_bounds
 from sb3_hybrid.actions.layout.routing import CompactActions
 from sb3_hybrid.actions.space import HybridActionSpace, require_hybrid
 from sb3_hybrid.buffers.costs import read_costs
@@ -61,15 +62,33 @@ class HybridReplayBuffer(ReplayBuffer):
         BaseBuffer.__init__(self, max(buffer_size // n_envs, 1), observation_space, action_space, device, n_envs)
         self.optimize_memory_usage = False
         self.handle_timeout_termination = handle_timeout_termination
-        routing, steps = self._layout.routing, (self.buffer_size, n_envs)
+        steps = self.buffer_size, n_envs
         self.observations = self._blank_observations()
         self.next_observations = self._blank_observations()
-        self.choices = np.zeros((*steps, routing.n_choices), np.min_scalar_type(routing.choice_size.max() - 1))
-        self.parameters = np.zeros((*steps, routing.n_columns), np.float32)
+        self._blank_actions()
         self.rewards = np.zeros(steps, np.float32)
         self.dones = np.zeros(steps, np.float32)
         self.timeouts = np.zeros(steps, np.float32)
         self.costs: dict[str, np.ndarray] = {}
+
+    def adopt(self, action_space: HybridActionSpace) -> None:
+        """Encode the stored actions for an equal space, whose layout may be of another format."""
+        source, layout = self._layout, action_space.layout
+        if source == layout:
+            return
+        rows = np.arange(self.size() * self.n_envs)
+        bounds = _read(self.observations[BOUNDS_KEY], rows) if has_bounds(self.observation_space, source) else None
+        flat = source.expand(self._actions(rows))
+        self.action_space, self._layout = action_space, layout
+        self._blank_actions()
+        if len(rows):
+            actions = layout.compact(layout.recode(flat, source, bounds))
+            merge_steps(self.choices)[rows], merge_steps(self.parameters)[rows] = actions
+
+    def _blank_actions(self) -> None:
+        routing, steps = self._layout.routing, (self.buffer_size, self.n_envs)
+        self.choices = np.zeros((*steps, routing.n_choices), np.min_scalar_type(routing.choice_size.max() - 1))
+        self.parameters = np.zeros((*steps, routing.n_columns), np.float32)
 
     def keep_costs(self, keys: Iterable[str]) -> None:
         """From now on, store these ``info`` keys with each step. Steps that were stored without one cost 0."""

@@ -13,9 +13,10 @@ import numpy as np
 import torch as th
 from gymnasium import spaces
 from stable_baselines3.common.base_class import BaseAlgorithm
+from stable_baselines3.common.off_policy_algorithm import OffPolicyAlgorithm
 from stable_baselines3.common.vec_env import VecEnv, VecFrameStack, VecNormalize, VecTransposeImage
 
-from sb3_hybrid.actions import HybridActionSpace
+from sb3_hybrid.actions.space import HybridActionSpace, require_hybrid
 from sb3_hybrid.actions.wrappers.observations import OBSERVATION_KEY
 from sb3_hybrid.agent import catalog
 from sb3_hybrid.agent.agent import Agent
@@ -108,6 +109,12 @@ def restore_model(
     except MemoryError as error:
         raise ValueError(f"The model's buffer does not fit in memory ({error}). Set buffer_size or n_steps.") from None
     _check_spaces(model, agent)
+    saved = agent.policy.action_space
+    if isinstance(saved, HybridActionSpace) and saved.layout != require_hybrid(model.action_space, "The model").layout:
+        model.action_space = saved  # the weights are for the encoding of an earlier format
+        if isinstance(model, OffPolicyAlgorithm):
+            model.replay_buffer = None
+        model._setup_model()
     model.policy.load_state_dict(agent.policy.state_dict())
     model.num_timesteps = info.timesteps
     with blaming(DESCRIPTION):

@@ -98,7 +98,7 @@ def prior_logits(layout: Layout, prior: OptionPrior) -> th.Tensor:
     if prior is None:
         return logits
     if not isinstance(prior, Mapping):
-        if len(layout.tree.choices) != 1:
+        if 1 not in layout.tree.mask_ends[1:]:
             raise ValueError('option_prior: say which choice the weights are for, as in {"verb": [2, 1, 1]}.')
         prior = {layout.tree.choices[0].path: prior}
     for path, given in prior.items():

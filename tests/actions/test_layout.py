@@ -78,6 +78,7 @@ def test_an_options_parameters_include_all_that_are_active_with_it(space):
 
 def test_a_stored_space_with_constraints_opens_and_a_newer_one_says_so():
     description = json.loads((Path(__file__).parents[1] / "samples/actions/space_v2.json").read_text())
-    assert Layout.from_description(description) == TANGLED.layout
+    assert Layout.from_description(description).description == description
+    assert Layout.from_description(description).declaration == TANGLED.layout.declaration
     with pytest.raises(ValueError, match="newer format"):
-        Layout.from_description(description | {"format_version": 3})
+        Layout.from_description(description | {"format_version": 4})

@@ -53,6 +53,23 @@ def test_every_feasible_point_can_be_encoded():
         space.encode({"verb": 0, "w": [0.9, 0, 0, 0]})
 
 
+@pytest.mark.parametrize("total", [10, (3, 12), (0, 100)])
+def test_whole_numbers_meet_their_total_and_each_split_can_be_encoded(total):
+    box, (least, most) = Box(0, 6, (3,), np.int16), np.broadcast_to(total, 2)
+    space = summed(box, total)
+    assert all(box.contains(row) and least <= row.sum() <= most for row in shares(space))
+    splits = [split for split in itertools.product(range(7), repeat=3) if least <= sum(split) <= most]
+    flat = np.array([space.encode({"verb": 0, "w": split}) for split in splits])
+    assert [tuple(action["w"]) for action in space.decode_batch(flat)] == splits
+
+
+def test_the_same_slots_give_the_same_shares_at_any_count():
+    few, many = (HybridActionSpace(Box(0, 4 * n, (n,)), sums_to={"": 4 * n}) for n in (5, 100))
+    slots = [-1, -0.4, 0, 0.2, 0.7]
+    assert many.decode(np.array([*slots * 20, 0])) == pytest.approx(np.tile(few.decode(np.array([*slots, 0])), 20))
+    assert many.decode(np.array([-0.5] + [-1] * 100)).tolist() == [400] + [0] * 99
+
+
 def test_an_inactive_element_is_zero_and_the_others_make_up_the_total():
     space = summed(Box(0, 1, (3,)), 1, active_when={"w[0]": {"verb": [1]}})
     values, verbs = shares(space), space.layout.choices(random_flat(space))[:, 0]
@@ -73,11 +90,11 @@ def test_a_total_out_of_reach_gives_the_values():
 @pytest.mark.parametrize(
     ("sums_to", "message"),
     [
-        ({"n": 1}, "'n' is not a whole float Box"),
-        ({"w[0]": 1}, "not a whole float Box"),
+        ({"n": 1.5}, "'n' adds up to whole numbers"),
+        ({"w[0]": 1}, "not a whole Box"),
         ({"w": (2, 1)}, "low <= high"),
         ({"w": np.nan}, "finite"),
-        (1.0, "Give each Box its total"),
+        (1.0, "Give each leaf its total"),
     ],
 )
 def test_bad_declarations_are_explained(sums_to, message):

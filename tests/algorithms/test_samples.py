@@ -2,9 +2,11 @@
 
 from pathlib import Path
 
+import numpy as np
 import pytest
+from stable_baselines3.common.vec_env import DummyVecEnv
 
-from sb3_hybrid import HybridPPO, HybridSAC, evaluate
+from sb3_hybrid import HybridActionWrapper, HybridPPO, HybridSAC, VecHybridActionWrapper, evaluate
 from tests.algorithms.helpers import reads_pickled_samples, weights
 from tests.random_spaces import TANGLED, RefereedEnv
 
@@ -33,6 +35,26 @@ def test_a_model_acts_as_it_did_and_trains_on(algorithm, fuel, multiplier):
     assert model.cost_multipliers == pytest.approx({"fuel": multiplier}, abs=1e-5)
     start = weights(model.policy)
     assert (weights(model.learn(96, reset_num_timesteps=False).policy) != start).any()
+
+
+@pytest.mark.parametrize("wrap", [HybridActionWrapper, lambda env: VecHybridActionWrapper(DummyVecEnv([lambda: env]))])
+def test_a_new_wrapper_decodes_an_old_models_actions_as_they_were(wrap):
+    model = HybridPPO.load(SAMPLES / "HybridPPO.zip", wrap(make_env()), device="cpu")
+    stats = evaluate(model, wrap(make_env()), 3, seed=0, warn=False, metrics=["fuel"])
+    assert stats.metrics["fuel"].mean == pytest.approx(4.099707, abs=1e-4)
+
+
+def test_a_new_model_finds_the_same_native_actions_in_an_old_buffer():
+    old = HybridSAC.load(SAMPLES / "HybridSAC.zip", make_env(), device="cpu")
+    new, found = HybridSAC("HybridPolicy", make_env(), buffer_size=10), []
+    for model in old, new:
+        model.load_replay_buffer(SAMPLES / "replay_buffer.pkl")
+        np.random.seed(0)
+        batch = model.replay_buffer.sample(30)
+        actions = model.action_space.decode_batch(batch.actions.numpy(), batch.observations["action_bounds"].numpy())
+        found.append([action["w"] for action in actions])
+    assert old.action_space.shape != new.action_space.shape
+    np.testing.assert_allclose(*found, atol=1e-5)
 
 
 def test_the_buffer_holds_each_steps_cost():

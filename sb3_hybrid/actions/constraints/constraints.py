@@ -10,6 +10,7 @@ from sb3_hybrid.actions.constraints.masks import MASK_KEY, TABLES_KEY, Masks
 from sb3_hybrid.actions.constraints.moving_bounds import BOUNDS_KEY, bounds_space, has_bounds, read_bounds
 from sb3_hybrid.actions.layout.layout import Layout
 from sb3_hybrid.actions.layout.native import read_action
+from sb3_hybrid.actions.layout.sums import Limits
 
 Entries = dict[str, np.ndarray]
 
@@ -119,7 +120,7 @@ class Constraints:
         for total in self.layout.sums:
             if not any(self.layout.rules.of_node(total.node)):  # the others depend on the action
                 low, high = bounds[:, 0, total.columns], bounds[:, 1, total.columns]
-                total.check_reach(low, high, np.ones(low.shape, bool))
+                total.check_reach(Limits(low, high, np.ones(low.shape, bool), total.least, total.most))
 
 
 def mask_in_info(info: Mapping[str, Any]) -> Any:

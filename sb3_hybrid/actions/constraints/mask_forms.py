@@ -19,19 +19,19 @@ class GivenMasks:
 
     :param flags: A bool for each option of the layout.
     :param tables: For a follower, flags with an axis for each declared leader.
-    :param covers_bits: Whether flags were given for any bit.
+    :param n_covered: How many choices, from the first, reach the last one that flags were given for.
     """
 
     flags: np.ndarray
     tables: dict[int, np.ndarray] = field(default_factory=dict)
-    covers_bits: bool = False
+    n_covered: int = 0
 
 
-def unordered_dicts(tree: Tree, with_bits: bool) -> list[tuple[Node, list[Any]]]:
+def unordered_dicts(tree: Tree, n_covered: int) -> list[tuple[Node, list[Any]]]:
     """Each Dict in which several parts take flags, with their sorted keys. Flat flags may be meant in another order."""
-    kinds = ("choice", "bit") if with_bits else ("choice",)
+    covered = set(_covered(tree, n_covered))
     found = [
-        (node, [key for key, part in node.children.items() if any(leaf.kind in kinds for leaf in part.descendants())])
+        (node, [key for key, part in node.children.items() if covered.intersection(part.descendants())])
         for node in tree.nodes.values()
         if isinstance(node.space, spaces.Dict)
     ]
@@ -44,12 +44,14 @@ class MaskParser:
     def __init__(self, layout: Layout):
         self._layout, self._tree = layout, layout.tree
         self._edges = np.cumsum([0] + [choice.n for choice in self._tree.choices]).tolist()
-        #: The number of flags without the bits', and with them.
-        self.sizes = self._edges[self._tree.n_k_way], self._edges[-1]
-        self._ambiguous = [bool(unordered_dicts(self._tree, with_bits)) for with_bits in (False, True)]
+        ends = [end for end in self._tree.mask_ends if end]
+        self._end_by_length = {self._edges[end]: end for end in ends}
+        self._ambiguous = {end: bool(unordered_dicts(self._tree, end)) for end in ends}
         # An env lists bits where they stand in the space, and the layout numbers them last
-        leaves = [node for node in self._tree.nodes.values() if node.kind in ("choice", "bit")]
-        self._listed = np.array([i for node in leaves for i in range(*self._span(node.first, node.first + node.size))])
+        self._listed = {
+            end: np.concatenate([np.arange(*self._span(n.first, n.first + n.size)) for n in _covered(self._tree, end)])
+            for end in ends
+        }
 
     def __call__(self, masks: Any, in_layout_order: bool = False) -> GivenMasks:
         """
@@ -73,10 +75,9 @@ class MaskParser:
         rows = _as_array(masks)
         if rows.ndim != 2:
             return None
-        covers_bits = self(rows[0], in_layout_order).covers_bits
-        flags = np.ones((len(rows), self.sizes[1]), bool)
-        stop = len(self._tree.choices) if covers_bits else self._tree.n_k_way
-        flags[:, self._listed if covers_bits else slice(self.sizes[0])] = self._as_bools(rows, 0, stop)
+        stop = self(rows[0], in_layout_order).n_covered
+        flags = np.ones((len(rows), self._edges[-1]), bool)
+        flags[:, self._listed[stop]] = self._as_bools(rows, 0, stop)
         return flags
 
     def list_choices(self, first: int, stop: int) -> str:
@@ -87,17 +88,16 @@ class MaskParser:
         return self._edges[first], self._edges[stop]
 
     def _read_flat(self, given: GivenMasks, masks: Any, in_layout_order: bool) -> None:
-        flags, (without_bits, with_bits) = _as_array(masks).ravel(), self.sizes
-        given.covers_bits = len(flags) == with_bits > without_bits or not without_bits
-        n_choices = len(self._tree.choices) if given.covers_bits else self._tree.n_k_way
-        if self._ambiguous[given.covers_bits] and not in_layout_order:
+        flags, (shortest, *others) = _as_array(masks).ravel(), self._end_by_length
+        given.n_covered = n_choices = self._end_by_length.get(len(flags), self._end_by_length[shortest])
+        if self._ambiguous[n_choices] and not in_layout_order:
             raise ValueError(
                 f"A Dict in the action space holds several choices ({self.list_choices(0, n_choices)}), so their "
                 "order is ambiguous. Return a dict from action_masks(), with the flags of each choice by path."
             )
-        also = f" With two flags for each bit, it would have {with_bits}." * (0 < without_bits < with_bits)
+        also = f" With two flags for each bit, it would have {others[-1]}." if others else ""
         self._check_length(flags, 0, n_choices, also)
-        given.flags[self._listed if given.covers_bits else slice(without_bits)] = self._as_bools(flags, 0, n_choices)
+        given.flags[self._listed[n_choices]] = self._as_bools(flags, 0, n_choices)
 
     def _read_part(self, given: GivenMasks, node: Node, element: int | None, part: Any) -> None:
         if part is None:
@@ -113,7 +113,7 @@ class MaskParser:
         stop = first + (node.size if element is None else 1)
         start, end = self._span(first, stop)
         flags = _as_array(part)
-        given.covers_bits |= node.kind == "bit"
+        given.n_covered = max(given.n_covered, stop)
         if flags.size != end - start and first in self._layout.draw_order.declared:
             self._read_table(given, flags, first, stop)
             return
@@ -157,6 +157,11 @@ class MaskParser:
                 f"The action mask ({self.list_choices(first, stop)}) holds {flags}. Use only True and False."
             )
         return bools
+
+
+def _covered(tree: Tree, n_covered: int) -> list[Node]:
+    """The leaves that hold the first choices, in the order of the space."""
+    return [node for node in tree.nodes.values() if node.kind in ("choice", "bit") and node.first < n_covered]
 
 
 def _matches_tuple(node: Node, masks: Any) -> bool:

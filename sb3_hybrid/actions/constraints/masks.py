@@ -24,10 +24,10 @@ class Masks:
     """
     Turns an env's masks into entries of an observation, and checks actions against those.
 
-    :param with_bits: Carry flags for bits too. They always are if there are followers, or no other choices.
+    :param n_covered: Carry flags for at least this many choices. Bits come last, and need none unless they are masked.
     """
 
-    def __init__(self, layout: Layout, with_bits: bool = False):
+    def __init__(self, layout: Layout, n_covered: int = 0):
         tree = layout.tree
         if not tree.choices:
             raise ValueError(
@@ -36,9 +36,11 @@ class Masks:
             )
         self._layout, self._parse = layout, MaskParser(layout)
         self._prune = Pruner(layout) if layout.has_followers else None
-        self.with_bits = with_bits or layout.has_followers or tree.n_k_way in (0, len(tree.choices))
-        self._choices = tree.choices if self.with_bits else tree.choices[: tree.n_k_way]
-        self.size = self._parse.sizes[self.with_bits]
+        if layout.has_followers:
+            n_covered = max(n_covered, tree.mask_ends[1], max(layout.draw_order.linked) + 1)
+        self.n_covered = next(end for end in tree.mask_ends if end >= max(n_covered, 1))
+        self._choices = tree.choices[: self.n_covered]
+        self.size = sum(choice.n for choice in self._choices)
         self._first_option = layout.routing.choice_first_option[: len(self._choices)]
         self._always_active = np.array([not rule for rule in layout.rules.of_choice[: len(self._choices)]])
         #: The entries that masks add to an observation space.
@@ -52,7 +54,8 @@ class Masks:
         if not has_mask(observation_space):
             return None
         assert isinstance(observation_space, spaces.Dict)
-        masks = cls(layout, with_bits=observation_space[MASK_KEY].shape == (layout.routing.n_options,))
+        ends = {(layout.options_of(end - 1).stop,): end for end in layout.tree.mask_ends if end}
+        masks = cls(layout, ends.get(observation_space[MASK_KEY].shape, 0))  # type: ignore[arg-type]
         for key, expected in masks.spaces.items():
             found = observation_space.spaces.get(key)
             if found is None or found.shape != expected.shape:
@@ -135,7 +138,7 @@ class Masks:
             )
 
     def _carried(self, flags: np.ndarray) -> np.ndarray:
-        if not self.with_bits and not flags[..., self.size :].all():
+        if self.size < flags.shape[-1] and not flags[..., self.size :].all():
             raise ValueError(
                 "The action mask rules out a value of a bit, but the masks that set up this env or model had no flags "
                 "for bits. Give them in every mask from the first, all True while a bit is free."

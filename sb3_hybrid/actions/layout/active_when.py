@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 from gymnasium import spaces
 
-from sb3_hybrid.actions.layout.positional import ExplicitRules, positional_rules
+from sb3_hybrid.actions.layout.positional import ExplicitRules
 from sb3_hybrid.actions.layout.tree import Node, Tree
 
 ActiveWhen = Mapping[str, Mapping[str, Any]] | str | None
@@ -20,7 +20,7 @@ class Rules:
     One checked rule for every choice and parameter.
 
     :param tree: The action space.
-    :param active_when: The user's rules.
+    :param active_when: The user's rules, with ``"by_position"`` spelt out.
     """
 
     def __init__(self, tree: Tree, active_when: ActiveWhen):
@@ -31,8 +31,6 @@ class Rules:
         for node in tree.of_kind("choice"):
             for branch, child in node.children.items():
                 self._restrict(child, None, ((node.first, (branch,)),))
-        if isinstance(active_when, str) and active_when == "by_position":
-            active_when = positional_rules(tree)
         if not isinstance(active_when, Mapping | None):
             raise (ValueError if isinstance(active_when, str) else TypeError)(
                 f'active_when is {active_when!r}. Give "by_position", or a dict such as {{"power": {{"verb": [1]}}}}.'

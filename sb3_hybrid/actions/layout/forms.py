@@ -12,7 +12,9 @@ from sb3_hybrid.actions.layout.layout import Layout
 def is_native(layout: Layout, action: Any) -> bool:
     """Tuples, dicts and lone integers are native actions, and so is a list that cannot be flat. Arrays are flat."""
     if isinstance(action, list):
-        return len(action) != layout.n_slots or not all(isinstance(each, float | int | np.number) for each in action)
+        return len(action) not in (layout.n_slots, layout.tree.n_slots) or not all(
+            isinstance(each, float | int | np.number) for each in action
+        )
     return not isinstance(action, np.ndarray) and isinstance(action, tuple | Mapping | int | np.integer)
 
 
@@ -27,12 +29,12 @@ def as_env_takes_it(layout: Layout, native: Any) -> Any:
 def check_flat(layout: Layout, flat: np.ndarray) -> None:
     """On a bare Box or MultiDiscrete a native action is an array too. Refuse a batch that must have been meant so."""
     space = layout.tree.root.space
-    if not isinstance(space, spaces.Box | spaces.MultiDiscrete) or space.dtype == bool:
+    if not isinstance(space, spaces.Box | spaces.MultiDiscrete) or layout.tree.root.kind == "bit":
         return
     integers = flat.dtype.kind in "iu"
     if isinstance(space, spaces.MultiDiscrete):
         native = integers and (flat.shape[1:] == space.shape or abs(flat).max() > 1)
-    elif flat.size != len(flat) * layout.n_slots:
+    elif flat.size != len(flat) * layout.tree.n_slots:
         return
     elif integers and layout.is_integer.all():
         native = True

@@ -10,6 +10,7 @@ from gymnasium import spaces
 from sb3_hybrid.actions.layout.active_when import ActiveWhen, Rules
 from sb3_hybrid.actions.layout.bounds import Bounds, bounded_space
 from sb3_hybrid.actions.layout.order import DrawnAfter, DrawOrder
+from sb3_hybrid.actions.layout.positional import positional_rules
 from sb3_hybrid.actions.layout.routing import CompactActions, RuleTable, build_routing
 from sb3_hybrid.actions.layout.scaling import Scaling
 from sb3_hybrid.actions.layout.schema import build_space, describe_space
@@ -44,6 +45,10 @@ class Layout:
 
     >>> layout.routing.n_heads, layout.compact(flat).parameters.tolist()
     (3, [[0.5, 0.0]])
+
+    :param weighted_sums: False gives float sums the decoding of format 2. Those of today add a last slot that holds
+        nothing. So a flat action's length tells how to decode it, and a new wrapper serves an old model.
+    :param integer_bits: False reads an integer ``Box(0, 1)`` as numbers, as format 2 does. Flat actions mean the same.
     """
 
     def __init__(
@@ -53,14 +58,21 @@ class Layout:
         bounds: Bounds = None,
         drawn_after: DrawnAfter = None,
         sums_to: SumsTo = None,
+        *,
+        weighted_sums: bool = True,
+        integer_bits: bool = True,
     ):
-        declared = Tree(native_space)
-        self.rules = Rules(declared, active_when)
-        self.tree = Tree(bounded_space(declared, bounds))
-        self.n_slots = self.tree.n_slots
+        declared = Tree(native_space, integer_bits=False)
+        if isinstance(active_when, str) and active_when == "by_position":
+            active_when = positional_rules(declared)
+        self.tree = Tree(bounded_space(declared, bounds), integer_bits)
+        self.integer_bits = self.tree.mask_ends[1] < self.tree.mask_ends[2]
+        self.rules = Rules(self.tree, active_when)
         self.draw_order = DrawOrder(self.tree, self.rules, drawn_after)
         self.has_followers = bool(self.draw_order.declared)
-        self.sums = parse_sums(self.tree, self.rules, sums_to)
+        self.sums = parse_sums(self.tree, self.rules, sums_to, weighted_sums)
+        self.weighted_sums = weighted_sums and any(not total.is_integer for total in self.sums)
+        self.n_slots = self.tree.n_slots + self.weighted_sums
 
         boxes = self.tree.of_kind("parameter")
         self.parameter_slot = _join([node.first_slot + np.arange(node.size) for node in boxes], np.int64)
@@ -70,7 +82,7 @@ class Layout:
         self.half_range = (self.high + self.is_integer - self.low) / 2
         self.middle = self.low + self.half_range
         self.scaling = Scaling(self.low, self.high, self.is_integer, self.sums, self.rules)
-        self.routing = build_routing(self.tree, self.rules, self.parameter_slot, self.low < self.high)
+        self.routing = build_routing(self.tree, self.rules, self.n_slots, self.parameter_slot, self.low < self.high)
 
         self._parameters = _as_slice(self.parameter_slot)
         self._scores = _as_slice(self.routing.option_score_slot)
@@ -82,18 +94,25 @@ class Layout:
         self._blank[self.parameter_slot] = 0
 
     @cached_property
-    def description(self) -> dict[str, Any]:
-        """The layout as JSON values, in the oldest format that holds it. Two layouts are equal when these are."""
+    def declaration(self) -> dict[str, Any]:
+        """The native space and what was declared about it, as JSON values."""
         constraints = {
             "drawn_after": self.draw_order.explicit(),
             "sums_to": {total.node.path: [total.least, total.most] for total in self.sums},
         }
-        description = {
-            "format_version": 1,
-            "space": describe_space(self.tree.root.space),
-            "active_when": self.rules.explicit(),
-        }
-        return description | constraints | {"format_version": 2} if any(constraints.values()) else description
+        declaration = {"space": describe_space(self.tree.root.space), "active_when": self.rules.explicit()}
+        return declaration | constraints if any(constraints.values()) else declaration
+
+    @cached_property
+    def description(self) -> dict[str, Any]:
+        """The declaration and how it is encoded, in the oldest format that holds them. It decides equality."""
+        encoding = {name: True for name in ("weighted_sums", "integer_bits") if getattr(self, name)}
+        needs_3 = encoding or any(total.is_integer for total in self.sums)
+        return (
+            {"format_version": 3 if needs_3 else 2 if "sums_to" in self.declaration else 1}
+            | self.declaration
+            | encoding
+        )
 
     @classmethod
     def from_description(cls, description: dict[str, Any]) -> "Layout":
@@ -103,7 +122,13 @@ class Layout:
             description["active_when"],
             drawn_after=description.get("drawn_after"),
             sums_to=description.get("sums_to"),
+            weighted_sums=description.get("weighted_sums", False),
+            integer_bits=description.get("integer_bits", False),
         )
+
+    @cached_property
+    def _with_shifted_sums(self) -> "Layout":
+        return Layout.from_description(self.description | {"weighted_sums": False})
 
     def __eq__(self, other: object) -> bool:
         return self is other or (isinstance(other, Layout) and self.description == other.description)
@@ -181,6 +206,8 @@ class Layout:
 
         :param bounds: The current limits, ``(batch, 2, n_parameters)``, as observations carry them.
         """
+        if self.weighted_sums and flat.shape[1:] == (self.tree.n_slots,):  # from a model saved in format 2
+            return self._with_shifted_sums.decode_arrays(flat, bounds)
         if flat.ndim != 2 or flat.shape[1] != self.n_slots:
             raise ValueError(
                 f"A flat action of this space has shape ({self.n_slots},), not {flat.shape[1:]}. "
@@ -199,6 +226,13 @@ class Layout:
     def encode_arrays(self, choices: np.ndarray, values: np.ndarray, bounds: np.ndarray | None = None) -> np.ndarray:
         """The inverse of :meth:`decode_arrays`. Values out of range are clipped."""
         return self.assemble(choices, self.scaling.encode(values, choices, bounds))
+
+    def recode(self, flat: np.ndarray, source: "Layout", bounds: np.ndarray | None = None) -> np.ndarray:
+        """This layout's flat actions for those of ``source``, which has the same declaration in another format."""
+        if source.n_slots == self.n_slots:
+            return flat
+        same_leaves = Layout.from_description(source.description | {"weighted_sums": self.weighted_sums})
+        return same_leaves.encode_arrays(*source.decode_arrays(flat, bounds), bounds)
 
     def assemble(self, choices: np.ndarray, slots: np.ndarray) -> np.ndarray:
         """The flat actions with these choices, and these ``(batch, n_parameters)`` values on the flat scale."""

@@ -87,7 +87,7 @@ def read_action(
         if bounds is not None:
             _check_bounds(layout, values, active, bounds)
         for total in layout.sums:
-            total.check_values(values[total.columns], active[total.columns])
+            total.check_values(values[total.columns], active[total.columns], total.least, total.most)
     return choices, values
 
 

@@ -151,7 +151,9 @@ def take_in_rows(values: Array, index: Array) -> Array:
     return np.take_along_axis(values, index, 1) if isinstance(values, np.ndarray) else values.gather(1, index)  # type: ignore[return-value]
 
 
-def build_routing(tree: Tree, rules: Rules, parameter_slot: np.ndarray, varies: np.ndarray) -> Routing[np.ndarray]:
+def build_routing(
+    tree: Tree, rules: Rules, n_slots: int, parameter_slot: np.ndarray, varies: np.ndarray
+) -> Routing[np.ndarray]:
     """
     :param parameter_slot: Each parameter's slot.
     :param varies: False for a parameter whose range is one value. It gets no head, so it is never active.
@@ -170,9 +172,7 @@ def build_routing(tree: Tree, rules: Rules, parameter_slot: np.ndarray, varies: 
     head_table = np.concatenate(heads, axis=1)
     head_count = np.bincount(head_table[0], minlength=sizes.sum() + 1)
     head_table = head_table[:, np.lexsort(head_table[1::-1])]
-    head_option, head_slot, head_rule = (
-        head_table if head_table.size else np.array([[sizes.sum()], [tree.n_slots], [0]])
-    )
+    head_option, head_slot, head_rule = head_table if head_table.size else np.array([[sizes.sum()], [n_slots], [0]])
 
     # Each choice needs as many columns as its busiest option; the last group follows no choice
     group_start = np.append(first_option, sizes.sum())
@@ -182,7 +182,7 @@ def build_routing(tree: Tree, rules: Rules, parameter_slot: np.ndarray, varies: 
     follows = (column_group < len(sizes)).astype(np.int64)
 
     return Routing(
-        n_slots=tree.n_slots,
+        n_slots=n_slots,
         equal_choices=bool((sizes == sizes[0]).all()),
         conditional_choices=bool(choice_rule.any()),
         conditional_heads=bool(head_rule.any()),
@@ -199,7 +199,7 @@ def build_routing(tree: Tree, rules: Rules, parameter_slot: np.ndarray, varies: 
         column_follows=follows,
         column_first_option=group_start[column_group],
         column_rank=np.arange(widths.sum()) - np.repeat(np.cumsum(widths) - widths, widths),
-        **_option_tables(tree),
+        **_option_tables(tree, n_slots),
         **_rule_tables(list(rule_numbers)),
     )
 
@@ -240,16 +240,16 @@ def _parameter_groups(
     return groups
 
 
-def _option_tables(tree: Tree) -> dict[str, np.ndarray]:
+def _option_tables(tree: Tree, n_slots: int) -> dict[str, np.ndarray]:
     """A k-way option is scored by its own slot. A bit's two options are scored by one slot, with opposite signs."""
     slots = [node.first_slot + np.arange(node.option_counts.sum()) for node in tree.of_kind("choice")]
     signs = [np.ones(len(part)) for part in slots]
-    for node in tree.of_kind("bit"):
+    for node in sorted(tree.of_kind("bit"), key=lambda node: node.first):
         slots.append(node.first_slot + np.arange(2 * node.size) // 2)
         signs.append(np.tile([-1, 1], node.size))
     slot, sign = (np.concatenate(slots), np.concatenate(signs)) if tree.choices else (np.array([0]), np.array([0]))
     return {
-        "option_slot": np.where(sign > 0, slot, tree.n_slots),
+        "option_slot": np.where(sign > 0, slot, n_slots),
         "option_score_slot": slot,
         "option_score_sign": sign.astype(np.float32),
     }

@@ -1,14 +1,14 @@
 """Parameters from their slots in [-1, 1] to native units, and back."""
 
 import copy
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from typing import Any
 
 import numpy as np
 
 from sb3_hybrid.actions.layout.active_when import Rules
 from sb3_hybrid.actions.layout.routing import RuleTable
-from sb3_hybrid.actions.layout.sums import Sum
+from sb3_hybrid.actions.layout.sums import Limits, Sum
 
 
 class Scaling:
@@ -31,12 +31,14 @@ class Scaling:
         self.rows: tuple[Any, ...] = tuple(row[None] for row in (scale, middle, low, high, is_integer))
         self._has_integers = bool(is_integer.any())
         self._sums = [(total, *RuleTable.build(list(map(rules.complete, rules.of_node(total.node))))) for total in sums]
+        self._totals = np.array([[[total.least for total in sums], [total.most for total in sums]]])
 
     def convert(self, function: Callable[[np.ndarray], Any]) -> "Scaling":
         """Return a copy with ``function`` applied to each array."""
         twin = copy.copy(self)
         twin.rows = tuple(map(function, self.rows))
         twin._sums = [(total, table.convert(function), function(rule)) for total, table, rule in self._sums]
+        twin._totals = function(self._totals)
         return twin
 
     def decode(self, xp: Any, slots: Any, choices: Any, bounds: Any = None) -> Any:
@@ -56,12 +58,10 @@ class Scaling:
         if self._has_integers:
             values = xp.where(is_integer, xp.floor(values), values)
         values = xp.minimum(xp.maximum(values, low), high)
-        for total, table, rule in self._sums:
-            columns = total.columns
-            limits = low[:, columns], high[:, columns], table.rules_hold(choices)[:, rule]
+        for total, limits in self._limits(choices, low, high):
             if xp is np:
-                total.check_reach(*limits)
-            values[:, columns] = total.decode(xp, slots[:, columns].clip(-1, 1), *limits)
+                total.check_reach(limits)
+            values[:, total.columns] = total.decode(xp, slots[:, total.columns].clip(-1, 1), limits)
         return values
 
     def encode(self, values: np.ndarray, choices: np.ndarray, bounds: np.ndarray | None = None) -> np.ndarray:
@@ -72,8 +72,12 @@ class Scaling:
         half_range = (high + is_integer - low) / 2
         offsets = np.clip(values, low, high) + is_integer / 2 - (low + half_range)
         slots = offsets / np.where(half_range > 0, half_range, 1)
-        for total, table, rule in self._sums:
-            columns = total.columns
-            active = table.rules_hold(choices)[:, rule]
-            slots[:, columns] = total.encode(values[:, columns], low[:, columns], high[:, columns], active)
+        for total, limits in self._limits(choices, low, high):
+            slots[:, total.columns] = total.encode(values[:, total.columns], limits)
         return slots.clip(-1, 1)
+
+    def _limits(self, choices: Any, low: Any, high: Any) -> Iterator[tuple[Sum, Limits]]:
+        for index, (total, table, rule) in enumerate(self._sums):
+            columns, ends = total.columns, self._totals[:, :, index]
+            active = table.rules_hold(choices)[:, rule]
+            yield total, Limits(low[:, columns], high[:, columns], active, ends[:, :1], ends[:, 1:])

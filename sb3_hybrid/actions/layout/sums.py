@@ -1,12 +1,12 @@
 """
-The ``sums_to`` option: Boxes whose active elements add up to a total.
+The ``sums_to`` option: leaves whose active elements add up to a total.
 
 Functions that take ``xp`` work on NumPy arrays or on torch tensors, given that module.
 """
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -17,19 +17,35 @@ from sb3_hybrid.actions.layout.tree import Node, Tree
 
 SumsTo = Mapping[str, float | Sequence[float]] | None
 
-# Slots reach beyond their ranges, so that a whole region of flat actions, and not one point, decodes to each corner
-STRETCH = 1.5
+# A slot's weight rises from 0 to 1 as this power of its place in [-EDGE, EDGE]. Near the middle that is like a softmax.
+POWER = 2
+# The slots beyond it decode alike, so that a whole region of flat actions, and not one point, reaches each corner
+EDGE = 0.9
+# In place of a weight of 0, so that such elements share what the others cannot take
+LEAST_WEIGHT = 1e-20
 TINY = 1e-30
+
+
+class Limits(NamedTuple):
+    """What binds a sum on a batch of steps: ``(batch, size)`` for its elements, and ``(batch, 1)`` for the total."""
+
+    low: Any
+    high: Any
+    active: Any
+    least: Any
+    most: Any
+
+    def room(self, xp: Any) -> tuple[Any, Any]:
+        """The start and width of what each element can be, given that the others have to make up the total."""
+        counted = self.active | ~self.active.any(1)[:, None]  # a wholly inactive leaf still meets its total, if it can
+        low, high = self.low * counted, self.high * counted
+        start = _clip(xp, self.least - (_total(high) - high), low, high)
+        return start, _clip(xp, self.most - (_total(low) - low), start, high) - start
 
 
 @dataclass(frozen=True)
 class Sum:
-    """
-    A Box whose active elements add up to between ``least`` and ``most``.
-
-    In the methods, ``low`` and ``high`` are the elements' current limits and ``active`` says which count. Each is
-    ``(batch, node.size)``.
-    """
+    """A leaf whose active elements add up to between ``least`` and ``most``."""
 
     node: Node
     least: float
@@ -41,86 +57,135 @@ class Sum:
         return slice(self.node.first, self.node.first + self.node.size)
 
     @property
-    def text(self) -> str:
-        return f"{self.least:g}" if self.least == self.most else f"between {self.least:g} and {self.most:g}"
+    def is_integer(self) -> bool:
+        return self.node.space.dtype.kind != "f"
 
-    def decode(self, xp: Any, slots: Any, low: Any, high: Any, active: Any) -> Any:
-        """Move all elements by the same share of their ranges, stopping each at its limits, until the total is met."""
-        counted = _counted(active)
-        start, width = self._feasible_ranges(xp, low, high, counted)
-        share = (STRETCH * slots + 1) / 2
-        base = _total(start)
-        rise = (base + _total(width * share.clip(0, 1))).clip(self.least, self.most) - base
-        values = start + width * (share + _shift_for(xp, rise, share, width)).clip(0, 1)
+    def decode(self, xp: Any, slots: Any, limits: Limits) -> Any:
+        """Each element asks for its weight times its range. Scale the requests together until the total is met."""
+        start, width = limits.room(xp)
+        weight = (((slots / EDGE + 1) / 2).clip(0, 1) ** POWER).clip(min=LEAST_WEIGHT)
+        total = _clip(xp, _total(start + width * weight), limits.least, limits.most)
+        total = total.round() if self.is_integer else total
+        share = (weight * _factor_for(xp, total - _total(start), weight, width)).clip(max=1)
+        values = start + width * share * (share > 1e6 * LEAST_WEIGHT)
+        values = _apportion(xp, values, total) if self.is_integer else values
         # An inactive element is as near 0 as it can be, so that an env may simply add up the whole Box
-        return xp.minimum(xp.maximum(values, low), high)
+        return _clip(xp, values, limits.low, limits.high)
 
-    def encode(self, values: np.ndarray, low: np.ndarray, high: np.ndarray, active: np.ndarray) -> np.ndarray:
+    def encode(self, values: np.ndarray, limits: Limits) -> np.ndarray:
         """The slots that decode to ``values``, if those meet the total."""
-        start, width = self._feasible_ranges(np, low, high, _counted(active))
-        return (2 * (values - start) - width) / np.maximum(STRETCH * width, TINY)
+        start, width = limits.room(np)
+        place = ((values - start) / np.maximum(width, TINY)).clip(0, 1) ** (1 / POWER) * (width > 0)
+        # Only ratios count when the total is fixed. Centre the slots, where a new policy starts.
+        typical = _total(place) / np.maximum(_total(place > 0), 1)
+        scale = np.maximum(np.maximum(2 * typical, place.max(1, keepdims=True)), TINY)
+        place = np.where(limits.least == limits.most, place / scale, place)
+        return np.where(place > 0, EDGE * (2 * place - 1), -1)
 
-    def check_reach(self, low: np.ndarray, high: np.ndarray, active: np.ndarray) -> None:
+    def check_reach(self, limits: Limits) -> None:
         """Refuse limits within which the active elements cannot meet the total."""
-        rounding = 2 * np.finfo(self.node.space.dtype).eps
-        least, most = _total(low * active), _total(high * active)
-        too_high = least - rounding * _total(abs(low) * active) > self.most
-        too_low = most + rounding * _total(abs(high) * active) < self.least
+        low, high, active = limits.low * limits.active, limits.high * limits.active, limits.active
+        rounding = 0 if self.is_integer else 2 * np.finfo(self.node.space.dtype).eps
+        too_high = _total(low - rounding * abs(low)) > limits.most
+        too_low = _total(high + rounding * abs(high)) < limits.least
         for row in np.flatnonzero((too_high | too_low)[:, 0] & active.any(1)):
+            least, most = (np.broadcast_to(end, too_low.shape)[row, 0] for end in (limits.least, limits.most))
             raise ValueError(
-                f"sums_to: {self.node.name} must add up to {self.text}, but the limits of its {active[row].sum()} "
-                f"active element(s) allow only {least[row, 0]:g} to {most[row, 0]:g}. Widen the limits or the total."
+                f"sums_to: {self.node.name} must add up to {range_text(least, most)}, but the limits of its "
+                f"{active[row].sum()} active element(s) allow only {low[row].sum():g} to {high[row].sum():g}. "
+                "Widen the limits or the total."
             )
 
-    def check_values(self, values: np.ndarray, active: np.ndarray) -> None:
+    def check_values(self, values: np.ndarray, active: np.ndarray, least: float, most: float) -> None:
         """Refuse one action's values if they miss the total by more than rounding."""
         total = values[active].sum()
-        slack = max(1e-5, 4 * np.finfo(self.node.space.dtype).eps) * max(abs(values[active]).sum(), TINY)
-        if active.any() and not self.least - slack <= total <= self.most + slack:
-            raise ValueError(f"The values of {self.node.name} add up to {total:g}, and must add up to {self.text}.")
+        rounding = 0 if self.is_integer else max(1e-5, 4 * np.finfo(self.node.space.dtype).eps)
+        slack = rounding * max(abs(values[active]).sum(), TINY)
+        if active.any() and not least - slack <= total <= most + slack:
+            raise ValueError(
+                f"The values of {self.node.name} add up to {total:g}, and must add up to {range_text(least, most)}."
+            )
 
-    def _feasible_ranges(self, xp: Any, low: Any, high: Any, counted: Any) -> tuple[Any, Any]:
-        """The start and width of what each element can be, given that the others have to make up the total."""
-        low, high = low * counted, high * counted
-        start = xp.minimum(xp.maximum(low, self.least - (_total(high) - high)), high)
-        stop = xp.maximum(xp.minimum(high, self.most - (_total(low) - low)), start)
-        return start, stop - start
+
+class ShiftedSum(Sum):
+    """The decoding of format 2, for models saved with it: all elements move by the same share of their ranges."""
+
+    STRETCH = 1.5
+
+    def decode(self, xp: Any, slots: Any, limits: Limits) -> Any:
+        start, width = limits.room(xp)
+        share = (self.STRETCH * slots + 1) / 2
+        base = _total(start)
+        rise = _clip(xp, base + _total(width * share.clip(0, 1)), limits.least, limits.most) - base
+        # Solve sum(width * clip(share + shift, 0, 1)) = rise, which is piecewise linear in the shift
+        kinks = xp.concatenate([-share, 1 - share], 1)
+        order = kinks.argsort(1)
+        kinks = take_in_rows(kinks, order)
+        slopes = take_in_rows(xp.concatenate([width, -width], 1), order).cumsum(1)[:, :-1]
+        gaps = kinks[:, 1:] - kinks[:, :-1]
+        gains = (slopes * gaps).clip(min=TINY)
+        crossed = xp.minimum((rise - gains.cumsum(1) + gains).clip(min=0), gains) / gains
+        shift = kinks[:, :1] + _total(gaps * crossed)
+        return _clip(xp, start + width * (share + shift).clip(0, 1), limits.low, limits.high)
+
+    def encode(self, values: np.ndarray, limits: Limits) -> np.ndarray:
+        start, width = limits.room(np)
+        return (2 * (values - start) - width) / np.maximum(self.STRETCH * width, TINY)
+
+
+def range_text(least: float, most: float) -> str:
+    return f"{least:g}" if least == most else f"between {least:g} and {most:g}"
 
 
 def _total(values: Any) -> Any:
     return values.sum(1)[:, None]
 
 
-def _counted(active: Any) -> Any:
-    """A Box that is wholly inactive still meets its total, if it can."""
-    return active | ~active.any(1)[:, None]
+def _clip(xp: Any, values: Any, low: Any, high: Any) -> Any:
+    return xp.minimum(xp.maximum(values, low), high)
 
 
-def _shift_for(xp: Any, rise: Any, share: Any, width: Any) -> Any:
-    """Solve ``sum(width * clip(share + shift, 0, 1)) = rise``. The sum is piecewise linear in the shift."""
-    kinks = xp.concatenate([-share, 1 - share], 1)
-    order = kinks.argsort(1)
-    kinks = take_in_rows(kinks, order)
-    slopes = take_in_rows(xp.concatenate([width, -width], 1), order).cumsum(1)[:, :-1]
-    gaps = kinks[:, 1:] - kinks[:, :-1]
-    gains = (slopes * gaps).clip(min=TINY)
-    crossed = xp.minimum((rise - gains.cumsum(1) + gains).clip(min=0), gains) / gains
-    return kinks[:, :1] + _total(gaps * crossed)
+def _factor_for(xp: Any, rise: Any, weight: Any, width: Any) -> Any:
+    """Solve ``sum(width * min(factor * weight, 1)) = rise``, by trying each number of the heaviest as full."""
+    order = weight.argsort(1)
+    width = take_in_rows(width, order)
+    widths, requests = width.cumsum(1), (width * take_in_rows(weight, order)).cumsum(1)
+    return xp.amax((rise - (widths[:, -1:] - widths)) / requests.clip(min=TINY), 1)[:, None].clip(min=0)
 
 
-def parse_sums(tree: Tree, rules: Rules, sums_to: SumsTo) -> list[Sum]:
+def _apportion(xp: Any, values: Any, total: Any) -> Any:
+    """Round down, and give what is left of the total to the largest remainders."""
+    whole = xp.floor(values)
+    # The tilt gives ties to the first, however a backend sorts
+    tilted = whole - values + 1e-6 / values.shape[1] * xp.ones_like(values).cumsum(1)
+    return whole + (tilted.argsort(1).argsort(1) < total - _total(whole))
+
+
+def parse_sums(tree: Tree, rules: Rules, sums_to: SumsTo, weighted: bool = True) -> list[Sum]:
+    """:param weighted: False for the decoding of format 2."""
     if not isinstance(sums_to, Mapping | None):
-        raise TypeError(f'sums_to is {sums_to!r}. Give each Box its total, as in {{"shares": 1.0}}.')
+        raise TypeError(f'sums_to is {sums_to!r}. Give each leaf its total, as in {{"shares": 1.0}}.')
     sums = []
     for path, given in (sums_to or {}).items():
         node, element = tree.find(path, "sums_to")
-        if node.kind != "parameter" or node.space.dtype.kind != "f" or element is not None or not node.size:
-            raise ValueError(f"sums_to: {path!r} is not a whole float Box. Put the values to add up in one.")
-        pair = given if isinstance(given, list | tuple) or np.ndim(given) else (given, given)
-        total = Sum(node, *parse_pair(pair, f"sums_to[{path!r}]").tolist())
+        if node.kind != "parameter" or element is not None or not node.size:
+            raise ValueError(f"sums_to: {path!r} is not a whole Box. Put the values to add up in one.")
+        total = (ShiftedSum if node.space.dtype.kind == "f" and not weighted else Sum)(
+            node, *parse_total(node, given, f"sums_to[{path!r}]")
+        )
         low, high = (np.ravel(end).astype(np.float64)[None] for end in (node.space.low, node.space.high))
         if len(set(rules.of_node(node))) > 1:  # any element may be left out, until an action says which
             low, high = np.minimum(low, 0), np.maximum(high, 0)
-        total.check_reach(low, high, np.ones(low.shape, bool))
+        total.check_reach(Limits(low, high, np.ones(low.shape, bool), total.least, total.most))
         sums.append(total)
     return sorted(sums, key=lambda total: total.node.first)
+
+
+def parse_total(node: Node, given: Any, argument: str) -> tuple[float, float]:
+    """The least and the most that a total may be. Those of integers are rounded inward."""
+    least, most = parse_pair(given if isinstance(given, list | tuple) or np.ndim(given) else (given, given), argument)
+    if node.space.dtype.kind != "f":
+        least, most = np.ceil(least) + 0, np.floor(most)
+        if least > most:
+            raise ValueError(f"{argument} is {given!r}, but {node.name} adds up to whole numbers. Include one.")
+    return float(least), float(most)

@@ -3,6 +3,7 @@
 from gymnasium import spaces
 
 from sb3_hybrid.actions.layout.layout import Layout
+from sb3_hybrid.actions.layout.sums import range_text
 from sb3_hybrid.actions.layout.tree import Node
 
 HEADER = ("path", "kind", "range", "active when")
@@ -35,7 +36,9 @@ def _cells(layout: Layout, node: Node, element: int) -> tuple[str, str, str]:
     if node.kind == "parameter":
         kind, rule = str(node.space.dtype), layout.rules.of_parameter[index]
         extent = f"[{layout.low[index]:g}, {layout.high[index]:g}]"
-        extent += "".join(f", sums to {total.text}" for total in layout.sums if total.node is node)
+        extent += "".join(
+            f", sums to {range_text(total.least, total.most)}" for total in layout.sums if total.node is node
+        )
     else:
         kind = "one of" if isinstance(node.space, spaces.OneOf) else node.kind
         choice, rule = layout.tree.choices[index], layout.rules.of_choice[index]

@@ -39,6 +39,11 @@ class Node:
         return repr(self.path) if self.path else "the action"
 
     @property
+    def is_number(self) -> bool:
+        """Whether it is a float or integer Box, even one that is read as bits."""
+        return isinstance(self.space, spaces.Box) and self.space.dtype != bool
+
+    @property
     def option_counts(self) -> np.ndarray:
         """How many options each of its choices or bits has."""
         if isinstance(self.space, spaces.MultiDiscrete):
@@ -75,12 +80,15 @@ class Choice:
 
 class Tree:
     """
-    Walk a native space once, in layout order. K-way choices are numbered before bits, so that masks cover a prefix.
+    Walk a native space once, in layout order.
 
     :param space: The native action space.
+    :param integer_bits: Read an integer ``Box(0, 1)`` as bits, and not as numbers.
+    :ivar mask_ends: Where the k-way choices end, then the bits, then the integer bits. Masks cover up to one of these.
     """
 
-    def __init__(self, space: spaces.Space):
+    def __init__(self, space: spaces.Space, integer_bits: bool = True):
+        self._integer_bits = integer_bits
         self.n_slots = 0
         self.nodes: dict[str, Node] = {}
         self.root = self._add(space, "", depth=0)
@@ -88,11 +96,15 @@ class Tree:
             raise ValueError(f"The action space {space} is empty. Give it at least one choice or parameter.")
 
         self.choices: list[Choice] = []
-        for node in self.of_kind("choice") + self.of_kind("bit"):
-            node.first = len(self.choices)
-            ranges = zip(node.option_counts.tolist(), node.option_starts.tolist(), strict=True)
-            self.choices += [Choice(node.element_path(i), n, start) for i, (n, start) in enumerate(ranges)]
-        self.n_k_way = sum(node.size for node in self.of_kind("choice"))
+        self.mask_ends: list[int] = []
+        integers = [node for node in self.of_kind("bit") if node.is_number]
+        for group in self.of_kind("choice"), [node for node in self.of_kind("bit") if not node.is_number], integers:
+            for node in group:
+                node.first = len(self.choices)
+                ranges = zip(node.option_counts.tolist(), node.option_starts.tolist(), strict=True)
+                self.choices += [Choice(node.element_path(i), n, start) for i, (n, start) in enumerate(ranges)]
+            self.mask_ends.append(len(self.choices))
+        self.n_k_way = self.mask_ends[0]
         self.n_parameters = 0
         for node in self.of_kind("parameter"):
             node.first = self.n_parameters
@@ -144,7 +156,7 @@ class Tree:
         if path in self.nodes:
             raise ValueError(f"Two parts of the action space have the path {path!r}. Rename one of their Dict keys.")
         node = self.nodes[path] = Node(path, space, "container", first_slot=self.n_slots)
-        node.kind, node.size, n_slots = _measure(node)
+        node.kind, node.size, n_slots = _measure(node, self._integer_bits)
         self.n_slots += n_slots
         if self.n_slots > MAX_SLOTS:
             raise ValueError(
@@ -156,7 +168,7 @@ class Tree:
         return node
 
 
-def _measure(node: Node) -> tuple[Kind, int, int]:
+def _measure(node: Node, integer_bits: bool) -> tuple[Kind, int, int]:
     """A node's kind, and its own number of elements and of slots. Nothing is allocated, however large they are."""
     space = node.space
     if isinstance(space, spaces.Tuple | spaces.Dict):
@@ -169,11 +181,16 @@ def _measure(node: Node) -> tuple[Kind, int, int]:
         return "choice", space.nvec.size, sum(space.nvec.ravel().tolist())
     if isinstance(space, spaces.MultiBinary | spaces.Box):
         size = math.prod(space.shape)
-        return "bit" if isinstance(space, spaces.MultiBinary) or space.dtype == bool else "parameter", size, size
+        is_bit = not node.is_number or (integer_bits and _is_zero_or_one(node.space))
+        return "bit" if is_bit else "parameter", size, size
     raise TypeError(
         f"Unsupported action space: {node.name} is a {type(space).__name__}. Build it from Discrete, MultiDiscrete, "
         "MultiBinary and Box, nested in Tuple, Dict or OneOf."
     )
+
+
+def _is_zero_or_one(box: Any) -> bool:
+    return box.dtype.kind in "iu" and box.low.size > 0 and (box.low == 0).all() and (box.high == 1).all()
 
 
 def _children(node: Node) -> list[tuple[Any, spaces.Space]]:

@@ -149,7 +149,10 @@ class VecEnvReader(EnvReader):
 def declared_space(reader: EnvReader, bounds: Any, **options: Any) -> HybridActionSpace:
     """The env's flat action space. An option that is None is taken from the env's attribute of that name."""
     options = {name: reader.get(name) if given is None else given for name, given in options.items()}
-    return HybridActionSpace(reader.env.action_space, bounds=bounds, **options)
+    space = HybridActionSpace(reader.env.action_space, bounds=bounds, **options)
+    if space.layout.integer_bits and _has_moving_bounds(reader):
+        return space.without_integer_bits()  # action_bounds() may limit any integer Box
+    return space
 
 
 def check_rewrapping(reader: EnvReader, bounds: Any, masks: str | None, **options: Any) -> None:
@@ -172,14 +175,14 @@ def find_constraints(reader: EnvReader, layout: Layout, masks: str | None) -> tu
     if masks not in (None, "info"):
         raise ValueError(f'masks is {masks!r}. Give "info" to read info["action_mask"], or None.')
     source: MaskSource = None
-    with_bits = True
+    n_covered = layout.tree.mask_ends[1]
     if masks == "info":
         source = "info"
     elif has_mask(reader.env.observation_space):
-        source, with_bits = "observation", _observed_mask_covers_bits(reader, layout)
+        source, n_covered = "observation", _covered_by_observation(reader, layout)
     elif reader.serves("action_masks"):
-        source, with_bits = "method", _method_covers_bits(reader, layout)
-    return Constraints(layout, source and Masks(layout, with_bits), _has_moving_bounds(reader)), source
+        source, n_covered = "method", _covered_by_method(reader, layout)
+    return Constraints(layout, source and Masks(layout, n_covered), _has_moving_bounds(reader)), source
 
 
 def _has_moving_bounds(reader: EnvReader) -> bool:
@@ -192,36 +195,36 @@ def _has_moving_bounds(reader: EnvReader) -> bool:
         return False
 
 
-def _method_covers_bits(reader: EnvReader, layout: Layout) -> bool:
+def _covered_by_method(reader: EnvReader, layout: Layout) -> int:
     """Observations have room for the bits' flags only if the env gives them: models saved without still fit."""
-    if Masks(layout).with_bits:
-        return True
+    if Masks(layout).n_covered == len(layout.tree.choices):
+        return 0
     parse = MaskParser(layout)
     try:
-        return reader.first_answer("action_masks", lambda answer: parse(answer).covers_bits)
+        return reader.first_answer("action_masks", lambda answer: parse(answer).n_covered)
     except ValueError:  # the first reset will say what is wrong with the mask
-        return False
+        return 0
 
 
-def _observed_mask_covers_bits(reader: EnvReader, layout: Layout) -> bool:
+def _covered_by_observation(reader: EnvReader, layout: Layout) -> int:
     space = reader.env.observation_space[MASK_KEY]
     blank = gym.vector.utils.create_empty_array(space, 1)
     try:
-        covers_bits = MaskParser(layout)(take_row(blank, 0), True).covers_bits
+        n_covered = MaskParser(layout)(take_row(blank, 0), True).n_covered
     except ValueError as error:
         raise ValueError(
             f"The observation's {MASK_KEY!r} does not fit the actions. {error} Masks cannot go through VecFrameStack; "
             "stack frames inside HybridActionWrapper with gymnasium.wrappers.FrameStackObservation."
         ) from None
     if not isinstance(space, spaces.Dict):
-        _check_flat_order(Tree(reader.env.action_space), covers_bits)
-    return covers_bits
+        _check_flat_order(Tree(reader.env.action_space, layout.integer_bits), n_covered)
+    return n_covered
 
 
-def _check_flat_order(tree: Tree, with_bits: bool) -> None:
+def _check_flat_order(tree: Tree, n_covered: int) -> None:
     """Flat flags are read with each Dict's keys sorted, which may not be the order that the env's author meant."""
     fix = f"Make {MASK_KEY!r} a Dict with the flags of each choice by path, or return those from action_masks()."
-    for node, keys in unordered_dicts(tree, with_bits):
+    for node, keys in unordered_dicts(tree, n_covered):
         declared = [key for key in node.space.spaces if key in keys]
         if declared != keys:
             raise ValueError(

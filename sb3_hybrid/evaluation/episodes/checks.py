@@ -57,17 +57,15 @@ def check_actions(model: Any, env: VecEnv, actions: Any) -> None:
     own = model.action_space if isinstance(model, (BaseAlgorithm, BasePolicy)) else None
     if getattr(model, "_native_actions", False):  # it answers in the actions of a raw env
         own = model.action_space.native_space
+    if isinstance(own, spaces.Box) and own == space:  # even if the model is of a format with shorter flat actions
+        return
     if space.shape is None or actions.size != env.num_envs * np.prod(space.shape):
         raise ValueError(
             f"The model gives each action as an array of shape {actions.shape[1:]}, "
             f"but the evaluation env takes actions in {space}. {_SAME_WRAPPERS}"
         )
-    if (
-        isinstance(own, spaces.Box)
-        and own != space
-        and not (
-            isinstance(space, spaces.Box) and np.allclose(own.low, space.low) and np.allclose(own.high, space.high)
-        )
+    if isinstance(own, spaces.Box) and not (
+        isinstance(space, spaces.Box) and np.allclose(own.low, space.low) and np.allclose(own.high, space.high)
     ):
         raise ValueError(f"The model acts in {own}, but the evaluation env takes actions in {space}. {_SAME_WRAPPERS}")
 
