@@ -9,28 +9,19 @@ import numpy as np
 import torch as th
 from stable_baselines3.common.base_class import BaseAlgorithm
 from stable_baselines3.common.noise import NormalActionNoise, OrnsteinUhlenbeckActionNoise, VectorizedActionNoise
-from stable_baselines3.common.save_util import recursive_getattr, recursive_setattr
+from stable_baselines3.common.save_util import recursive_getattr
 from stable_baselines3.common.type_aliases import TrainFreq
 from stable_baselines3.common.vec_env import VecNormalize
 
 from sb3_hybrid.agent import catalog
 from sb3_hybrid.agent.preprocessing import by_key, json_float
+from sb3_hybrid.algorithms.learned import Learned
+from sb3_hybrid.algorithms.preset import PresetMixin
 
 N_SCHEDULE_POINTS = 101
 
 # The caller's to choose, or described with the policy
 _NOT_HYPERPARAMETERS = ("self", "env", "policy", "policy_kwargs", "device", "verbose", "tensorboard_log")
-# What our algorithms learn outside torch
-_LEARNED_NUMBERS = (
-    *("_steered_ent_coef", "_horizon._sums", "_horizon._ends", "_horizon._jitter"),
-    *("_reward_scale.count", "_reward_scale.mean_square", "_reward_scale.largest"),
-    *("_multipliers.values", "_multipliers._integrals", "_multipliers._moments"),
-)
-# The preset fits these to the envs and the budget
-_FITTED = (
-    *("n_steps", "batch_size", "n_epochs", "train_freq", "updates_per_step"),
-    *("ent_coef_continuous", "gamma", "gae_lambda", "choice_noise_steps"),
-)
 _SCHEDULE, _NOISE, _FLOAT = "$schedule", "$noise", "$float"
 _NOISE_ARGUMENTS: dict[type, tuple[str, ...]] = {
     NormalActionNoise: ("_mu", "_sigma"),
@@ -98,16 +89,15 @@ def describe_training(model: BaseAlgorithm, statistics: VecNormalize | None) -> 
                 described[name] = _encode(value, name)
             except catalog.NeedsCode:
                 left_out.append(name)
+    numbers = model._training_state() if isinstance(model, Learned) else {}
     return {
         "timesteps": int(model.num_timesteps),
         "n_envs": int(model.n_envs),
         "native_actions": bool(getattr(model, "_native_actions", False)),
         "hyperparameters": described,
         "left_out": left_out,
-        "left_to_preset": [name for name in _FITTED if name in (getattr(model, "_preset_settings", None) or ())],
-        "variables": {
-            name: value.tolist() for name, value in (_learned_tensors(model) | _learned_numbers(model)).items()
-        },
+        "left_to_preset": model._left_to_preset() if isinstance(model, PresetMixin) else [],
+        "variables": {name: value.tolist() for name, value in (_learned_tensors(model) | numbers).items()},
         "vec_normalize": None if statistics is None else _describe_vec_normalize(statistics),
     }
 
@@ -126,14 +116,8 @@ def restore_variables(model: BaseAlgorithm, training: dict[str, Any]) -> None:
     for name, tensor in _learned_tensors(model).items():
         if name in described:
             tensor.copy_(th.tensor(described[name], dtype=tensor.dtype))
-    for name, start in _learned_numbers(model).items():
-        value = np.array(described.get(name, start), start.dtype).reshape(start.shape)
-        recursive_setattr(model, name, value if value.ndim else value.item())
-
-
-def _learned_numbers(model: BaseAlgorithm) -> dict[str, np.ndarray]:
-    found = {name: recursive_getattr(model, name, None) for name in _LEARNED_NUMBERS}
-    return {name: np.asarray(numbers) for name, numbers in found.items() if numbers is not None}
+    if isinstance(model, Learned):
+        model._restore_training_state(described)
 
 
 def _learned_tensors(model: BaseAlgorithm) -> dict[str, th.Tensor]:

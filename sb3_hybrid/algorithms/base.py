@@ -3,6 +3,7 @@
 import io
 import pathlib
 import threading
+import warnings
 import zipfile
 from abc import abstractmethod
 from collections.abc import Callable
@@ -18,14 +19,17 @@ from stable_baselines3.common.vec_env import VecEnv
 from sb3_hybrid.actions.wrappers.observations import OBSERVATION_KEY
 from sb3_hybrid.algorithms.cost_limits import ON_POLICY_GAINS, Multipliers, check_cost_limits
 from sb3_hybrid.algorithms.diagnosis import RunSummary
+from sb3_hybrid.algorithms.learned import Learned
 from sb3_hybrid.algorithms.native_env import NativeEnvMixin
 from sb3_hybrid.fast import support
 from sb3_hybrid.fast.binding import Binding
+from sb3_hybrid.fast.devices import choose_device
 from sb3_hybrid.files import formats
 from sb3_hybrid.policies.base import ConstrainedPolicy
 from sb3_hybrid.policies.normalizer import measured_spaces
 from sb3_hybrid.stepping.stepper import Stepper
 from sb3_hybrid.utils.schedules import value_at
+from sb3_hybrid.utils.settings import check_ranges
 
 SelfAlgorithm = TypeVar("SelfAlgorithm", bound="HybridAlgorithm")
 EnvArgument = GymEnv | str | Callable[[], GymEnv] | None
@@ -41,7 +45,7 @@ _PREDICTING = threading.Lock()
 PRETRAINED_RAMP = 0.2
 
 
-class HybridAlgorithm(NativeEnvMixin):
+class HybridAlgorithm(NativeEnvMixin, Learned):
     """Mixin, listed before an SB3 algorithm. The subclass gives ``policy_aliases`` a ``"HybridPolicy"`` entry."""
 
     policy: ConstrainedPolicy
@@ -59,6 +63,7 @@ class HybridAlgorithm(NativeEnvMixin):
     format_version = 1
     _multipliers: Multipliers | None = None
     _pretrained = False
+    _warned_of_autograd = False
     _summary: RunSummary | None = None
     _stepper: Stepper | None = None
     #: The setting that keeps options in use, for the diagnosis.
@@ -67,6 +72,9 @@ class HybridAlgorithm(NativeEnvMixin):
     _cost_warm_up: ClassVar[float] = 0.0
 
     def __init__(self, policy: Any, env: EnvArgument, **kwargs: Any):
+        check_ranges(vars(self) | kwargs)
+        self._requested_device = kwargs["device"]
+        kwargs["device"] = "cpu" if self._requested_device == "auto" else self._requested_device
         env = env() if callable(env) else env
         super().__init__("HybridPolicy" if policy in STOCK_POLICY_NAMES else policy, env, **kwargs)
 
@@ -78,9 +86,23 @@ class HybridAlgorithm(NativeEnvMixin):
         self._set_up_multipliers()
         if self.normalize:
             self.policy_kwargs = {**self.policy_kwargs, "normalize_observations": True}
+        self._choose_device()
         super()._setup_model()
         self._acting, self._training = Binding(), Binding()
         self._measured = measured_spaces(self.observation_space, self.policy.normalize_images)
+
+    def _choose_device(self) -> None:
+        def needs_torch() -> bool:
+            if self._own_obstacle():
+                return True
+            policy = self.policy_class(self.observation_space, self.action_space, lambda _: 0.0, **self.policy_kwargs)
+            optimizers = [module.optimizer for module in policy.modules() if getattr(module, "optimizer", None)]
+            return support.obstacle(policy, optimizers) is not None
+
+        normalizes = self.policy_kwargs.get("normalize_observations", False)
+        announced, self.device = self.device, choose_device(self._requested_device, needs_torch, normalizes)
+        if self.verbose >= 1 and self.device != announced:
+            print(f"Moving to the {self.device} device")
 
     def _set_up_multipliers(self) -> None:
         self.cost_limits = check_cost_limits(self.cost_limits)
@@ -103,6 +125,8 @@ class HybridAlgorithm(NativeEnvMixin):
         tb_log_name: str = "run",
         progress_bar: bool = False,
     ) -> tuple[int, BaseCallback]:
+        check_ranges(vars(self))
+        self._warn_of_autograd()
         resets_envs = reset_num_timesteps or self._last_obs is None
         self._set_up_stepper(resets_envs)
         total, callback = super()._setup_learn(
@@ -200,11 +224,23 @@ class HybridAlgorithm(NativeEnvMixin):
         return "fast" if reason is None else f"autograd: {reason}"
 
     def _obstacle(self) -> str | None:
+        return self._own_obstacle() or self._training.check(self.policy, *self._optimizers())
+
+    def _own_obstacle(self) -> str | None:
+        """Why this algorithm needs autograd whatever its policy, or None."""
         if self.force_autograd:
             return "force_autograd=True"
-        if name := support.replaced_method(self, self._engine_methods):
-            return f"{name} is overridden"
-        return self._training.check(self.policy, *self._optimizers())
+        name = support.replaced_method(self, self._engine_methods)
+        return name and f"{name} is overridden"
+
+    def _warn_of_autograd(self) -> None:
+        if isinstance(reason := self._obstacle(), support.Mendable) and not self._warned_of_autograd:
+            self._warned_of_autograd = True
+            warnings.warn(
+                f"This model trains on autograd, which is several times slower than the compiled engine, because "
+                f"{reason}. {reason.fix} Or pass force_autograd=True, to keep it as it is without this warning.",
+                stacklevel=2,
+            )
 
     def _diverged(self) -> ValueError:
         """The error for a gradient that is not finite. The update that found it has changed nothing."""
@@ -247,7 +283,8 @@ class HybridAlgorithm(NativeEnvMixin):
         return Decoder(self.action_space, n)
 
     def _excluded_save_params(self) -> list[str]:
-        return [*super()._excluded_save_params(), "_acting", "_training", "_measured", "_summary", "_stepper"]
+        own = "_acting", "_training", "_measured", "_summary", "_stepper", "_requested_device", "_warned_of_autograd"
+        return [*super()._excluded_save_params(), *own]
 
     @classmethod
     def load(
@@ -261,8 +298,10 @@ class HybridAlgorithm(NativeEnvMixin):
         **kwargs: Any,
     ) -> SelfAlgorithm:
         """Load a saved model, as SB3 does. An env with another action space is refused."""
+        check_ranges(kwargs)
+        kwargs["_requested_device"] = device  # the file is read on the CPU, since the choice depends on what it holds
         try:
-            return super().load(path, env, device, custom_objects, print_system_info, force_reset, **kwargs)
+            return super().load(path, env, "cpu", custom_objects, print_system_info, force_reset, **kwargs)
         except ValueError as error:
             if not isinstance(error.__cause__, zipfile.BadZipFile):
                 raise

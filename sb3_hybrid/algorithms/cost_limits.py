@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 from stable_baselines3.common.logger import Logger
 
+from sb3_hybrid.algorithms.learned import Learned
 from sb3_hybrid.buffers.costs import read_costs
 from sb3_hybrid.stepping.group import CUT_SHORT
 from sb3_hybrid.utils.infos import names_in
@@ -41,7 +42,7 @@ def check_cost_limits(limits: Any) -> dict[str, float] | None:
     return {key: float(limit) for key, limit in limits.items()} or None
 
 
-class Multipliers:
+class Multipliers(Learned):
     """
     What a unit of each cost takes off the reward, steered so that the cost's mean over episodes meets its limit.
 
@@ -49,6 +50,7 @@ class Multipliers:
     of the limit, and its output is the logarithm of the multiplier, which falls to 0 for a limit that is slack.
     """
 
+    _learned = ("values", "_integrals", "_moments")
     _keeps_episodes = False
 
     def __init__(self, keys: Sequence[str], gains: tuple[float, float]):

@@ -2,6 +2,8 @@
 
 import numpy as np
 
+from sb3_hybrid.algorithms.learned import Learned
+
 # What each batch keeps of the running statistics
 MEMORY = 0.9
 # The horizon before any step is seen, and while neither a change of reward nor an episode's start has been
@@ -12,7 +14,7 @@ NOTABLE_TIME_OUTS = 0.01
 FREQUENT, SHORT = 30.0, 20.0
 
 
-class Horizon:
+class Horizon(Learned):
     """
     The usual number of steps between rewards that matter. Saved models refer to this class.
 
@@ -20,6 +22,7 @@ class Horizon:
     is small, and the critic can be trusted after a few steps. It need never exceed an episode's length.
     """
 
+    _learned = ("_sums", "_ends", "_jitter")
     _ends = np.zeros(2)  # those in a terminal state, and those at a time limit
     _jitter = 0.0  # the square of a reward's change from one step to the next
 

@@ -5,7 +5,7 @@ import math
 import pickle
 from abc import abstractmethod
 from collections import defaultdict
-from numbers import Integral, Real
+from numbers import Integral
 from typing import Any, TypeVar
 
 import torch as th
@@ -26,7 +26,6 @@ from sb3_hybrid.distributions.losses import critic_loss
 from sb3_hybrid.policies.actor import HybridActor
 from sb3_hybrid.policies.candidates import Candidates, CandidateSource
 from sb3_hybrid.policies.critic import HybridCritic
-from sb3_hybrid.utils.schedules import check_setting
 
 SelfOffPolicy = TypeVar("SelfOffPolicy", bound="HybridOffPolicyAlgorithm")
 
@@ -125,16 +124,6 @@ class HybridOffPolicyAlgorithm(OffPolicyCollector):
             raise ValueError(f"{name} does not support gSDE, which has no notion of a choice. Set use_sde=False.")
         if self.critic_reduction not in ("min", "mean"):
             raise ValueError(f'critic_reduction is {self.critic_reduction!r}. Use "min" or "mean".')
-        check_setting("critic_learning_rate", self.critic_learning_rate, None)
-        if isinstance(self.critic_learning_rate, Real) and float(self.critic_learning_rate) < 0:
-            raise ValueError(f"critic_learning_rate is {self.critic_learning_rate}. Give a number from 0 up.")
-        for setting in ("updates_per_step", "policy_delay", "target_update_interval"):
-            value = getattr(self, setting)
-            if not (value is None or (isinstance(value, Real) and float(value) > 0)):
-                raise ValueError(f"{setting} is {value!r}. Give a positive number.")
-        for setting in ("exploration_initial_eps", "exploration_final_eps", "exploration_fraction"):
-            if not 0 <= getattr(self, setting) <= 1:
-                raise ValueError(f"{setting} is {getattr(self, setting)}. Give a number from 0 to 1.")
         if issubclass(self.replay_buffer_class or object, NStepReplayBuffer) and isinstance(
             self.observation_space, spaces.Dict
         ):
@@ -164,9 +153,10 @@ class HybridOffPolicyAlgorithm(OffPolicyCollector):
         tb_log_name: str = "run",
         progress_bar: bool = False,
     ) -> tuple[int, BaseCallback]:
-        resets_envs = reset_num_timesteps or self._last_obs is None
-        if resets_envs and self.n_steps > 1 and isinstance(self.replay_buffer, HybridReplayBuffer):
-            self.replay_buffer.end_episodes()
+        if isinstance(self.replay_buffer, HybridReplayBuffer):
+            self.replay_buffer.reserve(total_timesteps)
+            if self.n_steps > 1 and (reset_num_timesteps or self._last_obs is None):
+                self.replay_buffer.end_episodes()
         return super()._setup_learn(total_timesteps, callback, reset_num_timesteps, tb_log_name, progress_bar)
 
     def _set_up_multipliers(self) -> None:

@@ -14,6 +14,7 @@ from stable_baselines3.common.vec_env import VecEnv, unwrap_vec_normalize
 
 from sb3_hybrid.algorithms.base import HybridAlgorithm
 from sb3_hybrid.algorithms.horizon import Horizon
+from sb3_hybrid.utils.settings import check_ranges
 
 Constructor = TypeVar("Constructor", bound=Callable[..., None])
 
@@ -62,6 +63,7 @@ class PresetMixin(HybridAlgorithm):
     def _add_preset(self, given: dict[str, Any]) -> dict[str, Any]:
         if given["preset"] != "auto":
             raise ValueError(f'preset is {given["preset"]!r}. Use "auto", or leave it out for SB3\'s defaults.')
+        check_ranges(given)  # before the envs are built
         env = given["env"]
         if isinstance(env, str) or callable(env):
             env = make_vec_env(env, self.preset_n_envs)
@@ -89,6 +91,10 @@ class PresetMixin(HybridAlgorithm):
         """Whether a setting is as the preset left it. The user may have changed it, in load() or on the model."""
         assert self._preset_settings is not None
         return name in self._preset_settings and _same(getattr(self, name, None), self._preset_settings[name])
+
+    def _left_to_preset(self) -> list[str]:
+        # Whether to normalise is settled once there are weights
+        return [name for name in self._preset_settings or () if name != "normalize" and self._is_presets(name)]
 
     def _adopt(self, settings: dict[str, Any]) -> None:
         """Take these values for the settings that the preset still decides."""

@@ -4,12 +4,16 @@ import math
 
 import numpy as np
 
+from sb3_hybrid.algorithms.learned import Learned
+
 # When rewards are rare, the largest return is not scaled beyond this
 LARGEST_RETURN = 10.0
 
 
-class RewardScale:
+class RewardScale(Learned):
     """Running statistics of each episode's discounted sum of rewards so far. Saved models refer to this class."""
+
+    _learned = ("count", "mean_square", "largest")
 
     def __init__(self) -> None:
         self.count, self.mean_square, self.largest = 0, 0.0, 0.0

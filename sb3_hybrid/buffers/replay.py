@@ -1,5 +1,6 @@
 """The off-policy buffer. Saved models and buffers refer to it by this module's path."""
 
+import math
 from collections.abc import Iterable, Mapping
 from typing import Any, NamedTuple
 
@@ -17,6 +18,8 @@ from sb3_hybrid.buffers.costs import read_costs
 from sb3_hybrid.buffers.rollout import merge_steps
 from sb3_hybrid.files import formats
 
+COLUMNS = ("choices", "parameters", "rewards", "dones", "timeouts")
+
 
 class HybridReplaySamples(NamedTuple):
     """SB3's replay samples, with compact actions. ``dones`` leaves out time-outs."""
@@ -33,9 +36,10 @@ class HybridReplayBuffer(ReplayBuffer):
     """
     A replay buffer that holds a choice as one integer, and only the active parameters, for Box and Dict observations.
 
-    It takes the arguments of SB3's ``ReplayBuffer``, apart from ``optimize_memory_usage``, and its arrays have the same
-    ``(buffer_size, n_envs, ...)`` shape. ``choices`` and ``parameters`` take the place of ``actions``. Stock algorithms
-    accept it as ``replay_buffer_class``, with ``"HybridPolicy"`` only: other critics need the scores that it drops.
+    It takes the arguments of SB3's ``ReplayBuffer``, apart from ``optimize_memory_usage``. Its arrays are
+    ``(rows, n_envs, ...)``, and grow to ``buffer_size`` rows as needed. ``choices`` and ``parameters`` take the place
+    of ``actions``. Stock algorithms accept it as ``replay_buffer_class``, with ``"HybridPolicy"`` only: other critics
+    need the scores that it drops.
     """
 
     action_space: HybridActionSpace
@@ -62,11 +66,11 @@ class HybridReplayBuffer(ReplayBuffer):
         BaseBuffer.__init__(self, max(buffer_size // n_envs, 1), observation_space, action_space, device, n_envs)
         self.optimize_memory_usage = False
         self.handle_timeout_termination = handle_timeout_termination
-        steps = self.buffer_size, n_envs
+        steps = 0, n_envs
         self.observations = self._blank_observations()
         self.next_observations = self._blank_observations()
-        self._blank_actions()
         self.rewards = np.zeros(steps, np.float32)
+        self._blank_actions()
         self.dones = np.zeros(steps, np.float32)
         self.timeouts = np.zeros(steps, np.float32)
         self.costs: dict[str, np.ndarray] = {}
@@ -86,9 +90,18 @@ class HybridReplayBuffer(ReplayBuffer):
             merge_steps(self.choices)[rows], merge_steps(self.parameters)[rows] = actions
 
     def _blank_actions(self) -> None:
-        routing, steps = self._layout.routing, (self.buffer_size, self.n_envs)
+        routing, steps = self._layout.routing, self.rewards.shape
         self.choices = np.zeros((*steps, routing.n_choices), np.min_scalar_type(routing.choice_size.max() - 1))
         self.parameters = np.zeros((*steps, routing.n_columns), np.float32)
+
+    def reserve(self, n_transitions: int) -> None:
+        """Make room for this many more, up to ``buffer_size``."""
+        allocated, needed = len(self.rewards), self.size() + math.ceil(n_transitions / self.n_envs)
+        if allocated < min(needed, self.buffer_size):
+            # The margin is for a last rollout that overshoots. Doubling keeps the copies few.
+            rows = min(max(needed + needed // 8, 2 * allocated), self.buffer_size)
+            for name in ("observations", "next_observations", "costs", *COLUMNS):
+                setattr(self, name, _grown(getattr(self, name), self.size(), rows))
 
     def keep_costs(self, keys: Iterable[str]) -> None:
         """From now on, store these ``info`` keys with each step. Steps that were stored without one cost 0."""
@@ -104,7 +117,7 @@ class HybridReplayBuffer(ReplayBuffer):
 
     def _blank_observations(self) -> Any:
         space: Any = self.observation_space
-        steps = (self.buffer_size, self.n_envs)
+        steps = (0, self.n_envs)
         if isinstance(self.obs_shape, dict):
             return {key: np.zeros(steps + shape, space[key].dtype) for key, shape in self.obs_shape.items()}
         return np.zeros(steps + self.obs_shape, space.dtype)
@@ -120,6 +133,8 @@ class HybridReplayBuffer(ReplayBuffer):
     ) -> None:
         """Add one transition of each env, with flat actions."""
         pos = self.pos
+        if pos == len(self.rewards):
+            self.reserve(1)
         _write(self.observations, pos, obs)
         _write(self.next_observations, pos, next_obs)
         self.choices[pos], self.parameters[pos] = self._layout.compact(np.reshape(action, (self.n_envs, -1)))
@@ -202,7 +217,7 @@ class HybridReplayBuffer(ReplayBuffer):
         return self.to_torch(array, copy=False)
 
     def _arrays(self) -> dict[str, np.ndarray]:
-        arrays = {name: getattr(self, name) for name in ("choices", "parameters", "rewards", "dones", "timeouts")}
+        arrays = {name: getattr(self, name) for name in COLUMNS}
         for name in ("observations", "next_observations"):
             stored = getattr(self, name)
             arrays |= {f"{name}/{key}": stored[key] for key in stored} if isinstance(stored, dict) else {name: stored}
@@ -228,10 +243,19 @@ class HybridReplayBuffer(ReplayBuffer):
     def __setstate__(self, state: dict[str, Any]) -> None:
         formats.REPLAY_BUFFER.check(state["format_version"])
         HybridReplayBuffer.__init__(self, **state["arguments"])
+        self.reserve(state["arrays"]["rewards"].size)
         self.pos, self.full = state["pos"], state["full"]
         self.keep_costs(name.removeprefix("costs/") for name in state["arrays"] if name.startswith("costs/"))
         for name, array in self._arrays().items():
             array[: self.size()] = state["arrays"][name]
+
+
+def _grown(stored: Any, n_used: int, rows: int) -> Any:
+    if isinstance(stored, dict):
+        return {key: _grown(array, n_used, rows) for key, array in stored.items()}
+    grown = np.zeros((rows, *stored.shape[1:]), stored.dtype)
+    grown[:n_used] = stored[:n_used]
+    return grown
 
 
 def _write(stored: Any, pos: int, observations: Any) -> None:

@@ -55,6 +55,7 @@ class HybridRolloutBuffer(RolloutBuffer):
     action_space: HybridActionSpace
     observations: Any
     bootstraps: np.ndarray
+    _flat: np.ndarray | None = None
 
     def reset(self) -> None:
         self._layout = require_hybrid(self.action_space, type(self).__name__).layout
@@ -71,11 +72,15 @@ class HybridRolloutBuffer(RolloutBuffer):
             setattr(self, name, np.zeros(steps, np.float32))
         self.discrete_log_probs = np.full(steps, np.nan, np.float32)
         self.continuous_log_probs = np.full(steps, np.nan, np.float32)
+        # Only for actions that say more than their compact form: those of a policy that samples every slot
+        self._flat = None
         BaseBuffer.reset(self)
 
     @property
     def actions(self) -> np.ndarray:  # type: ignore[override]
-        """The flat actions, rebuilt."""
+        """The flat actions, as they were added."""
+        if self._flat is not None:
+            return self._flat
         flat = self._layout.expand(CompactActions(merge_steps(self.choices), merge_steps(self.parameters)))
         return flat.reshape(self.buffer_size, self.n_envs, -1)
 
@@ -92,13 +97,13 @@ class HybridRolloutBuffer(RolloutBuffer):
         if self.full:
             raise ValueError(f"The buffer is full at {self.buffer_size} steps. Call reset() before adding more.")
         flat = np.reshape(action, (self.n_envs, self.action_dim))
-        if self._layout.tree.choices and np.abs(flat[:, self._layout.routing.option_score_slot]).max() > 1:
-            raise ValueError(
-                "HybridRolloutBuffer keeps only the chosen option, and this policy samples a score for every option. "
-                'Use "HybridPolicy", or leave rollout_buffer_class unset.'
-            )
+        compact = self._layout.compact(flat)
+        if self._flat is None and not np.array_equal(flat, self._layout.expand(compact)):
+            self._flat = self.actions
+        if self._flat is not None:
+            self._flat[self.pos] = flat
         self.add_values(value, log_prob)
-        self.add_step(obs, self._layout.compact(flat), reward, episode_start)
+        self.add_step(obs, compact, reward, episode_start)
 
     def add_values(self, value: th.Tensor, log_prob: Any) -> None:
         """Write the value and log-probability of the step that :meth:`add_step` adds next."""
@@ -166,10 +171,11 @@ class HybridRolloutBuffer(RolloutBuffer):
 
     def _get_samples(self, batch_inds: np.ndarray, env: VecNormalize | None = None) -> Any:
         actions = CompactActions(merge_steps(self.choices)[batch_inds], merge_steps(self.parameters)[batch_inds])
+        flat = self._layout.expand(actions) if self._flat is None else merge_steps(self._flat)[batch_inds]
         samples = DictRolloutBufferSamples if isinstance(self.observations, dict) else RolloutBufferSamples
         return samples(
             self._take(self.observations, batch_inds),
-            self.to_torch(self._layout.expand(actions), copy=False),
+            self.to_torch(flat, copy=False),
             *(self._take(array, batch_inds) for array in (self.values, self.log_probs, self.advantages, self.returns)),
         )
 

@@ -48,7 +48,8 @@ def intrinsic(function: Callable[..., Any]) -> Callable[..., Any]:
 
 class _Announcer(event.Listener):
     def on_start(self, started: event.Event) -> None:
-        if started.data["dispatcher"].py_func.__module__.startswith(__package__):
+        # Every compilation in the process comes here. The constructor of a user's jitclass has no module.
+        if (started.data["dispatcher"].py_func.__module__ or "").startswith(__package__):
             _announce()
 
     def on_end(self, ended: event.Event) -> None:

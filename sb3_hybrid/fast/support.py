@@ -7,6 +7,7 @@ Types must match exactly, since a subclass may compute anything.
 import functools
 import importlib
 import inspect
+import itertools
 from collections.abc import Iterable, Iterator
 from types import FunctionType
 from typing import Any
@@ -40,9 +41,21 @@ GLOBAL_HOOKS = [
     *(getattr(nn.modules.module, f"_global{name}", {name: None}) for name in MODULE_HOOKS),
     *(getattr(optimizer_module, f"_global_optimizer_{when}_hooks", {when: None}) for when in ("pre", "post")),
 ]
+REMOVE_HOOKS = "Remove the hooks, which tools such as wandb.watch add."
 ADAM_STEP = inspect.unwrap(th.optim.Adam.step)
 # An option of Adam that is not listed here must be off
 ADAM_OPTIONS = {"params", "param_names", "lr", "initial_lr", "betas", "eps", "foreach", "fused", "is_critic"}
+
+
+class Mendable(str):
+    """A reason for needing torch that a setting or an install removes, with the sentence that says how."""
+
+    fix: str
+
+    def __new__(cls, reason: str, fix: str) -> "Mendable":
+        self = super().__new__(cls, reason)
+        self.fix = fix
+        return self
 
 
 def methods_of(kind: type) -> dict[str, Any]:
@@ -63,18 +76,26 @@ def numba_obstacle() -> str | None:
     try:
         importlib.import_module("sb3_hybrid.fast.maths")
     except ImportError as error:
-        return f"Numba or SciPy cannot be imported ({error})"
-    return "NUMBA_DISABLE_JIT is set" if importlib.import_module("numba").config.DISABLE_JIT else None
+        return Mendable(f"Numba or SciPy cannot be imported ({error})", "Run: pip install --upgrade sb3-hybrid.")
+    disabled = importlib.import_module("numba").config.DISABLE_JIT
+    return Mendable("NUMBA_DISABLE_JIT is set", "Unset NUMBA_DISABLE_JIT.") if disabled else None
 
 
 def obstacle(policy: Any, optimizers: Iterable[Any]) -> str | None:
     """
-    Why this policy needs torch, or None.
+    Why this policy needs torch, or None. The reason is :class:`Mendable` if all of them are.
 
     :param optimizers: Those that will train it, if any.
     """
-    reasons = [_modules(policy), _shapes(policy), _weights(policy, bool(optimizers)), *map(_optimizer, optimizers)]
-    return next((reason for group in reasons for reason in group), None) or numba_obstacle()
+    mendable: list[Any] = []
+    groups = _modules(policy), _shapes(policy), _weights(policy, bool(optimizers)), *map(_optimizer, optimizers)
+    for reason in itertools.chain(*groups):
+        if not isinstance(reason, Mendable):
+            return reason
+        mendable.append(reason)
+    if reason_of_all := numba_obstacle():
+        mendable.append(reason_of_all)
+    return Mendable(mendable[0], " ".join(dict.fromkeys(each.fix for each in mendable))) if mendable else None
 
 
 def on_policy_networks(policy: Any) -> tuple[list[Any], list[Any]]:
@@ -91,16 +112,22 @@ def replaced_method(instance: Any, originals: dict[str, Any]) -> str | None:
 
 def _modules(policy: Any) -> Iterator[str]:
     if any(GLOBAL_HOOKS):
-        yield "global hooks are registered"
+        yield Mendable("global hooks are registered", REMOVE_HOOKS)
     for name, module in policy.named_modules(prefix="policy"):
         kind = type(module)
         if kind not in PLAIN_MODULES:
-            yield f"{name} is a {kind.__name__}"
+            reason = f"{name} is a {kind.__name__}"
+            yield Mendable(reason, "Set activation_fn to nn.Tanh or nn.ReLU.") if _is_activation(module) else reason
+            continue
         if any(getattr(module, hooks, True) for hooks in MODULE_HOOKS):
-            yield f"{name} has a hook"
+            yield Mendable(f"{name} has a hook", REMOVE_HOOKS)
         own = (key for key, value in vars(module).items() if callable(value) and hasattr(kind, key))
         if method := replaced_method(module, ORIGINAL_METHODS[kind]) or next(own, None):
             yield f"{name} has a replaced method, {method}"
+
+
+def _is_activation(module: Any) -> bool:
+    return type(module).__module__ == nn.ReLU.__module__
 
 
 def _shapes(policy: Any) -> Iterator[str]:
@@ -113,7 +140,7 @@ def _shapes(policy: Any) -> Iterator[str]:
         extractors = [part.features_extractor for part in parts]
         stacks = [part.layers for part in parts if isinstance(part, HybridActor)]
         networks = [list(stack) if type(stack) is nn.Sequential else [] for stack in stacks]
-        if any(type(part.activation) not in ACTIVATIONS for part in parts if isinstance(part, HybridCritic)):
+        if any(not _is_activation(part.activation) for part in parts if isinstance(part, HybridCritic)):
             yield "the networks are not plain MLPs"
     if any(type(module) not in FLATTENERS for extractor in extractors for module in extractor.modules()):
         yield "the features extractor does more than flatten"
@@ -122,7 +149,7 @@ def _shapes(policy: Any) -> Iterator[str]:
         if (
             len(layers) % 2 == 0
             or not all(isinstance(layer, nn.Linear) and layer.bias is not None for layer in linears)
-            or not all(type(layer) in ACTIVATIONS for layer in layers[1::2])
+            or not all(map(_is_activation, layers[1::2]))
             or any(type(layer) is ValueHead for layer in layers[:-1])
         ):
             yield "the networks are not plain MLPs"
@@ -142,12 +169,14 @@ def _weights(policy: Any, trains: bool) -> Iterator[str]:
     for name, weight in policy.named_parameters(prefix="policy"):
         if type(weight) is not nn.Parameter or not weight.is_contiguous():
             yield f"{name} is not a plain tensor"
-        if weight.device.type != "cpu" or weight.dtype != th.float32:
-            yield f"{name} is {weight.dtype} on {weight.device}, not float32 on the CPU"
+        if weight.device.type != "cpu":
+            yield Mendable(f"{name} is on {weight.device}", 'Pass device="auto" or "cpu".')
+        if weight.dtype != th.float32:
+            yield Mendable(f"{name} is {weight.dtype}", "Leave torch's default dtype at float32.")
         if trains and not weight.requires_grad and weight not in frozen:
             yield f"{name} is frozen"
         if trains and any(getattr(weight, hooks, True) for hooks in WEIGHT_HOOKS):
-            yield f"{name} has a hook"
+            yield Mendable(f"{name} has a hook", REMOVE_HOOKS)
     if trains and isinstance(policy, HybridPolicy):  # whose gradients are clipped together
         optimized = {weight for group in policy.optimizer.param_groups for weight in group["params"]}
         if optimized != set(policy.parameters()):
@@ -159,7 +188,8 @@ def _weights(policy: Any, trains: bool) -> Iterator[str]:
 
 def _optimizer(optimizer: Any) -> Iterator[str]:
     if type(optimizer) is not th.optim.Adam:
-        yield f"the optimiser is {type(optimizer).__name__}, not Adam"
+        yield Mendable(f"the optimiser is {type(optimizer).__name__}, not Adam", "Leave optimizer_class unset.")
+        return
     # torch wraps the step once, for its profiler
     if inspect.unwrap(type(optimizer).step) is not ADAM_STEP:
         yield "Adam's step is replaced"
@@ -169,4 +199,5 @@ def _optimizer(optimizer: Any) -> Iterator[str]:
     }:
         yield "the optimiser has a hook or a scheduler"
     for group in optimizer.param_groups:
-        yield from (f"Adam uses {name}" for name, value in group.items() if name not in ADAM_OPTIONS and value)
+        for name in (name for name, value in group.items() if name not in ADAM_OPTIONS and value):
+            yield Mendable(f"Adam uses {name}", f"Take {name} out of optimizer_kwargs.")

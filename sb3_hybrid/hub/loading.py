@@ -7,7 +7,6 @@ from pathlib import Path
 from typing import TypeVar
 
 import torch as th
-from stable_baselines3.common.utils import get_device
 
 from sb3_hybrid.agent.agent import Agent
 from sb3_hybrid.agent.description import DamagedFile, SavedAgent
@@ -36,13 +35,11 @@ def load_from_hub(
     :param trust_remote_code: Allow an agent that has custom code, such as its own extractor. That unpickles its SB3
         zip, which can run any code.
     :param token: For a private repository. By default, the one from ``hf auth login`` or ``HF_TOKEN``.
-    :param device: Where the policy runs.
+    :param device: Where the policy runs. ``"auto"`` is the CPU for an MLP, and otherwise a GPU if there is one.
     """
     if not isinstance(trust_remote_code, bool):  # the string "False" would count as consent
         raise TypeError(f"trust_remote_code must be True or False, not {trust_remote_code!r}.")
-    return open_repository(
-        repo_id_or_folder, revision, token, lambda saved, _: saved.build(trust_remote_code, get_device(device))
-    )
+    return open_repository(repo_id_or_folder, revision, token, lambda saved, _: saved.build(trust_remote_code, device))
 
 
 def open_repository(

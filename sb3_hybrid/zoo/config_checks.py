@@ -13,6 +13,7 @@ from stable_baselines3.common.utils import LinearSchedule
 import sb3_hybrid
 from sb3_hybrid.algorithms.base import HybridAlgorithm
 from sb3_hybrid.evaluation.episodes.metrics import check_metrics
+from sb3_hybrid.utils.settings import check_ranges
 from sb3_hybrid.zoo.config import Config
 from sb3_hybrid.zoo.registry import nearest
 
@@ -34,8 +35,8 @@ _FLAGS = {"env": "--env", "seed": "--seed", "verbose": "--verbose", "device": "-
 
 def check_config(config: Config, algorithm: type[BaseAlgorithm], where: str) -> Config:
     """
-    Refuse unknown keys and values of the wrong kind. Return the config with its counts as integers, and with the
-    policy and the number of envs that a preset implies.
+    Refuse unknown keys and values of the wrong kind or range. Return the config with its counts as integers, and with
+    the policy and the number of envs that a preset implies.
 
     :param where: Names the config in errors.
     """
@@ -59,6 +60,8 @@ def check_config(config: Config, algorithm: type[BaseAlgorithm], where: str) -> 
 
     try:
         check_metrics(config.get("metrics"))
+        schedules = {key: _linear_schedule(value, key) for key, value in checked.items() if str(value)[:4] == "lin_"}
+        check_ranges(checked | schedules)
     except (TypeError, ValueError) as error:
         raise ValueError(f"{where}: {error}") from error
 

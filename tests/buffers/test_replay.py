@@ -111,3 +111,16 @@ def test_joined_steps_match_sb3s_n_step_buffer(steps):
         return np.unique(np.hstack(columns), axis=0)
 
     np.testing.assert_allclose(rows(ours.sample_compact(400, n_steps=3, gamma=0.5)), rows(theirs.sample(400)))
+
+
+def test_memory_follows_the_steps_and_later_runs_lose_none(tmp_path):
+    model = HybridSAC("HybridPolicy", CueEnv, preset="auto", updates_per_step=0.01, seed=0).learn(320)
+    first = model.replay_buffer.observations[:20].copy()
+    assert model.buffer_size == 1_000_000 and model.replay_buffer.rewards.size < 2 * 320
+    model.save(tmp_path / "model")
+    model.save_replay_buffer(tmp_path / "buffer")
+    model = HybridSAC.load(tmp_path / "model", make_vec_env(CueEnv, 16))
+    model.load_replay_buffer(tmp_path / "buffer")
+    buffer = model.learn(640).replay_buffer
+    assert buffer.size() * 16 == 960 <= buffer.rewards.size < 2 * 960
+    assert (buffer.observations[:20] == first).all()

@@ -101,5 +101,12 @@ def test_bad_files_and_misuse_are_explained(tmp_path):
         HybridRolloutBuffer.load(path)
     with pytest.raises(ValueError, match="2 of 4 steps"):
         next(filled(2).get())
-    with pytest.raises(ValueError, match='Use "HybridPolicy"'):
-        PPO("MlpPolicy", HybridActionWrapper(CueEnv()), seed=0, rollout_buffer_class=HybridRolloutBuffer).learn(64)
+
+
+def test_a_policy_that_samples_every_slot_learns_the_same_as_with_the_stock_buffer():
+    settings = {"n_steps": 32, "batch_size": 16, "seed": 0, "policy_kwargs": {"log_std_init": -3}}  # no score passes 1
+    stock, ours = (
+        PPO("MlpPolicy", HybridActionWrapper(CueEnv()), rollout_buffer_class=kind, **settings).learn(64).policy
+        for kind in (None, HybridRolloutBuffer)
+    )
+    np.testing.assert_allclose(ours.parameters_to_vector(), stock.parameters_to_vector(), atol=1e-5)

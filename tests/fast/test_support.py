@@ -2,10 +2,12 @@ import copy
 import subprocess
 import sys
 
+import numba
 import numpy as np
 import pytest
 import torch as th
 from gymnasium.spaces import Discrete, MultiDiscrete, Tuple
+from numba.experimental import jitclass
 from stable_baselines3 import PPO
 from torch import nn
 from torch.optim.optimizer import register_optimizer_step_post_hook
@@ -154,3 +156,14 @@ assert model.action_space.native_space.contains(model.predict(model.observation_
 print(model.update_path)
 """
     assert subprocess.check_output([sys.executable, "-c", script], text=True).startswith("autograd: Numba")
+
+
+def test_a_users_own_jitclass_compiles_beside_the_engine():
+    import sb3_hybrid.fast.compiler  # noqa: F401
+
+    @jitclass([("level", numba.float64)])
+    class Tank:
+        def __init__(self, level):
+            self.level = level
+
+    assert Tank(2.0).level == 2

@@ -139,6 +139,7 @@ def test_the_preset_needs_nothing_else(algorithm, export, tmp_path):
         )
     else:
         assert restored._reward_scale.value == trained._reward_scale.value != 1
+    np.testing.assert_equal(restored._training_state(), trained._training_state())
     assert restored.learn(32, reset_num_timesteps=False).num_timesteps >= 96
     if export:
         session = onnxruntime.InferenceSession(export_onnx(model, tmp_path / "policy.onnx", float32=True))

@@ -79,6 +79,13 @@ class VecHybridActionWrapper(VecEnvWrapper):
         self._ignored = IgnoredConstraintGuard(self._reader, self.constraints)
         super().__init__(venv, observation_space, action_space)
 
+    def __getstate__(self) -> dict[str, Any]:
+        # SB3 lists the class's members by name, with values that it never reads and that cannot be copied
+        return vars(self) | {"class_attributes": dict.fromkeys(self.class_attributes)}
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        vars(self).update(state)  # or the lookup of this method would be passed on to a venv that is not there yet
+
     def reset(self) -> VecEnvObs:
         if not self._converts:
             return self.venv.reset()

@@ -23,7 +23,6 @@ from sb3_hybrid.algorithms.preset import PresetMixin, takes_preset
 from sb3_hybrid.buffers.rollout import HybridRolloutBuffer, merge_steps
 from sb3_hybrid.policies.normalizer import ValueHead
 from sb3_hybrid.policies.on_policy import HybridPolicy
-from sb3_hybrid.utils.schedules import check_setting
 
 SelfHybridPPO = TypeVar("SelfHybridPPO", bound="HybridPPO")
 
@@ -68,6 +67,7 @@ class HybridPPO(PresetMixin, PPO):
     policy: HybridPolicy
     rollout_buffer: HybridRolloutBuffer
 
+    _learned = ("_steered_ent_coef",)
     _keeps_options = 'ent_coef_discrete="auto", or a target_entropy_discrete that falls more slowly'
     preset_n_envs = preset.N_ENVS
     _recipe, _for_horizon = staticmethod(preset.recipe), staticmethod(preset.for_horizon)
@@ -161,11 +161,10 @@ class HybridPPO(PresetMixin, PPO):
         for given, needed in (self.policy_class, HybridPolicy), (self.rollout_buffer_class, HybridRolloutBuffer):
             if not (isinstance(given, type) and issubclass(given, needed)):
                 raise TypeError(f"HybridPPO cannot use {given}. Pass {needed.__name__} or a subclass of it.")
-        check_setting("critic_learning_rate", self.critic_learning_rate, None)
-        check_setting("ent_coef_discrete", self.ent_coef_discrete, None, "auto")
-        check_setting("ent_coef_continuous", self.ent_coef_continuous, None)
-        check_setting("target_entropy_discrete", self.target_entropy_discrete, "auto")
-        check_setting("choice_noise_steps", self.choice_noise_steps, "auto")
+        if isinstance(self.ent_coef_continuous, str):
+            raise TypeError(f"ent_coef_continuous is {self.ent_coef_continuous!r}. Give a number or a schedule.")
+        if isinstance(self.ent_coef_discrete, str) and self.ent_coef_discrete != "auto":
+            raise TypeError(f'ent_coef_discrete is {self.ent_coef_discrete!r}. Give "auto", a number or a schedule.')
         super()._setup_model()
         self._group_critic_weights()
 
@@ -189,10 +188,10 @@ class HybridPPO(PresetMixin, PPO):
     def _optimizers(self) -> tuple[th.optim.Optimizer, ...]:
         return (self.policy.optimizer,)
 
-    def _obstacle(self) -> str | None:
-        if type(self.rollout_buffer) is not HybridRolloutBuffer and not self.force_autograd:
-            return f"the buffer is a {type(self.rollout_buffer).__name__}"
-        return super()._obstacle()
+    def _own_obstacle(self) -> str | None:
+        kind = type(self.rollout_buffer) if hasattr(self, "rollout_buffer") else self.rollout_buffer_class
+        other_buffer = kind is not None and kind is not HybridRolloutBuffer
+        return super()._own_obstacle() or (f"the buffer is a {kind.__name__}" if other_buffer else None)  # type: ignore[union-attr]
 
     def _make_actor(self, n: int) -> Any:
         from sb3_hybrid.fast.actor import OnPolicyActor

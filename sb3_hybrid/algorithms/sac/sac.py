@@ -141,6 +141,8 @@ class HybridSAC(PresetMixin, HybridOffPolicyAlgorithm):
     def _setup_model(self) -> None:
         super()._setup_model()
         self._source = CandidateSource(self.policy.spaces, self.max_exact_options, self.n_sampled_options)
+        if self.preset is not None and self.policy.option_prior is None:
+            self._survival = self._survival or Survival(self.action_space.layout.routing.n_options)
         weights = {"ent_coef_discrete": self.ent_coef_discrete, "ent_coef_continuous": self.ent_coef_continuous}
         settings = {name: self.ent_coef if weight is None else weight for name, weight in weights.items()}
         self.temperatures = Temperatures(settings, self.device)
@@ -189,9 +191,8 @@ class HybridSAC(PresetMixin, HybridOffPolicyAlgorithm):
     def _take_in_steps(self, actions: np.ndarray, rewards: np.ndarray, dones: np.ndarray) -> None:
         super()._take_in_steps(actions, rewards, dones)
         self._fit_horizon(rewards, dones)
-        if self.preset is not None and self.policy.option_prior is None:
+        if self._survival is not None:
             layout = self.action_space.layout
-            self._survival = self._survival or Survival(layout.routing.n_options)
             self._survival.update(layout, layout.compact(actions).choices, dones.ravel())
             self.policy.set_random_logits(self._survival.logits)
 

@@ -3,6 +3,7 @@
 import numpy as np
 
 from sb3_hybrid.actions.layout.layout import Layout
+from sb3_hybrid.algorithms.learned import Learned
 
 # What each step keeps of the counts
 MEMORY = 0.9999
@@ -10,13 +11,15 @@ MEMORY = 0.9999
 LEAST_WEIGHT = 0.005
 
 
-class Survival:
+class Survival(Learned):
     """
     How often each option lets an episode go on. Saved models refer to this class.
 
     An option that ends the episode shows its worth at once. The worth of one that does not depends on later steps,
     which are only seen if it is tried, so it needs more of the random tries.
     """
+
+    _learned = ("_counts",)
 
     def __init__(self, n_options: int):
         self._counts = np.zeros((2, n_options))
