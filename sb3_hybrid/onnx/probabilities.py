@@ -8,8 +8,7 @@ from sb3_contrib.common.recurrent.policies import RecurrentActorCriticPolicy
 from stable_baselines3.common.policies import ActorCriticPolicy
 from torch.distributions import Bernoulli, Categorical
 
-from sb3_hybrid.distributions.hybrid import HybridDistribution
-from sb3_hybrid.policies.off_policy import HybridSACPolicy
+from sb3_hybrid.policies.base import ConstrainedPolicy
 
 
 def option_probabilities(
@@ -25,14 +24,11 @@ def option_probabilities(
     :param choices: The option that each choice took.
     :param counts: How many options each has.
     """
-    if isinstance(policy, HybridSACPolicy):
-        scores = policy.propose(arguments[0], deterministic=True)[0]
-        return list(scores.log_probs(choices).exp().split(counts, 1))
-    if isinstance(policy, ActorCriticPolicy | MaskableActorCriticPolicy):
+    if isinstance(policy, ConstrainedPolicy) and policy.samples_choices:
+        return list(policy.outputs(*arguments).scores.log_probs(choices).exp().split(counts, 1))
+    if isinstance(policy, ActorCriticPolicy | MaskableActorCriticPolicy):  # one of SB3's own
         result: Any = policy.get_distribution(*arguments, **keywords)
         distribution = result[0] if isinstance(policy, RecurrentActorCriticPolicy) else result
-        if isinstance(distribution, HybridDistribution):
-            return list(distribution.option_log_probs_given(choices).exp().split(counts, 1))
         parts = getattr(distribution, "distributions", None) or distribution.distribution
         if isinstance(parts, Bernoulli):
             return list(th.stack([1 - parts.probs, parts.probs], 2).unbind(1))

@@ -2,12 +2,13 @@
 
 from collections.abc import Mapping, Sequence
 from functools import partial
-from typing import Any
+from typing import Any, ClassVar, NamedTuple
 
 import numpy as np
 import torch as th
 from gymnasium import spaces
 from stable_baselines3.common.torch_layers import BaseFeaturesExtractor
+from stable_baselines3.common.type_aliases import PyTorchObs
 
 from sb3_hybrid.actions.constraints.constraints import Constraints
 from sb3_hybrid.actions.constraints.masks import MASK_KEY, TABLES_KEY
@@ -20,6 +21,20 @@ from sb3_hybrid.policies.extractors import ConstraintExtractor
 from sb3_hybrid.policies.normalizer import NormalizingPolicy
 
 OptionPrior = Sequence[float] | Mapping[str, Sequence[float]] | None
+
+
+class Outputs(NamedTuple):
+    """
+    What any policy's network says about a batch of observations.
+
+    :param scores: A logit or other score for each option, with the masks.
+    :param mean: Each head's parameter in deterministic play, on the flat scale and not yet clipped.
+    :param log_std: Each head's log standard deviation, if the policy samples its parameters.
+    """
+
+    scores: OptionScores
+    mean: th.Tensor
+    log_std: th.Tensor | None = None
 
 
 class PolicySpaces:
@@ -71,12 +86,27 @@ class PolicySpaces:
 
 class ConstrainedPolicy(NormalizingPolicy):
     """
-    Mixin, listed after SB3's policy class: keeps packed tables from any features extractor, and scales moving bounds.
+    Mixin, listed after SB3's policy class: one way to ask any of our policies for its :meth:`outputs` and its value.
 
+    It also keeps packed tables from any features extractor, and scales moving bounds.
     The policy sets ``spaces`` before it calls SB3's constructor.
     """
 
     spaces: PolicySpaces
+    #: Whether the scores are logits to sample from. Otherwise the highest is played.
+    samples_choices: ClassVar[bool] = False
+
+    def outputs(self, obs: PyTorchObs, *memory: Any) -> Outputs:
+        """Run the actor. Only a recurrent policy has a :meth:`memory`."""
+        raise NotImplementedError
+
+    def value(self, obs: PyTorchObs, *memory: Any) -> th.Tensor:
+        """The return that the critic expects, ``(batch,)``."""
+        raise NotImplementedError
+
+    def memory(self, state: Any, episode_start: Any) -> tuple[Any, ...]:
+        """What those two take after one observation, given these arguments of ``predict``."""
+        return ()
 
     def make_features_extractor(self) -> BaseFeaturesExtractor:
         if self.spaces.constraints.spaces.keys() <= {MASK_KEY}:

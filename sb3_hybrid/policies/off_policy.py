@@ -16,8 +16,8 @@ from sb3_hybrid.actions.layout.routing import CompactActions
 from sb3_hybrid.distributions.followers import FollowerNet, OptionScores, gumbel_noise
 from sb3_hybrid.distributions.tensor_layout import MASKED
 from sb3_hybrid.policies.actor import HybridActor, inverting_clamp, squashed_gaussian
-from sb3_hybrid.policies.base import ConstrainedPolicy, OptionPrior, PolicySpaces, prior_logits
-from sb3_hybrid.policies.candidates import CandidateSource
+from sb3_hybrid.policies.base import ConstrainedPolicy, OptionPrior, Outputs, PolicySpaces, prior_logits
+from sb3_hybrid.policies.candidates import Candidates, CandidateSource
 from sb3_hybrid.policies.critic import HybridCritic
 from sb3_hybrid.policies.extractors import default_extractor
 
@@ -47,9 +47,8 @@ class ActorCriticPair(ConstrainedPolicy):
     actor: HybridActor
     critic: HybridCritic
     critic_target: HybridCritic
-    #: Whether the actor scores the options, and whether those scores are logits to sample from.
+    #: Whether the actor scores the options.
     scores_options: ClassVar[bool] = True
-    samples_choices: ClassVar[bool] = False
     default_n_critics: ClassVar[int] = 2
 
     def __init__(
@@ -184,9 +183,15 @@ class ActorCriticPair(ConstrainedPolicy):
         """The features that the critic, or its target, takes."""
         return self.extract_features(obs, critic.features_extractor)
 
-    @abstractmethod
     def propose(self, obs: PyTorchObs, deterministic: bool) -> tuple[OptionScores, th.Tensor]:
         """A score for each option, of which the best legal ones are played, and a parameter for each head."""
+        scores, per_head, _ = self.outputs(obs)
+        return scores, inverting_clamp(per_head)
+
+    def value(self, obs: PyTorchObs, *memory: Any) -> th.Tensor:
+        scores, per_head = self.propose(obs, deterministic=True)
+        taken = Candidates.of(scores.layout, scores.pick()[:, None])
+        return self.critic(self.critic_features(obs, self.critic), taken, taken.columns(per_head)).mean(0).flatten()
 
     def act(
         self, obs: PyTorchObs, deterministic: bool, random_share: float = 0.0, noise: float = 0.0
@@ -288,6 +293,10 @@ class HybridSACPolicy(ActorCriticPair):
     def _get_constructor_parameters(self) -> dict[str, Any]:
         return super()._get_constructor_parameters() | {"log_std_init": self.log_std_init}
 
+    def outputs(self, obs: PyTorchObs, *memory: Any) -> Outputs:
+        logits, mean, log_std = self.scores_and_outputs(obs, self.actor)
+        return Outputs(logits, mean.tanh(), log_std)
+
     def propose(self, obs: PyTorchObs, deterministic: bool) -> tuple[OptionScores, th.Tensor]:
         logits, mean, log_std = self.scores_and_outputs(obs, self.actor)
         return logits, mean.tanh() if deterministic else squashed_gaussian(mean, log_std, th.randn_like(mean))[0]
@@ -312,9 +321,8 @@ class HybridTD3Policy(DeterministicPolicy):
     def _actor_starts(self, zero_per_head: th.Tensor) -> list[th.Tensor]:
         return [self._prior, zero_per_head]
 
-    def propose(self, obs: PyTorchObs, deterministic: bool) -> tuple[OptionScores, th.Tensor]:
-        scores, per_head = self.scores_and_outputs(obs, self.actor)
-        return scores, inverting_clamp(per_head)
+    def outputs(self, obs: PyTorchObs, *memory: Any) -> Outputs:
+        return Outputs(*self.scores_and_outputs(obs, self.actor))
 
 
 class HybridDDPGPolicy(HybridTD3Policy):
@@ -347,13 +355,15 @@ class PDQNPolicy(DeterministicPolicy):
             return values
         return values.masked_fill(self.source.even_weights(obs, values.device) == 0, MASKED)
 
-    def propose(self, obs: PyTorchObs, deterministic: bool) -> tuple[OptionScores, th.Tensor]:
-        per_head = inverting_clamp(self.actor_outputs(obs, self.actor)[0])
+    def outputs(self, obs: PyTorchObs, *memory: Any) -> Outputs:
+        (per_head,) = self.actor_outputs(obs, self.actor)
         candidates = self.source.every(per_head.device)
-        values = self.critic(self.critic_features(obs, self.critic), candidates, candidates.columns(per_head))
+        with th.no_grad():
+            parameters = candidates.columns(per_head.clamp(-1, 1))
+            values = self.critic(self.critic_features(obs, self.critic), candidates, parameters)
         best = self.rule_out(values.mean(0), obs).argmax(1)
         zeros = per_head.new_zeros(per_head.shape[0], self.spaces.layout.routing.n_options)
-        return self.spaces.option_scores(obs, zeros.scatter(1, candidates.option[0][best], 1.0)), per_head
+        return Outputs(self.spaces.option_scores(obs, zeros.scatter(1, candidates.option[0][best], 1.0)), per_head)
 
 
 def _frozen_copy(network: Network) -> Network:

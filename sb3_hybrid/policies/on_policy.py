@@ -14,7 +14,7 @@ from torch import nn
 from sb3_hybrid.actions.layout.routing import CompactActions
 from sb3_hybrid.distributions.followers import CONTEXT_SIZE, FollowerNet, OptionScores, gumbel_noise
 from sb3_hybrid.distributions.hybrid import HybridDistribution, Parts
-from sb3_hybrid.policies.base import ConstrainedPolicy, OptionPrior, PolicySpaces, prior_logits
+from sb3_hybrid.policies.base import ConstrainedPolicy, OptionPrior, Outputs, PolicySpaces, prior_logits
 from sb3_hybrid.policies.extractors import default_extractor
 
 # Means are squashed to a little beyond ±1: they reach both ends, but cannot run so far that no sample comes back
@@ -45,6 +45,7 @@ class HybridHeadPolicy(ActorCriticPolicy, ConstrainedPolicy):  # type: ignore[mi
     :param arguments: The ``locals()`` of a subclass's constructor. All but our own go on to SB3's.
     """
 
+    samples_choices = True
     #: HybridPPO puts its own source of noise here while it collects a rollout.
     choice_noise: Callable[[th.Tensor], th.Tensor] | None = None
 
@@ -182,6 +183,13 @@ class HybridPolicy(HybridHeadPolicy):
 
     def get_distribution(self, obs: PyTorchObs) -> HybridDistribution:  # type: ignore[override]
         return self._masked(super().get_distribution(obs), obs)
+
+    def outputs(self, obs: PyTorchObs, *memory: Any) -> Outputs:
+        distribution = self.get_distribution(obs)
+        return Outputs(distribution.scores, distribution.mean, distribution.log_std)
+
+    def value(self, obs: PyTorchObs, *memory: Any) -> th.Tensor:
+        return self.predict_values(obs).flatten()
 
     def evaluate_actions(self, obs: PyTorchObs, actions: th.Tensor) -> tuple[th.Tensor, th.Tensor, th.Tensor]:
         distribution, values = self._heads(obs, *self._features(obs))

@@ -2,6 +2,7 @@
 
 from typing import Any
 
+import numpy as np
 import torch as th
 from gymnasium import spaces
 from sb3_contrib.common.recurrent.policies import RecurrentActorCriticPolicy
@@ -11,7 +12,7 @@ from stable_baselines3.common.type_aliases import Schedule
 from torch import nn
 
 from sb3_hybrid.distributions.hybrid import HybridDistribution
-from sb3_hybrid.policies.base import OptionPrior
+from sb3_hybrid.policies.base import OptionPrior, Outputs
 from sb3_hybrid.policies.on_policy import HybridHeadPolicy
 
 LstmState = tuple[th.Tensor, ...]
@@ -67,6 +68,20 @@ class HybridLstmPolicy(HybridHeadPolicy, RecurrentActorCriticPolicy):  # type: i
     ) -> tuple[HybridDistribution, LstmState]:
         distribution, lstm_states = super().get_distribution(obs, lstm_states, episode_starts)
         return self._masked(distribution, obs), lstm_states
+
+    def outputs(self, obs: Any, *memory: Any) -> Outputs:
+        distribution = self.get_distribution(obs, *memory)[0]
+        return Outputs(distribution.scores, distribution.mean, distribution.log_std)
+
+    def value(self, obs: Any, *memory: Any) -> th.Tensor:
+        state, starts = memory
+        # predict() keeps only the actor's memory, so a critic with an LSTM of its own starts afresh
+        return self.predict_values(obs, state, starts if self.lstm_critic is None else th.ones_like(starts)).flatten()
+
+    def memory(self, state: Any, episode_start: Any) -> tuple[Any, ...]:
+        blank = th.zeros(self.lstm_hidden_state_shape, device=self.device)
+        state = (blank, blank) if state is None else tuple(th.as_tensor(part).to(blank) for part in state)
+        return state, blank.new_full((1,), float(bool(np.any(episode_start))))
 
     def evaluate_actions(  # type: ignore[override]
         self, obs: th.Tensor, actions: th.Tensor, lstm_states: RNNStates, episode_starts: th.Tensor

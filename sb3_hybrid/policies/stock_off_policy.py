@@ -18,8 +18,9 @@ from stable_baselines3.td3.policies import TD3Policy
 from torch import nn
 
 from sb3_hybrid.actions.layout.routing import CompactActions
+from sb3_hybrid.distributions.followers import OptionScores
 from sb3_hybrid.distributions.losses import ranking_loss
-from sb3_hybrid.policies.base import ConstrainedPolicy, PolicySpaces
+from sb3_hybrid.policies.base import ConstrainedPolicy, Outputs, PolicySpaces
 from sb3_hybrid.policies.candidates import CandidateSource
 from sb3_hybrid.policies.extractors import default_extractor
 
@@ -100,6 +101,7 @@ class _StockPolicy(ConstrainedPolicy):
 
     critic_class: ClassVar[type[_ChoiceCritic]]
     critic_kwargs: dict[str, Any]
+    critic: Any
 
     def __init__(
         self, observation_space: spaces.Space, action_space: spaces.Space, lr_schedule: Schedule, **kwargs: Any
@@ -133,6 +135,16 @@ class _StockPolicy(ConstrainedPolicy):
                 network.__dict__ = twin.get_submodule(name).__dict__
             self.__dict__ = twin.__dict__ | {"_modules": self._modules}
         return super().load_state_dict(state_dict, strict, assign)
+
+    def outputs(self, obs: PyTorchObs, *memory: Any) -> Outputs:
+        flat = self._predict(obs, deterministic=True)
+        layout = self.spaces.tensors(flat.device)
+        per_head = nn.functional.pad(flat, (0, 1))[:, layout.routing.head_slot]
+        return Outputs(OptionScores(layout, layout.option_scores(flat)), per_head)
+
+    def value(self, obs: PyTorchObs, *memory: Any) -> th.Tensor:
+        values = self.critic(obs, self._predict(obs, deterministic=True))
+        return (values.flatten(1) if th.is_tensor(values) else th.cat(values, 1)).mean(1)
 
     def make_critic(self, features_extractor: BaseFeaturesExtractor | None = None) -> Any:
         arguments = self._update_features_extractor(self.critic_kwargs, features_extractor)

@@ -11,12 +11,7 @@ from sb3_hybrid.actions.constraints.moving_bounds import BOUNDS_KEY
 from sb3_hybrid.actions.layout.layout import Layout
 from sb3_hybrid.actions.layout.routing import CompactActions
 from sb3_hybrid.actions.wrappers.inputs import ModelInputs
-from sb3_hybrid.distributions.followers import OptionScores
 from sb3_hybrid.policies.base import ConstrainedPolicy
-from sb3_hybrid.policies.candidates import Candidates
-from sb3_hybrid.policies.off_policy import ActorCriticPair
-from sb3_hybrid.policies.on_policy import HybridPolicy
-from sb3_hybrid.policies.recurrent import HybridLstmPolicy
 
 MAX_OPTIONS_SHOWN, MAX_PARAMETERS_SHOWN, MAX_CHOICES_SHOWN = 12, 8, 20
 
@@ -71,12 +66,13 @@ def explain(
         raise ValueError(f"explain takes one observation, not a batch of {size}. Call it for each.")
 
     with th.no_grad():
-        scores, per_head, value = _ask(policy, obs, state, episode_start)
+        memory = policy.memory(state, episode_start)
+        (scores, per_head, _), value = policy.outputs(obs, *memory), policy.value(obs, *memory)
         picked = scores.pick()
         policy.spaces.check_playable(obs, picked)
         probs = scores.log_probs(picked).exp()[0].cpu().numpy()
     choices = picked.cpu().numpy()
-    if not (isinstance(policy, HybridPolicy | HybridLstmPolicy) or getattr(policy, "samples_choices", False)):
+    if not policy.samples_choices:
         probs = np.isin(np.arange(len(probs)), choices + layout.routing.choice_first_option).astype(np.float32)
     bounds = obs[BOUNDS_KEY].cpu().numpy() if inputs.constraints.moving_bounds else None
     means = per_head[0].cpu().numpy()
@@ -86,31 +82,6 @@ def explain(
         value=_in_env_units(model, value.item()),
         _rows=_table(layout, choices, probs, means, bounds),
     )
-
-
-def _ask(policy: Any, obs: Any, state: Any, episode_start: Any) -> tuple[OptionScores, th.Tensor, th.Tensor]:
-    """The options' scores, each head's parameter, and the value."""
-    if isinstance(policy, HybridPolicy):
-        distribution = policy.get_distribution(obs)
-        return distribution.scores, distribution.mean, policy.predict_values(obs)
-    if isinstance(policy, HybridLstmPolicy):
-        blank = th.zeros(policy.lstm_hidden_state_shape, device=policy.device)
-        memory: Any = (blank, blank) if state is None else tuple(th.as_tensor(part).to(blank) for part in state)
-        starts = blank.new_full((1,), float(bool(np.any(episode_start))))
-        distribution = policy.get_distribution(obs, memory, starts)[0]
-        # predict() keeps only the actor's memory, so a critic with an LSTM of its own starts afresh
-        value = policy.predict_values(obs, memory if policy.lstm_critic is None else (blank, blank), starts)
-        return distribution.scores, distribution.mean, value
-    layout = policy.spaces.tensors(policy.device)
-    if isinstance(policy, ActorCriticPair):
-        scores, per_head = policy.propose(obs, deterministic=True)
-        taken = Candidates.of(layout, scores.pick()[:, None])
-        values = policy.critic(policy.critic_features(obs, policy.critic), taken, taken.columns(per_head))
-        return scores, per_head, values.mean()
-    flat, routing = policy._predict(obs, deterministic=True), layout.routing  # a stock off-policy algorithm
-    scores = OptionScores(layout, flat[:, routing.option_score_slot] * routing.option_score_sign)
-    per_head = th.nn.functional.pad(flat, (0, 1))[:, routing.head_slot]
-    return scores, per_head, th.stack(list(policy.critic(obs, flat))).mean()
 
 
 def _in_env_units(model: Any, value: float) -> float:

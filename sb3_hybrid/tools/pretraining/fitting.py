@@ -12,7 +12,7 @@ from sb3_hybrid.actions.wrappers.adapters import take_row
 from sb3_hybrid.distributions.tensor_layout import MASKED
 from sb3_hybrid.policies.candidates import Candidates
 from sb3_hybrid.policies.normalizer import ValueHead
-from sb3_hybrid.policies.off_policy import HybridSACPolicy, PDQNPolicy
+from sb3_hybrid.policies.off_policy import PDQNPolicy
 from sb3_hybrid.policies.on_policy import HybridPolicy
 from sb3_hybrid.tools.pretraining.lessons import Step
 
@@ -25,23 +25,16 @@ SHARP_ERROR, PARAMETER_WEIGHT = 0.02, 3.0
 
 def fit_actor(policy: Any, steps: Step, n_updates: int) -> None:
     """Clone the teacher's active choices and parameters."""
+    on_policy = isinstance(policy, HybridPolicy)
 
     def errors(rows: np.ndarray) -> tuple[th.Tensor, th.Tensor, Candidates]:
         obs, choices, targets = _tensors(policy, rows, steps.observation, steps.choices, steps.parameters)
-        taught, loss = Candidates.of(policy.spaces.tensors(policy.device), choices[:, None]), th.zeros(())
-        if isinstance(policy, PDQNPolicy):  # whose critic chooses
-            (per_head,) = policy.actor_outputs(obs, policy.actor)
-        else:
-            if isinstance(policy, HybridPolicy):
-                distribution = policy.get_distribution(obs)
-                scores, per_head = distribution.scores, distribution.mean
-            else:
-                scores, per_head, *log_std = policy.scores_and_outputs(obs, policy.actor)
-            if isinstance(policy, HybridSACPolicy):
-                per_head, loss = per_head.tanh(), (log_std[0] - np.log(2 * LEAST_STD)).square().mean()
-            log_probs = scores.log_probs(choices)
-            legal = log_probs > MASKED / 2
-            loss = loss - taught.total(log_probs).mean() - SMOOTHING * (log_probs * legal).sum() / legal.sum()
+        scores, per_head, log_std = policy.outputs(obs)
+        taught, log_probs = Candidates.of(scores.layout, choices[:, None]), scores.log_probs(choices)
+        legal = log_probs > MASKED / 2
+        loss = -taught.total(log_probs).mean() - SMOOTHING * (log_probs * legal).sum() / legal.sum()
+        if log_std is not None and not on_policy:
+            loss = loss + (log_std - np.log(2 * LEAST_STD)).square().mean()
         values = taught.columns(per_head)[:, 0]
         # A value past the end that the teacher is at will be clipped to it
         error = th.where((targets.abs() >= 1) & (values * targets > 1), 0.0, values - targets)
@@ -51,13 +44,8 @@ def fit_actor(policy: Any, steps: Step, n_updates: int) -> None:
         loss, error, _ = errors(rows)
         return loss + PARAMETER_WEIGHT * (error.square() + SHARP_ERROR**2).sqrt().sum(1).mean()
 
-    _minimise(
-        loss_of,
-        policy.parameters() if isinstance(policy, HybridPolicy) else policy.actor.parameters(),
-        steps,
-        n_updates,
-    )
-    if isinstance(policy, HybridPolicy):
+    _minimise(loss_of, (policy if on_policy else policy.actor).parameters(), steps, n_updates)
+    if on_policy:  # its noise is a weight of its own, and is set to the error that is left
         with th.no_grad():
             _, error, taught = errors(np.random.randint(len(steps.reward), size=16 * BATCH_SIZE))
             heads, active = taught.head.flatten(), taught.head_active.flatten()
@@ -89,7 +77,7 @@ def fit_values(model: Any, steps: Step, n_updates: int, n_rounds: int = 3) -> No
 
         def loss_of(rows: np.ndarray, returns: np.ndarray = returns, spread: float = spread) -> th.Tensor:
             obs, targets = _tensors(policy, rows, steps.observation, returns.astype(np.float32))
-            return ((policy.predict_values(obs).flatten() - targets) / spread).square().mean()
+            return ((policy.value(obs) - targets) / spread).square().mean()
 
         _minimise(loss_of, weights, steps, n_updates // n_rounds)
 
