@@ -11,7 +11,7 @@ from gymnasium.wrappers import vector
 from stable_baselines3 import PPO
 from stable_baselines3.common.vec_env import DummyVecEnv, VecMonitor
 
-from sb3_hybrid import HybridActionSpace, HybridActionWrapper, HybridPPO, VecHybridActionWrapper, evaluate
+from sb3_hybrid import HybridActionSpace, HybridActionWrapper, HybridPPO, VecHybridActionWrapper, evaluate, pretrain
 from tests.actions.helpers import SIMPLE, TINY, UNIT, random_flat, tiny_ppo
 from tests.toy_envs import AnySpaceEnv, HandWrittenVecEnv, MaskedEnv
 
@@ -217,6 +217,12 @@ def test_a_godot_game():
     actions = [action for message in sent if message["type"] == "action" for action in message["action"]]
     assert {action["gun"] for action in actions} == set(range(5))
     assert np.shape([action["aim"] for action in actions]) == (48, 2)
+
+    def rule(game, observation):
+        assert isinstance(game, Game) and observation == {"obs": [0.5]}
+        return np.zeros(2, np.float32), 3
+
+    assert pretrain(tiny_ppo(Game()), rule, 48).predict({"obs": np.float32([0.5])}, deterministic=True)[0][1] == 3
 
 
 @pytest.mark.filterwarnings("ignore")

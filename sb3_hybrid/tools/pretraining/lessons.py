@@ -1,14 +1,16 @@
 """Steps with a teacher's actions, in a model's own spaces."""
 
 from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import ExitStack
 from typing import Any, NamedTuple
 
 import numpy as np
-from stable_baselines3.common.vec_env import VecEnv
+from stable_baselines3.common.vec_env import DummyVecEnv, VecEnv, VecMonitor, VecTransposeImage
 
 from sb3_hybrid.actions.layout.routing import CompactActions
 from sb3_hybrid.actions.wrappers.adapters import take_row
 from sb3_hybrid.actions.wrappers.inputs import ModelInputs
+from sb3_hybrid.algorithms.native_env import AddedWrapper
 from sb3_hybrid.buffers.rollout import stack_steps
 from sb3_hybrid.evaluation.records.trajectories import Trajectory
 from sb3_hybrid.tools.rules import native_view
@@ -40,33 +42,75 @@ def stack(steps: Sequence[Step]) -> Step:
     return Step._make([*map(stack_steps, columns), np.array(infos)])
 
 
-def play(model: Any, rule: Rule, n_steps: int, act: Callable[[Any, np.ndarray], np.ndarray]) -> list[Step]:
+class LivePlay:
     """
-    Play the model's own envs, and ask the rule at each step.
+    Plays the model's own envs, and asks the rule at each step.
 
-    :param act: Returns the flat actions to play, given the observations and the rule's flat actions.
+    Many envs that shared a small budget would show only the starts of episodes. So one env plays until the length of
+    an episode is known, and then as many as can each finish one.
     """
-    env: VecEnv = model.env
-    layout, constraints = model.action_space.layout, model.policy.spaces.constraints
-    by_env: list[list[Step]] = [[] for _ in range(env.num_envs)]
-    with native_view(env.unwrapped) as view:
-        observations = env.reset()
+
+    def __init__(self, model: Any, rule: Rule):
+        self._model, self._rule = model, rule
+        self._env: Any = None
+        self._watching = ExitStack()
+        self.n_steps = self.n_episodes = 0
+
+    def play(self, n_steps: int, act: Callable[[Any, np.ndarray], np.ndarray]) -> list[Step]:
+        """
+        Go on from where the last call stopped.
+
+        :param act: Returns the flat actions to play, given the observations and the rule's flat actions.
+        """
+        model = self._model
+        env = self._env_of_size(max(1, n_steps * self.n_episodes // max(self.n_steps, 1)))
+        layout, constraints = model.action_space.layout, model.policy.spaces.constraints
+        by_env: list[list[Step]] = [[] for _ in range(env.num_envs)]
         for _ in range(-(-n_steps // env.num_envs)):
-            natives = [rule(own, view.observation(observations, i)) for i, own in enumerate(env.get_attr("unwrapped"))]
+            observations, owners = self._observations, enumerate(env.get_attr("unwrapped"))
+            natives = [self._rule(own, self._view.observation(observations, i)) for i, own in owners]
             taught = _encode(constraints, natives, observations)
             played, (choices, parameters) = act(observations, taught), layout.compact(taught)
-            following, rewards, dones, infos = env.step(played)
+            self._observations, rewards, dones, infos = env.step(played)
             for i, (steps, info) in enumerate(zip(by_env, infos, strict=True)):
-                after = info["terminal_observation"] if dones[i] else take_row(following, i)
+                before, after = take_row(observations, i), take_row(self._observations, i)
+                after = info.get("terminal_observation", after) if dones[i] else after
                 ended = dones[i] and not info.get("TimeLimit.truncated", False)
                 costs = {key: read_info(info, key) for key in getattr(model, "cost_limits", None) or ()}
-                before = take_row(observations, i)
                 steps.append(
                     Step(before, choices[i], parameters[i], played[i], rewards[i], after, ended, dones[i], costs)
                 )
-            observations = following
-    model._last_obs = None  # so that learn() resets the envs
-    return [step for steps in by_env for step in (*steps[:-1], steps[-1]._replace(last=True))]
+            self.n_steps, self.n_episodes = self.n_steps + env.num_envs, self.n_episodes + int(dones.sum())
+        return [step for steps in by_env for step in (*steps[:-1], steps[-1]._replace(last=True))]
+
+    def close(self) -> None:
+        self._watching.close()
+        self._model._last_obs = None  # so that learn() resets the envs
+
+    def _env_of_size(self, size: int) -> VecEnv:
+        whole = self._model.env
+        size = min(size, whole.num_envs) if _can_be_split(self._model) else whole.num_envs
+        if self._env is None or self._env.num_envs != size:
+            self._watching.close()
+            self._env = whole if size == whole.num_envs else _first_envs(self._model, size)
+            self._view = self._watching.enter_context(native_view(self._env.unwrapped))
+            self._observations = self._env.reset()
+        return self._env
+
+
+def _can_be_split(model: Any) -> bool:
+    """Whether its envs are separate, and inside no VecEnv wrapper but those that a model adds by itself."""
+    env = model.env
+    while isinstance(env, AddedWrapper | VecTransposeImage | VecMonitor):
+        env = env.venv
+    return type(env) is DummyVecEnv
+
+
+def _first_envs(model: Any, size: int) -> VecEnv:
+    base = model.env.unwrapped
+    part = DummyVecEnv([lambda env=env: env for env in base.envs[:size]])  # type: ignore[misc]
+    part._seeds, base._seeds[:size] = base._seeds[:size], [None] * size  # a seed is for one reset
+    return model._wrap_env(part)
 
 
 def recorded(model: Any, teacher: Any) -> Iterator[Step]:

@@ -1,5 +1,7 @@
 """The order of pretraining: who plays, and what is fitted when."""
 
+import warnings
+from contextlib import closing
 from itertools import islice
 from typing import Any, TypeVar
 
@@ -73,12 +75,19 @@ def _learn_from_rule(model: Any, rule: lessons.Rule, n_steps: int) -> lessons.St
             return np.where(at_random[:, None], expanded, flat)
         return flat
 
-    for turn in range(N_ROUNDS):
-        new = lessons.play(model, rule, -(-n_steps // N_ROUNDS), own_actions if turn else lambda _, taught: taught)
-        rows += new
-        _take_in(model, lessons.stack(new))
-        steps = lessons.stack(rows)
-        fitting.fit_actor(policy, steps, _n_updates(n_steps) // (1 if turn == N_ROUNDS - 1 else 4))
+    with closing(lessons.LivePlay(model, rule)) as live:
+        for turn in range(N_ROUNDS):
+            new = live.play(-(-n_steps // N_ROUNDS), own_actions if turn else lambda _, taught: taught)
+            rows += new
+            _take_in(model, lessons.stack(new))
+            steps = lessons.stack(rows)
+            fitting.fit_actor(policy, steps, _n_updates(n_steps) // (1 if turn == N_ROUNDS - 1 else 4))
+    if not live.n_episodes:
+        warnings.warn(
+            f"No episode ended in pretrain's {live.n_steps:,} steps, so the model has seen only how episodes start. "
+            "Unless they never end, raise n_steps.",
+            stacklevel=3,
+        )
     return steps
 
 

@@ -2,6 +2,7 @@ import numpy as np
 import pytest
 from stable_baselines3 import PPO
 from stable_baselines3.common.env_util import make_vec_env
+from stable_baselines3.common.vec_env import VecNormalize
 
 from sb3_hybrid import (
     PDQN,
@@ -16,8 +17,9 @@ from sb3_hybrid import (
     pretrain,
 )
 from sb3_hybrid.tools.pretraining import teaching
+from tests.actions.helpers import SIMPLE
 from tests.algorithms.helpers import make
-from tests.toy_envs import CueEnv, MaskedEnv
+from tests.toy_envs import AnySpaceEnv, CueEnv, MaskedEnv
 
 
 @pytest.fixture(autouse=True)
@@ -59,6 +61,30 @@ def test_learning_goes_on_from_a_flawed_teacher_without_a_collapse():
 
     assert returns(model.learn(20_000, watch)) > taught + 0.1
     assert np.reshape(seen[:304], (-1, 8)).mean(1).min() > taught - 0.15
+
+
+class Day(AnySpaceEnv):
+    def __init__(self):
+        super().__init__(SIMPLE, length=24)
+
+
+def hours_taught(env, n_steps):
+    hours = []
+
+    def teacher(env, _):
+        hours.append(env.steps)
+        return 0, np.zeros(1, np.float32)
+
+    pretrain(HybridPPO("HybridPolicy", env, seed=0, force_autograd=True), teacher, n_steps)
+    return np.bincount(hours, minlength=24)
+
+
+def test_many_envs_on_a_small_budget_show_whole_episodes(monkeypatch):
+    monkeypatch.setattr(teaching, "_n_updates", lambda _: 4)
+    assert hours_taught(make_vec_env(Day, 32), 4 * 72).tolist() == [12] * 24
+    assert hours_taught(make_vec_env(Day, 32), 24).tolist() == [1] * 24
+    with pytest.warns(UserWarning, match="only how episodes start"):  # these envs can only be stepped together
+        hours_taught(VecNormalize(make_vec_env(Day, 32)), 4 * 72)
 
 
 def test_saved_episodes_teach(tmp_path):

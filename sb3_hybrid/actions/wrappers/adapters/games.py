@@ -91,9 +91,9 @@ class SuperSuitVecEnv(AdaptedVecEnv):
 
     def get_attr(self, attr_name: str, indices: VecEnvIndices = None) -> list[Any]:
         # active_when and its like are attributes of the game
-        value = getattr(self._games[0].unwrapped, attr_name, None) if self._games else None
-        if value is not None and not callable(value):
-            return [value for _ in self._get_indices(indices)]
+        values = [getattr(game.unwrapped, attr_name, None) for game in self._games for _ in game.possible_agents]
+        if values and values[0] is not None and not callable(values[0]):
+            return [values[index] for index in self._get_indices(indices)]
         return super().get_attr(attr_name, indices)
 
 
@@ -125,7 +125,6 @@ class GodotVecEnv(AdaptedVecEnv):
     """
 
     def __init__(self, env: Any):
-        self.render_mode = None
         super().__init__(env, env.observation_space, env.action_space)
 
     def reset(self) -> Any:
@@ -137,5 +136,6 @@ class GodotVecEnv(AdaptedVecEnv):
         return self._result(stack(self.observation_space, observations), *outcome)
 
     def get_attr(self, attr_name: str, indices: VecEnvIndices = None) -> list[Any]:
-        owner = self if attr_name == "render_mode" else self.env
-        return [getattr(owner, attr_name) for _ in self._get_indices(indices)]
+        own = {"render_mode": None, "unwrapped": self.env}  # a rule is given the latter
+        value = own[attr_name] if attr_name in own else getattr(self.env, attr_name)
+        return [value for _ in self._get_indices(indices)]
