@@ -29,7 +29,6 @@ from sb3_hybrid.evaluation import (
 from sb3_hybrid.policies.on_policy import HybridPolicy
 from sb3_hybrid.policies.recurrent import HybridLstmPolicy
 from sb3_hybrid.policies.stock_off_policy import StockCrossQPolicy, StockSACPolicy, StockTD3Policy, StockTQCPolicy
-from sb3_hybrid.tools import rules  # noqa: F401  (registers rules as players)
 
 if TYPE_CHECKING:
     from sb3_hybrid.hub.loading import load_from_hub

@@ -21,9 +21,9 @@ from sb3_hybrid.actions.wrappers.observations import ObservationAdapter
 from sb3_hybrid.agent.agent import Agent
 from sb3_hybrid.agent.inputs import Inputs, constraint_spaces
 from sb3_hybrid.agent.preprocessing import Normalize, Stack, Step, Transpose, by_key
-from sb3_hybrid.evaluation.episodes.checks import as_vec_env
 from sb3_hybrid.evaluation.episodes.normalization import resolve_vec_normalize, shows_normalization
 from sb3_hybrid.files.writing import PathLike
+from sb3_hybrid.stepping.making import as_vec_env
 
 Statistics = VecNormalize | PathLike | bool | None
 

@@ -21,7 +21,17 @@ from sb3_hybrid.algorithms.preset import PresetMixin
 N_SCHEDULE_POINTS = 101
 
 # The caller's to choose, or described with the policy
-_NOT_HYPERPARAMETERS = ("self", "env", "policy", "policy_kwargs", "device", "verbose", "tensorboard_log")
+_NOT_HYPERPARAMETERS = (
+    "self",
+    "env",
+    "n_envs",
+    "n_workers",
+    "policy",
+    "policy_kwargs",
+    "device",
+    "verbose",
+    "tensorboard_log",
+)
 _SCHEDULE, _NOISE, _FLOAT = "$schedule", "$noise", "$float"
 _NOISE_ARGUMENTS: dict[type, tuple[str, ...]] = {
     NormalActionNoise: ("_mu", "_sigma"),

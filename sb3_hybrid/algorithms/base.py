@@ -6,14 +6,14 @@ import threading
 import warnings
 import zipfile
 from abc import abstractmethod
-from collections.abc import Callable
 from typing import Any, ClassVar, TypeVar
 
 import numpy as np
 import torch as th
 from gymnasium import spaces
 from stable_baselines3.common.callbacks import BaseCallback
-from stable_baselines3.common.type_aliases import GymEnv, MaybeCallback, Schedule
+from stable_baselines3.common.save_util import load_from_zip_file
+from stable_baselines3.common.type_aliases import MaybeCallback, Schedule
 from stable_baselines3.common.vec_env import VecEnv
 
 from sb3_hybrid.actions.wrappers.observations import OBSERVATION_KEY
@@ -27,12 +27,15 @@ from sb3_hybrid.fast.devices import choose_device
 from sb3_hybrid.files import formats
 from sb3_hybrid.policies.base import ConstrainedPolicy
 from sb3_hybrid.policies.normalizer import measured_spaces
+from sb3_hybrid.stepping.cores import IdleCoreWatch
+from sb3_hybrid.stepping.making import Copies, EnvSource, Workers, is_recipe, make_envs
+from sb3_hybrid.stepping.seeds import training_seed
 from sb3_hybrid.stepping.stepper import Stepper
 from sb3_hybrid.utils.schedules import value_at
 from sb3_hybrid.utils.settings import check_ranges
 
 SelfAlgorithm = TypeVar("SelfAlgorithm", bound="HybridAlgorithm")
-EnvArgument = GymEnv | str | Callable[[], GymEnv] | None
+EnvArgument = EnvSource | None
 
 # One policy class serves every kind of observation
 STOCK_POLICY_NAMES = ("MlpPolicy", "CnnPolicy", "MultiInputPolicy")
@@ -62,20 +65,22 @@ class HybridAlgorithm(NativeEnvMixin, Learned):
     trained_with_vec_normalize = False
     format_version = 1
     _multipliers: Multipliers | None = None
-    _pretrained = False
+    _pretrained = _own_streams = False
     _warned_of_autograd = False
     _summary: RunSummary | None = None
     _stepper: Stepper | None = None
+    _idle_cores: IdleCoreWatch | None = None
     #: The setting that keeps options in use, for the diagnosis.
     _keeps_options: ClassVar[str]
     _cost_gains: ClassVar[tuple[float, float]] = ON_POLICY_GAINS
     _cost_warm_up: ClassVar[float] = 0.0
 
-    def __init__(self, policy: Any, env: EnvArgument, **kwargs: Any):
+    def __init__(self, policy: Any, env: EnvArgument, n_envs: int | None, n_workers: Workers, **kwargs: Any):
         check_ranges(vars(self) | kwargs)
         self._requested_device = kwargs["device"]
         kwargs["device"] = "cpu" if self._requested_device == "auto" else self._requested_device
-        env = env() if callable(env) else env
+        self._own_streams = n_envs is not None
+        env = None if env is None else make_envs(env, n_envs, n_workers)
         super().__init__("HybridPolicy" if policy in STOCK_POLICY_NAMES else policy, env, **kwargs)
 
     def _setup_model(self) -> None:
@@ -90,6 +95,18 @@ class HybridAlgorithm(NativeEnvMixin, Learned):
         super()._setup_model()
         self._acting, self._training = Binding(), Binding()
         self._measured = measured_spaces(self.observation_space, self.policy.normalize_images)
+
+    def set_random_seed(self, seed: int | None = None) -> None:
+        super().set_random_seed(seed)
+        self._seed_envs(seed)
+
+    def _seed_envs(self, seed: int | None) -> None:
+        if seed is not None and self.env is not None and self._own_streams:
+            self.env.seed(training_seed(seed))  # SB3's seed + i gives runs 0 and 1 all but one env alike
+
+    def set_env(self, env: EnvSource, force_reset: bool = True, n_workers: Workers = 1) -> None:
+        """Train on ``env`` from now on. Of an id or a callable, as many copies are made as the model has had."""
+        super().set_env(make_envs(env, self.n_envs if is_recipe(env) else None, n_workers), force_reset)
 
     def _choose_device(self) -> None:
         def needs_torch() -> bool:
@@ -129,9 +146,12 @@ class HybridAlgorithm(NativeEnvMixin, Learned):
         self._warn_of_autograd()
         resets_envs = reset_num_timesteps or self._last_obs is None
         self._set_up_stepper(resets_envs)
-        total, callback = super()._setup_learn(
-            total_timesteps, callback, reset_num_timesteps, tb_log_name, progress_bar
-        )
+        env, self.env = self.env, self._stepper  # so that SB3's reset takes the planned seeds
+        try:
+            total, _ = super()._setup_learn(total_timesteps, None, reset_num_timesteps, tb_log_name)
+        finally:
+            self.env = env
+        callback = self._init_callback(callback, progress_bar)
         self._update_current_progress_remaining(self.num_timesteps, total)
         self.trained_with_vec_normalize = self._vec_normalize_env is not None
         if self.policy.normalizer is not None and not self.policy.normalizer.count:
@@ -150,15 +170,16 @@ class HybridAlgorithm(NativeEnvMixin, Learned):
         goes_on = self._stepper if self._stepper and self._stepper.venv is self.env and not resets_envs else None
         decode = self._make_decoder(self.n_envs) if decodes else None
         self._stepper = Stepper(self.env, decode, goes_on.episodes if goes_on else None)
-        self._plan_episodes(self._stepper)
-        if resets_envs:
-            self._stepper.prepare_reset()
+        self._plan_episodes(self._stepper, resets_envs)
+        self._idle_cores = IdleCoreWatch(self._stepper)
 
-    def _plan_episodes(self, stepper: Stepper) -> None:
+    def _plan_episodes(self, stepper: Stepper, resets_envs: bool) -> None:
         """Give the stepper a plan, if episodes need one. Each ``learn`` calls this, before it resets the envs."""
 
     def _stepped(self, env: VecEnv) -> VecEnv:
-        """What to step in place of ``env``."""
+        """What to step in place of ``env``, for one rollout."""
+        if self._idle_cores is not None:
+            self._idle_cores.check()
         return self._stepper if self._stepper is not None and self._stepper.venv is env else env
 
     def collect_rollouts(self, env: VecEnv, *args: Any, **kwargs: Any) -> Any:
@@ -283,24 +304,40 @@ class HybridAlgorithm(NativeEnvMixin, Learned):
         return Decoder(self.action_space, n)
 
     def _excluded_save_params(self) -> list[str]:
-        own = "_acting", "_training", "_measured", "_summary", "_stepper", "_requested_device", "_warned_of_autograd"
-        return [*super()._excluded_save_params(), *own]
+        of_a_run = "_summary", "_stepper", "_idle_cores", "_warned_of_autograd"
+        return [*super()._excluded_save_params(), "_acting", "_training", "_measured", "_requested_device", *of_a_run]
 
     @classmethod
     def load(
         cls: type[SelfAlgorithm],
         path: str | pathlib.Path | io.BufferedIOBase,
-        env: GymEnv | None = None,
+        env: EnvArgument = None,
         device: th.device | str = "auto",
         custom_objects: dict[str, Any] | None = None,
         print_system_info: bool = False,
         force_reset: bool = True,
+        *,
+        n_envs: int | None = None,
+        n_workers: Workers = 1,
         **kwargs: Any,
     ) -> SelfAlgorithm:
-        """Load a saved model, as SB3 does. An env with another action space is refused."""
+        """
+        Load a saved model, as SB3 does. An env with another action space is refused.
+
+        :param env: An env, a VecEnv, an id or a callable. With entities, it may be of another size.
+        :param n_envs: How many copies to make of an id or a callable. By default, as many as the model had.
+        :param n_workers: How many processes step them, or ``"auto"``.
+        """
         check_ranges(kwargs)
         kwargs["_requested_device"] = device  # the file is read on the CPU, since the choice depends on what it holds
         try:
+            if env is not None:
+                saved = load_from_zip_file(path, custom_objects=custom_objects, device="cpu")[0] or {}
+                copies = Copies.of(env)
+                if n_envs is None and copies is not None and copies.is_single:
+                    n_envs = saved.get("n_envs")
+                env = cls._wrap_env(make_envs(copies or env, n_envs, n_workers), saved.get("verbose", 0))
+                custom_objects = (custom_objects or {}) | cls._spaces_for(saved, env)
             return super().load(path, env, "cpu", custom_objects, print_system_info, force_reset, **kwargs)
         except ValueError as error:
             if not isinstance(error.__cause__, zipfile.BadZipFile):

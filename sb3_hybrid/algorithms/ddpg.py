@@ -12,6 +12,7 @@ from sb3_hybrid.algorithms.base import POLICY_NAMES, EnvArgument
 from sb3_hybrid.algorithms.off_policy import constructor_arguments
 from sb3_hybrid.algorithms.td3 import HybridTD3
 from sb3_hybrid.policies.off_policy import HybridDDPGPolicy
+from sb3_hybrid.stepping.making import Workers
 
 
 class HybridDDPG(HybridTD3):
@@ -57,6 +58,8 @@ class HybridDDPG(HybridTD3):
         target_noise_clip: float = 0.5,
         max_exact_options: int = 16,
         n_sampled_options: int = 4,
+        n_envs: int | None = None,
+        n_workers: Workers = 1,
         force_autograd: bool = False,
         monitor_wrapper: bool = True,
         use_sde: bool = False,

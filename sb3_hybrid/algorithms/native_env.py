@@ -21,11 +21,14 @@ from stable_baselines3.common.vec_env import (
 from sb3_hybrid.actions.constraints.masks import MASK_KEY, has_mask
 from sb3_hybrid.actions.layout.schema import build_space, describe_space
 from sb3_hybrid.actions.space import HybridActionSpace
-from sb3_hybrid.actions.wrappers.adapters import adapt_env, vectorize
+from sb3_hybrid.actions.wrappers.adapters import adapt_env
 from sb3_hybrid.actions.wrappers.discovery import VecEnvReader
 from sb3_hybrid.actions.wrappers.inputs import ModelInputs
+from sb3_hybrid.actions.wrappers.mismatch import describe_mismatch, differs_in_size
 from sb3_hybrid.actions.wrappers.observations import ObservationAdapter
 from sb3_hybrid.actions.wrappers.vec_wrapper import VecHybridActionWrapper
+from sb3_hybrid.stepping.making import in_this_process
+from sb3_hybrid.stepping.vec_env import GroupedVecEnv
 
 
 class AddedWrapper(VecHybridActionWrapper):
@@ -51,9 +54,11 @@ class NativeEnvMixin(BaseAlgorithm):
 
     @staticmethod
     def _wrap_env(env: GymEnv, verbose: int = 0, monitor_wrapper: bool = True) -> VecEnv:
+        if isinstance(env, VecEnv) and unwrap_vec_wrapper(env, AddedWrapper) is not None:
+            return env
         given, env = env, adapt_env(env)
         if not isinstance(env, gym.Env | VecEnv):
-            raise TypeError(f"Expected a Gymnasium env or an SB3 VecEnv, not {env!r}. Build one with gym.make().")
+            raise TypeError(f"Expected an env, a VecEnv, an id, or a function that returns an env, not {env!r}.")
         if isinstance(env, VecEnv) and env is not given and monitor_wrapper:
             env = VecMonitor(env)
         if isinstance(env.action_space, HybridActionSpace):
@@ -62,7 +67,7 @@ class NativeEnvMixin(BaseAlgorithm):
             return _add_wrapper(BaseAlgorithm._wrap_env(env, verbose, monitor_wrapper))
         # SB3 can look for images to transpose only once the observations are converted
         if isinstance(env, gym.Env):
-            env = vectorize(Monitor(env) if monitor_wrapper and not is_wrapped(env, Monitor) else env)
+            env = in_this_process([Monitor(env) if monitor_wrapper and not is_wrapped(env, Monitor) else env])
         return BaseAlgorithm._wrap_env(_add_wrapper(env), verbose)
 
     def _setup_model(self) -> None:
@@ -72,6 +77,13 @@ class NativeEnvMixin(BaseAlgorithm):
     def set_env(self, env: GymEnv, force_reset: bool = True) -> None:
         super().set_env(env, force_reset)
         self._note_env_form()
+
+    @staticmethod
+    def _spaces_for(saved: dict[str, Any], env: VecEnv) -> dict[str, Any]:
+        """What to load in place of a saved model's spaces, to suit this wrapped env."""
+        if differs_in_size(saved["observation_space"], env.observation_space):
+            raise ValueError(describe_mismatch(saved["observation_space"], env.observation_space, ""))
+        return {}
 
     def _note_env_form(self) -> None:
         if self.env is not None:  # else keep what was saved
@@ -153,7 +165,7 @@ def _check_wrapped(venv: VecEnv) -> VecEnv:
             f"This env has action_masks(), but its observations have no {MASK_KEY!r}, so the policy would not see "
             "them. Put ActionMasker, and wrappers that change observations, inside HybridActionWrapper."
         )
-    if reader.has("set_index_in_vec_env") and isinstance(venv.unwrapped, DummyVecEnv | SubprocVecEnv):
+    if reader.has("set_index_in_vec_env") and isinstance(venv.unwrapped, DummyVecEnv | SubprocVecEnv | GroupedVecEnv):
         for index in range(venv.num_envs):
             venv.env_method("set_index_in_vec_env", index, indices=index)
     return venv

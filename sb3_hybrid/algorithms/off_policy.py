@@ -46,6 +46,9 @@ class HybridOffPolicyAlgorithm(OffPolicyCollector):
 
     :param policy: ``"HybridPolicy"`` (SB3's policy names mean the same), or a subclass of the algorithm's policy.
     :param env: An env, a VecEnv, an id, or a callable that returns an env.
+    :param n_envs: How many copies to make of an id or a callable. By default the preset decides, or else there is one
+        for each worker. With it, runs with different seeds share no episodes.
+    :param n_workers: How many processes step the copies, or ``"auto"`` to time a step and decide.
     :param learning_rate: Rate or schedule for the actor.
     :param normalize: Keep running statistics of observations and rewards inside the model, so that their units do not
         matter. ``predict`` takes raw observations, and the replay buffer and the logs stay in the env's units.
@@ -81,9 +84,13 @@ class HybridOffPolicyAlgorithm(OffPolicyCollector):
 
     def __init__(self, policy: Any, env: EnvArgument, _init_setup_model: bool, **arguments: Any):
         """:param arguments: All those of the subclass. SB3 gets its own, and the others become attributes."""
-        for name in arguments.keys() - SB3_ARGUMENTS:
+        for name in arguments.keys() - SB3_ARGUMENTS - {"n_envs", "n_workers"}:
             setattr(self, name, arguments.pop(name))
-        fixed = {"support_multi_env": True, "sde_support": False, "supported_action_spaces": (spaces.Box,)}
+        fixed: dict[str, Any] = {
+            "support_multi_env": True,
+            "sde_support": False,
+            "supported_action_spaces": (spaces.Box,),
+        }
         super().__init__(policy, env, **arguments, **fixed)
         if self.updates_per_step is not None and self.gradient_steps != 1:
             raise ValueError("updates_per_step and gradient_steps both set the number of updates. Give one of them.")

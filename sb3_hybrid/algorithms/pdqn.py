@@ -14,6 +14,7 @@ from sb3_hybrid.algorithms.deterministic import DeterministicAlgorithm
 from sb3_hybrid.algorithms.off_policy import constructor_arguments
 from sb3_hybrid.policies.actor import inverting_clamp
 from sb3_hybrid.policies.off_policy import MAX_PDQN_OPTIONS, PDQNPolicy
+from sb3_hybrid.stepping.making import Workers
 
 
 class PDQN(DeterministicAlgorithm):
@@ -66,6 +67,8 @@ class PDQN(DeterministicAlgorithm):
         exploration_noise: float = 0.2,
         target_policy_noise: float = 0.0,
         target_noise_clip: float = 0.5,
+        n_envs: int | None = None,
+        n_workers: Workers = 1,
         force_autograd: bool = False,
         monitor_wrapper: bool = True,
         use_sde: bool = False,

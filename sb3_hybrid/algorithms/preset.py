@@ -8,18 +8,20 @@ from typing import Any, ClassVar, TypeVar, cast
 
 import numpy as np
 from stable_baselines3.common.callbacks import BaseCallback
-from stable_baselines3.common.env_util import make_vec_env
 from stable_baselines3.common.type_aliases import MaybeCallback
 from stable_baselines3.common.vec_env import VecEnv, unwrap_vec_normalize
 
 from sb3_hybrid.algorithms.base import HybridAlgorithm
 from sb3_hybrid.algorithms.horizon import Horizon
+from sb3_hybrid.stepping.making import Copies, Workers, make_envs
 from sb3_hybrid.utils.settings import check_ranges
 
 Constructor = TypeVar("Constructor", bound=Callable[..., None])
 
 # The budget to assume until learn() tells
 USUAL_BUDGET = 1_000_000
+# How long copies of an env may take to build: in the constructor, and before a run, by its budget
+QUICK_BUILD_SECONDS, LONGEST_BUILD_SECONDS, STEPS_FOR_A_SECOND_OF_BUILDING = 3.0, 10.0, 50_000
 
 
 def takes_preset(constructor: Constructor) -> Constructor:
@@ -49,6 +51,8 @@ class PresetMixin(HybridAlgorithm):
     _preset_yields: ClassVar[dict[str, tuple[str, ...]]] = {}
     #: The settings that the preset still decides, with their values.
     _preset_settings: dict[str, Any] | None = None
+    #: Until the first run: how to make more envs, and the ``n_workers`` that was asked for.
+    _undecided: tuple[Copies, Workers] | None = None
 
     @staticmethod
     @abstractmethod
@@ -64,9 +68,14 @@ class PresetMixin(HybridAlgorithm):
         if given["preset"] != "auto":
             raise ValueError(f'preset is {given["preset"]!r}. Use "auto", or leave it out for SB3\'s defaults.')
         check_ranges(given)  # before the envs are built
-        env = given["env"]
-        if isinstance(env, str) or callable(env):
-            env = make_vec_env(env, self.preset_n_envs)
+        env, n_envs, n_workers = given["env"], given.get("n_envs"), given.get("n_workers", 1)
+        copies = Copies.of(env)
+        if n_envs is None and copies is not None and copies.is_single:
+            # The budget has the last word on their number, so workers wait for learn()
+            self._undecided = copies, n_workers
+            n_envs, n_workers = copies.affordable(self.preset_n_envs, QUICK_BUILD_SECONDS), 1
+        env = env if env is None else make_envs(copies or env, n_envs, n_workers)
+        given = given | {"n_envs": getattr(env, "num_envs", 1), "n_workers": 1}
         self._horizon = Horizon()
         recipe = self._recipe(getattr(env, "num_envs", 1), USUAL_BUDGET, given) | self._for_horizon(self._horizon)
         recipe["normalize"] = not isinstance(env, VecEnv) or unwrap_vec_normalize(env) is None
@@ -83,9 +92,45 @@ class PresetMixin(HybridAlgorithm):
         tb_log_name: str = "run",
         progress_bar: bool = False,
     ) -> tuple[int, BaseCallback]:
+        if self._undecided is not None:
+            self._decide_envs(total_timesteps)
         if self._preset_settings is not None:
             self._fit_preset(total_timesteps + (0 if reset_num_timesteps else self.num_timesteps))
         return super()._setup_learn(total_timesteps, callback, reset_num_timesteps, tb_log_name, progress_bar)
+
+    def set_env(self, *args: Any, **kwargs: Any) -> None:
+        super().set_env(*args, **kwargs)
+        self._undecided = None
+
+    def _decide_envs(self, budget: int) -> None:
+        """Before the first run, make as many copies as its budget calls for."""
+        assert self._undecided is not None
+        (copies, n_workers), self._undecided = self._undecided, None
+        seconds = min(max(budget / STEPS_FOR_A_SECOND_OF_BUILDING, QUICK_BUILD_SECONDS), LONGEST_BUILD_SECONDS)
+        n_workers = copies.n_workers(self.preset_n_envs, n_workers)
+        n_envs = max(copies.affordable(self._n_envs_for(budget), seconds * n_workers), n_workers)
+        n_envs = self.n_envs if self._holds_steps() else n_envs
+        if (n_envs, n_workers) != (self.n_envs, 1):
+            self.n_envs = n_envs
+            self.set_env(copies.vectorize(n_envs, n_workers))
+            self._fit_buffer()
+            self._seed_envs(self.seed)
+
+    @staticmethod
+    @abstractmethod
+    def _n_envs_for(budget: int) -> int:
+        """How many envs the recipe wants, if they cost nothing to build."""
+
+    def _holds_steps(self) -> bool:
+        """Whether the model has stored steps of its present envs."""
+        return False
+
+    @abstractmethod
+    def _fit_buffer(self) -> None:
+        """Follow a change in the number of envs."""
+
+    def _excluded_save_params(self) -> list[str]:
+        return [*super()._excluded_save_params(), "_undecided"]
 
     def _is_presets(self, name: str) -> bool:
         """Whether a setting is as the preset left it. The user may have changed it, in load() or on the model."""
@@ -94,7 +139,8 @@ class PresetMixin(HybridAlgorithm):
 
     def _left_to_preset(self) -> list[str]:
         # Whether to normalise is settled once there are weights
-        return [name for name in self._preset_settings or () if name != "normalize" and self._is_presets(name)]
+        left = [name for name in self._preset_settings or () if name != "normalize" and self._is_presets(name)]
+        return left + [name for name, overridden in self._preset_yields.items() if set(overridden) <= set(left)]
 
     def _adopt(self, settings: dict[str, Any]) -> None:
         """Take these values for the settings that the preset still decides."""

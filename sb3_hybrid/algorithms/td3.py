@@ -15,6 +15,7 @@ from sb3_hybrid.distributions.losses import ranking_loss
 from sb3_hybrid.policies.actor import inverting_clamp
 from sb3_hybrid.policies.candidates import Candidates, CandidateSource
 from sb3_hybrid.policies.off_policy import HybridTD3Policy
+from sb3_hybrid.stepping.making import Workers
 
 
 class HybridTD3(DeterministicAlgorithm):
@@ -72,6 +73,8 @@ class HybridTD3(DeterministicAlgorithm):
         target_noise_clip: float = 0.5,
         max_exact_options: int = 16,
         n_sampled_options: int = 4,
+        n_envs: int | None = None,
+        n_workers: Workers = 1,
         force_autograd: bool = False,
         monitor_wrapper: bool = True,
         use_sde: bool = False,

@@ -11,7 +11,7 @@ from typing import Any, NamedTuple
 import gymnasium as gym
 
 from sb3_hybrid.evaluation.episodes.metrics import check_metrics
-from sb3_hybrid.tools.rules import RANDOM
+from sb3_hybrid.evaluation.episodes.rules import RANDOM
 from sb3_hybrid.zoo.config import BUNDLED, WRAPPER, Config, bundled_config, pick_config, read_configs
 from sb3_hybrid.zoo.config_checks import check_config
 from sb3_hybrid.zoo.registry import algorithm_class, import_packages, load_callable, resolve_env_id

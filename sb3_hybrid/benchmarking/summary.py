@@ -12,7 +12,7 @@ import numpy as np
 
 from sb3_hybrid.benchmarking.intervals import Estimate, Sample, as_rate_gap, estimate
 from sb3_hybrid.benchmarking.results import Result, short_name
-from sb3_hybrid.tools.rules import RANDOM
+from sb3_hybrid.evaluation.episodes.rules import RANDOM
 
 _MAX_LABEL = 80
 

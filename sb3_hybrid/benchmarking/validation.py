@@ -96,5 +96,5 @@ class Validation(BaseCallback):
 
     def _rank(self, stats: EpisodeStats) -> tuple[float, ...]:
         # Rounded, so that float noise in returns that are all alike breaks no tie
-        *first, score = rank(stats, self.judge.metrics.limits)
+        *first, score = rank(stats, self.judge.metrics.limits, by_mean=stats.success_rate is None)
         return *first, float(f"{score:.4g}")

@@ -25,9 +25,9 @@ from sb3_hybrid.benchmarking.plan import Run
 from sb3_hybrid.benchmarking.results import Result, failure, result_of
 from sb3_hybrid.benchmarking.validation import Checkpoint, Judge, Validation
 from sb3_hybrid.evaluation import EpisodeStats, TrainingRecorder, evaluate
+from sb3_hybrid.evaluation.episodes.rules import RANDOM
 from sb3_hybrid.evaluation.episodes.statistics import finite_or_none
 from sb3_hybrid.files import run_files
-from sb3_hybrid.tools.rules import RANDOM
 from sb3_hybrid.zoo.checkpoints import run_contents
 from sb3_hybrid.zoo.config import BATCHED, WRAPPER, Config
 from sb3_hybrid.zoo.experiment import Experiment, n_eval_envs

@@ -226,12 +226,13 @@ class HybridRolloutBuffer(RolloutBuffer):
         )
         buffer.pos = len(arrays["rewards"])
         buffer.full = buffer.pos == buffer.buffer_size
+        buffer._flat = buffer.actions if "_flat" in arrays else None
         for name, array in buffer._arrays().items():
             array[: buffer.pos] = arrays[name]
         return buffer
 
     def _arrays(self) -> dict[str, np.ndarray]:
-        arrays = {name: getattr(self, name) for name in COLUMNS}
+        arrays = {name: getattr(self, name) for name in COLUMNS + ("_flat",) * (self._flat is not None)}
         if isinstance(self.observations, dict):
             return arrays | {f"observations/{key}": array for key, array in self.observations.items()}
         return arrays | {"observations": self.observations}

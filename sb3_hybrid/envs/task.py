@@ -109,7 +109,7 @@ class TaskEnv(gym.Env[np.ndarray, Any], ABC):
 
     def step(self, action: Any) -> tuple[np.ndarray, float, bool, bool, dict[str, Any]]:
         """Play ``(choice, parameters)``. Only the chosen option's parameters are read."""
-        choice, parameter = self._read_action(action)
+        choice, parameter = self.read_action(action)
         _, step, observe = self.dynamics
         self.state, reward, terminated, success, ticks = step(
             self.state, choice, parameter, self.settings, self.np_random
@@ -132,7 +132,7 @@ class TaskEnv(gym.Env[np.ndarray, Any], ABC):
     def _draw(self) -> np.ndarray:
         """A picture of the current state."""
 
-    def _read_action(self, action: Any) -> tuple[int, float]:
+    def read_action(self, action: Any) -> tuple[int, float]:
         """The choice and its first parameter (0 if it has none), as Python numbers."""
         counts = self.parameter_counts
         try:

@@ -1,7 +1,8 @@
 """A VecEnv that steps all its copies of a bundled task in one compiled call."""
 
+import functools
 import time
-from collections.abc import Sequence
+from collections.abc import Container, Sequence
 from typing import Any, cast
 
 import gymnasium as gym
@@ -22,17 +23,22 @@ class BatchedVecEnv(VecEnv):
 
     :param envs: Copies of a task, each inside a ``Monitor``, which goes on writing its file if it has one.
     :param max_episode_steps: The step on which episodes are truncated, if any.
+    :param native_actions: Show the task's own action space, and take a list of its actions as well as flat ones.
     """
 
-    action_space: HybridActionSpace
+    batched_actions = can_cut = False
+    failure = None
+    _choices: np.ndarray
+    _parameters: np.ndarray
 
-    def __init__(self, envs: Sequence[Monitor], max_episode_steps: int | None) -> None:
+    def __init__(self, envs: Sequence[Monitor], max_episode_steps: int | None, native_actions: bool = False) -> None:
         self._monitors = list(envs)
         self._tasks = [cast(TaskEnv, env.unwrapped) for env in envs]
         self._states: np.ndarray | None = None  # until the first reset
         self._uncounted_steps = 0  # since the monitors were last told
         task = self._tasks[0]
-        super().__init__(len(envs), task.observation_space, HybridActionSpace(task.action_space, task.active_when))
+        self.flat_space, self._native_actions = HybridActionSpace(task.action_space, task.active_when), native_actions
+        super().__init__(len(envs), task.observation_space, task.action_space if native_actions else self.flat_space)
         self.metadata["render_fps"] = task.metadata["render_fps"]
 
         self._step_batch = compile_step(task.dynamics)
@@ -45,6 +51,25 @@ class BatchedVecEnv(VecEnv):
         self._lengths, self._statuses, self._ticks = np.zeros((3, self.num_envs), dtype=np.int64)
         self._returns = np.zeros(self.num_envs)
         self._observation_shape = (self.num_envs, gym.spaces.flatdim(task.observation_space))
+
+    def __getstate__(self) -> dict[str, Any]:
+        return {name: value for name, value in vars(self).items() if name not in ("_step_batch", "_generators")}
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        vars(self).update(state, _step_batch=compile_step(state["_tasks"][0].dynamics))
+        if self._states is not None:
+            self._generators = generator_list([task.np_random for task in self._tasks])
+
+    @property
+    def envs(self) -> list[Monitor]:
+        """The ordinary envs, brought up to date."""
+        if self._states is not None:
+            for task, state in zip(self._tasks, self._states.tolist(), strict=True):
+                task.state = tuple(state)
+        for monitor in self._monitors:
+            monitor.total_steps += self._uncounted_steps
+        self._uncounted_steps = 0
+        return self._monitors
 
     def reset(self) -> np.ndarray:
         observations = [
@@ -59,15 +84,34 @@ class BatchedVecEnv(VecEnv):
         return np.array(observations)
 
     def step_async(self, actions: np.ndarray) -> None:
+        if self._native_actions and isinstance(actions, list) and len(actions) == self.num_envs:
+            read = np.array([self._tasks[0].read_action(action) for action in actions])
+            self._choices = read[:, :1].astype(np.int64)
+            self._parameters = read[:, 1:].repeat(len(self.flat_space.layout.low), 1)
+            return
         # Compiled code does not check its indices.
-        shape = (self.num_envs, *self.action_space.shape)
+        shape = (self.num_envs, *self.flat_space.shape)
         if getattr(actions, "shape", None) != shape:
             got = f"shape {actions.shape}" if isinstance(actions, np.ndarray) else f"a {type(actions).__name__}"
             raise ValueError(
                 f"A batched env takes flat actions in an array of shape {shape}, but got {got}. "
                 "`action_space.encode` makes a native action flat."
             )
-        self._choices, self._parameters = self.action_space.layout.decode_arrays(actions)
+        self._choices, self._parameters = self.flat_space.layout.decode_arrays(actions)
+        if self._native_actions:  # rounded as an ordinary env's would be
+            self._parameters[:] = self._parameters.astype(np.float32)
+
+    def step_seeded(self, actions: Any, seeds: Sequence[int | None], cuts: Container[int], copy_infos: bool) -> Any:
+        """Step, and start each new episode from its seed, if it has one."""
+        outcome: Any = self.step(actions)
+        observations, _, dones, _ = outcome
+        for index in dones.nonzero()[0].tolist():
+            if seeds[index] is not None:
+                dynamics, generator = self._tasks[index].dynamics, self._tasks[index].np_random
+                generator.bit_generator.state = _seeded_state(seeds[index])  # in place, since the kernel shares it
+                self._states[index] = state = dynamics.start(generator)  # type: ignore[index]
+                observations[index] = dynamics.observe(state)
+        return outcome
 
     def step_wait(self) -> VecEnvStepReturn:
         if self._states is None:
@@ -132,13 +176,8 @@ class BatchedVecEnv(VecEnv):
         return self.env_method("render")
 
     def get_attr(self, attr_name: str, indices: VecEnvIndices = None) -> list[Any]:
-        if self._states is not None:  # bring the ordinary envs up to date
-            for task, state in zip(self._tasks, self._states.tolist(), strict=True):
-                task.state = tuple(state)
-        for monitor in self._monitors:
-            monitor.total_steps += self._uncounted_steps
-        self._uncounted_steps = 0
-        return [self._monitors[i].get_wrapper_attr(attr_name) for i in self._get_indices(indices)]
+        envs = self.envs
+        return [envs[i].get_wrapper_attr(attr_name) for i in self._get_indices(indices)]
 
     def set_attr(self, attr_name: str, value: Any, indices: VecEnvIndices = None) -> None:
         raise NotImplementedError(
@@ -153,3 +192,8 @@ class BatchedVecEnv(VecEnv):
 
     def env_is_wrapped(self, wrapper_class: type[gym.Wrapper], indices: VecEnvIndices = None) -> list[bool]:
         return [issubclass(Monitor, wrapper_class) for _ in self._get_indices(indices)]
+
+
+@functools.lru_cache(256)  # several episodes may share a seed
+def _seeded_state(seed: int) -> Any:
+    return np.random.PCG64(seed).state

@@ -26,12 +26,12 @@ from sb3_hybrid.agent.inputs import Inputs
 from sb3_hybrid.agent.preprocessing import Normalize, Stack, by_key
 from sb3_hybrid.agent.training import hyperparameters, read_hyperparameters, restore_variables
 from sb3_hybrid.algorithms.base import HybridAlgorithm
-from sb3_hybrid.evaluation.episodes.checks import as_vec_env
 from sb3_hybrid.files.writing import PathLike
 from sb3_hybrid.hub.card import STATISTICS
 from sb3_hybrid.hub.loading import open_repository
 from sb3_hybrid.hub.privacy import PICKLE
 from sb3_hybrid.hub.results import RESULTS
+from sb3_hybrid.stepping.making import as_vec_env
 
 MAX_ARCHIVE_DATA_BYTES = 2**26
 

@@ -4,7 +4,9 @@ The one loop that steps envs in turn and resets those that end.
 Workers are sent this module's code, so it imports neither sb3_hybrid nor SB3, which would load torch.
 """
 
-from collections.abc import Container, Sequence
+import inspect
+from collections.abc import Callable, Container, Iterator, Sequence
+from contextlib import contextmanager
 from copy import deepcopy
 from typing import Any
 
@@ -40,8 +42,10 @@ class EnvGroup:
         for index, env in enumerate(self.envs):
             self.failure = index, True
             given = {"options": options[index]} if options[index] else {}
-            self.observations[index], self.reset_infos[index] = env.reset(seed=seeds[index], **given)
-            _put(self._batch, index, self.observations[index])
+            with naming_old_api(env, resetting=True):
+                self.observations[index], info = env.reset(seed=seeds[index], **given)
+                self.reset_infos[index] = info if isinstance(info, dict | None) else dict(info)
+                _put(self._batch, index, _fitted(self._batch, self.observations[index]))
         self.failure = None
         return _copy_batch(self._batch)
 
@@ -64,19 +68,60 @@ class EnvGroup:
                 info = dict(info) if shallow else _copy(info)
                 info["TimeLimit.truncated"] = truncated and not terminated
                 if done:
-                    info["terminal_observation"], seed = _copy(observation), seeds[index]
+                    info["terminal_observation"], seed = _copy(_fitted(batch, observation)), seeds[index]
                     dones[index] = True
                     observation, self.reset_infos[index] = env.reset() if seed is None else env.reset(seed=seed)
-                if is_array:
-                    batch[index] = observation
-                else:
-                    _put(batch, index, observation)
+                try:
+                    if is_array:
+                        batch[index] = observation
+                    else:
+                        _put(batch, index, observation)
+                except ValueError:
+                    _put(batch, index, _fitted(batch, observation))
                 latest[index] = observation
                 infos.append(info)
         except Exception:
             self.failure = index, bool(dones[index])
-            raise
+            with naming_old_api(env, resetting=bool(dones[index])):
+                raise
         return batch.copy() if is_array else _copy_batch(batch), rewards, dones, infos
+
+    def apply(self, function: Callable[[Any, Any], Any], indices: Sequence[int]) -> list[Any]:
+        """Call ``function(env, its latest observation)`` for each of these envs."""
+        return [function(self.envs[index], self.observations[index]) for index in indices]
+
+
+@contextmanager
+def naming_old_api(env: Any, resetting: bool) -> Iterator[None]:
+    """If an env raises because it is half ported from the old ``gym``, raise the line that mends it."""
+    try:
+        yield
+    except (TypeError, ValueError, AssertionError, LookupError, gym.error.Error) as error:
+        if fix := _old_api_fix(env, error, resetting):
+            raise TypeError(fix) from error
+        raise
+
+
+def _old_api_fix(env: Any, error: BaseException, resetting: bool) -> str | None:
+    core, start = env.unwrapped, f"{type(env.unwrapped).__name__} is half ported from the old gym:"
+    if not resetting:
+        if "(expected 5, got 4)" in str(error) or "four element tuple" in str(error):
+            return f"{start} its step needs terminated, truncated. End it with: return obs, reward, done, False, info"
+        return None
+    try:
+        inspect.signature(core.reset).bind(seed=0)
+    except TypeError:
+        return (
+            f"{start} its reset takes no seed. Write: def reset(self, *, seed=None, options=None): "
+            "super().reset(seed=seed); ...; return obs, {}"
+        )
+    try:
+        result = core.reset(seed=0)
+    except Exception:
+        return None
+    if isinstance(result, tuple | list) and len(result) == 2 and isinstance(result[1], dict):
+        return None
+    return f"{start} its reset returns no info. End it with: return obs, {{}}"
 
 
 def empty_batch(space: spaces.Space, size: int) -> Any:
@@ -94,6 +139,19 @@ def _put(batch: Any, index: int, value: Any) -> None:
     else:
         for key, part in batch.items() if isinstance(batch, dict) else enumerate(batch):
             _put(part, index, value[key])
+
+
+def _fitted(batch: Any, value: Any, name: str = "observation") -> Any:
+    """An observation in the shapes of its space, if it has as many numbers."""
+    if isinstance(batch, dict):
+        return {**value, **{key: _fitted(part, value[key], f"{name}[{key!r}]") for key, part in batch.items()}}
+    if isinstance(batch, tuple):
+        return tuple(_fitted(part, value[key], f"{name}[{key}]") for key, part in enumerate(batch))
+    if batch.dtype == object or (shape := np.shape(value)) == batch.shape[1:]:
+        return value
+    if np.size(value) != batch[0].size:
+        raise ValueError(f"The env's {name} has shape {shape}, and its space has {batch.shape[1:]}. Correct either.")
+    return np.reshape(value, batch.shape[1:])
 
 
 def _copy_batch(batch: Any) -> Any:

@@ -1,6 +1,7 @@
 """The stepper: how training and evaluation step a VecEnv, and say which seed each episode starts from."""
 
 import functools
+import time
 from collections.abc import Callable, Container, Sequence
 from typing import Any
 
@@ -10,6 +11,7 @@ from stable_baselines3.common.vec_env.base_vec_env import VecEnvObs, VecEnvStepR
 from stable_baselines3.common.vec_env.util import dict_to_obs
 
 from sb3_hybrid.actions.wrappers.adapters import ActionSender
+from sb3_hybrid.actions.wrappers.discovery import VecEnvReader
 from sb3_hybrid.actions.wrappers.guards import FiniteGuard
 from sb3_hybrid.actions.wrappers.vec_wrapper import VecHybridActionWrapper
 from sb3_hybrid.actions.wrappers.wrapper import HybridActionWrapper
@@ -18,6 +20,8 @@ from sb3_hybrid.stepping.group import EnvGroup, Outcome
 
 Decode = Callable[[np.ndarray], list[Any]]
 Step = Callable[[Any], VecEnvStepReturn]
+
+STEPPING_METHODS = ("reset", "step", "step_async", "step_wait", "_save_obs", "_obs_from_buf")
 
 
 def can_seed(venv: VecEnv) -> bool:
@@ -28,10 +32,18 @@ def can_seed(venv: VecEnv) -> bool:
 
 
 def can_limit(venv: VecEnv) -> bool:
-    """Whether episodes can be cut short too. A ``VecMonitor`` would record them, and a ``Monitor`` may forbid it."""
-    if not can_seed(venv) or is_vecenv_wrapped(venv, VecMonitor):
-        return False
-    return not venv.has_attr("allow_early_resets") or all(venv.get_attr("allow_early_resets"))
+    """Whether episodes can be cut short too. A ``VecMonitor`` would record them."""
+    return (
+        can_seed(venv)
+        and getattr(venv.unwrapped, "can_cut", True)
+        and can_reset_early(venv)
+        and not is_vecenv_wrapped(venv, VecMonitor)
+    )
+
+
+def can_reset_early(venv: VecEnv) -> bool:
+    """A ``Monitor`` may forbid it."""
+    return not VecEnvReader(venv).has("allow_early_resets") or all(venv.get_attr("allow_early_resets"))
 
 
 class Stepper(VecEnvWrapper):
@@ -51,6 +63,10 @@ class Stepper(VecEnvWrapper):
         super().__init__(venv)
         #: Kept up to date only where :func:`can_seed` holds.
         self.episodes = episodes or Episodes(self.num_envs)
+        #: The envs' steps, and the time that they have taken, likewise.
+        self.n_steps, self.env_seconds = 0, 0.0
+        #: Sees the actions that the innermost VecEnv is given, before it may change them.
+        self.on_actions: Callable[[Any], None] | None = None
         self._evaluating = evaluating
         self._base: Any = None
         if can_seed(venv):
@@ -70,15 +86,17 @@ class Stepper(VecEnvWrapper):
             raise ValueError(f"The episodes of this {type(self.venv).__name__} cannot be seeded or cut short.")
         self.episodes.plan(seeds, limits)
 
-    def prepare_reset(self) -> None:
-        """Call before resetting the VecEnv itself rather than the stepper. Episodes are counted from 0 again."""
-        if self._base is not None:
-            base = self.venv.unwrapped
-            base._seeds = self.episodes.restart(base._seeds)
+    @property
+    def can_apply(self) -> bool:
+        return hasattr(self._base, "apply")
+
+    def apply(self, function: Callable[[Any, Any], Any], indices: Sequence[int] | None = None) -> list[Any]:
+        """Call ``function(env, the observation that it last returned)``, in the process where each env is."""
+        return self._base.apply(function, range(self.num_envs) if indices is None else indices)
 
     def reset(self) -> VecEnvObs:
-        self.prepare_reset()
-        return self.venv.reset()
+        """Episodes are counted from 0 again."""
+        return self.venv.reset() if self._base is None else self._leading_to(reset=self._reset_base).reset()
 
     def step_async(self, actions: np.ndarray) -> None:
         self._actions = actions
@@ -89,16 +107,33 @@ class Stepper(VecEnvWrapper):
     def __reduce__(self) -> tuple[Any, ...]:
         return Stepper, (self.venv, None, self.episodes, self._evaluating)  # a copy of `step` would step the old envs
 
+    def _reset_base(self) -> VecEnvObs:
+        base = self.venv.unwrapped
+        base._seeds = self.episodes.restart(base._seeds)
+        try:
+            return self._base.reset()
+        except Exception as error:
+            self._say_where(error)
+            raise
+
+    def _say_where(self, error: Exception) -> None:
+        if self._base.failure is not None:
+            add_note(error, self.episodes.describe_failure(*self._base.failure))
+
     def _step_base(self, actions: Any) -> VecEnvStepReturn:
         base, episodes, training = self._base, self.episodes, not self._evaluating
+        if self.on_actions is not None:
+            self.on_actions(actions)
+        start = time.perf_counter()
         try:
             observations, rewards, dones, infos = base.step_seeded(
                 actions, episodes.next_seeds, episodes.begin_step(), training
             )
         except Exception as error:
-            if base.failure is not None:
-                add_note(error, episodes.describe_failure(*base.failure))
+            self._say_where(error)
             raise
+        self.env_seconds += time.perf_counter() - start
+        self.n_steps += len(dones)
         if ended := dones.nonzero()[0].tolist():
             episodes.end(ended)
         return observations, rewards.astype(np.float32) if training else rewards, dones, infos
@@ -113,16 +148,21 @@ class Stepper(VecEnvWrapper):
             return step
         if len(layers) == 1 and _steps_like(layers[0], VecHybridActionWrapper) and _sends_lists(layers[0]):
             to_native, process_step = decode or layers[0].to_native, layers[0].process_step
+            if not self._evaluating and getattr(self._base, "flat_space", None) == layers[0].action_space:
+                to_native = np.asarray  # a batched task decodes for itself
             return lambda actions: process_step(*step(to_native(actions)))
-        # Each wrapper steps its own `venv`, which is the user's to set. So step views of them that lead here.
         sent: list[Any] = []
-        inner = _view(self.venv.unwrapped, step_async=sent.append, step_wait=lambda: step(sent.pop()))
-        for layer in reversed(layers):
+        return self._leading_to(step_async=sent.append, step_wait=lambda: step(sent.pop())).step
+
+    def _leading_to(self, **methods: Any) -> VecEnv:
+        """Views of the wrappers, around these methods. Each calls its own ``venv``, which is the user's to set."""
+        inner = _view(self.venv.unwrapped, **methods)
+        for layer in reversed(_wrappers(self.venv)):
             own: dict[str, Any] = {"venv": inner}
             if isinstance(sender := vars(layer).get("_sender"), ActionSender):
                 own["_sender"] = ActionSender(inner, sender.batched)
             inner = _view(layer, **own)
-        return inner.step
+        return inner
 
 
 def add_note(error: BaseException, note: str) -> None:
@@ -143,6 +183,15 @@ class _Dummy:
     @property
     def failure(self) -> tuple[int, bool] | None:
         return self.group.failure
+
+    def apply(self, function: Callable[[Any, Any], Any], indices: Sequence[int]) -> list[Any]:
+        return self.group.apply(function, indices)
+
+    def reset(self) -> VecEnvObs:
+        observations = self.group.reset(self.venv._seeds, self.venv._options)
+        self.venv._reset_seeds()
+        self.venv._reset_options()
+        return observations
 
     def step_seeded(self, actions: Any, seeds: Sequence[int | None], cuts: Container[int], copy_infos: bool) -> Outcome:
         venv = self.venv
@@ -165,7 +214,8 @@ def _goes_round_venv(layer: VecEnvWrapper) -> bool:
 
 def _view(layer: Any, **own: Any) -> Any:
     """A second object that shares all of a layer's state, apart from these attributes."""
-    view = object.__new__(_with_slots(type(layer), tuple(own)))
+    kind: Any = type(layer)
+    view: Any = object.__new__(_with_slots(kind, tuple(own)))
     view.__dict__ = layer.__dict__
     for name, value in own.items():
         setattr(view, name, value)
@@ -179,7 +229,7 @@ def _with_slots(kind: type, names: tuple[str, ...]) -> type:
 
 
 def _steps_like(env: Any, kind: type) -> bool:
-    names = [name for name in ("step", "step_async", "step_wait", "_save_obs", "_obs_from_buf") if hasattr(kind, name)]
+    names = [name for name in STEPPING_METHODS if hasattr(kind, name)]
     same = all(getattr(type(env), name, None) is getattr(kind, name) and name not in vars(env) for name in names)
     return same and isinstance(env, kind)
 

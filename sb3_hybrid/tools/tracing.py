@@ -6,23 +6,25 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-import gymnasium as gym
 import numpy as np
 from gymnasium import spaces
 from stable_baselines3.common.vec_env import VecEnv, VecNormalize
 
 from sb3_hybrid.actions import HybridActionSpace
+from sb3_hybrid.actions.constraints.constraints import Constraints
 from sb3_hybrid.actions.layout.active_when import Rules
 from sb3_hybrid.actions.layout.tree import Node, Tree
+from sb3_hybrid.actions.wrappers.adapters import take_row
 from sb3_hybrid.actions.wrappers.discovery import VecEnvReader
 from sb3_hybrid.evaluation.episodes.metrics import MetricRule
-from sb3_hybrid.evaluation.episodes.players import make_player
-from sb3_hybrid.evaluation.episodes.playing import Agent, Step, play
+from sb3_hybrid.evaluation.episodes.players import Player
+from sb3_hybrid.evaluation.episodes.playing import Agent, Step, envs_for, make_player, play
 from sb3_hybrid.evaluation.episodes.success import SuccessRule
 from sb3_hybrid.evaluation.plots.figures import COLORS, add_legend, new_figure, save_figure, style
 from sb3_hybrid.files.text import spreadsheet_cell
 from sb3_hybrid.files.writing import PathLike, atomic_write
-from sb3_hybrid.tools.rules import native_view
+from sb3_hybrid.stepping.making import EnvSource
+from sb3_hybrid.stepping.native_view import ask_rule
 from sb3_hybrid.utils.extras import require
 from sb3_hybrid.utils.infos import SB3_INFO_KEYS, cells, element_names
 
@@ -37,7 +39,7 @@ _MAX_LINES = len(COLORS)
 
 def trace(
     model: Agent,
-    env: gym.Env | VecEnv,
+    env: EnvSource,
     seed: int | None = None,
     *,
     deterministic: bool = True,
@@ -57,19 +59,39 @@ def trace(
     :param vec_normalize: As for :func:`evaluate`.
     """
     pandas = require("pandas", "trace")
-    player = make_player(model, env, deterministic=deterministic, vec_normalize=vec_normalize, warn=True)
-    describe = _ActionColumns(model, env if isinstance(env, VecEnv) else player.env)
-    rows: list[dict[str, Any]] = []
-
-    def add_row(step: Step) -> None:
-        observation, action = view.last_step(step.observations, step.actions)
-        info = {key: value for key, value in step.infos[0].items() if key not in SB3_INFO_KEYS}
-        row = describe(action) | dict(cells("observation", observation)) | {"reward": float(step.rewards[0])}
-        rows.append(row | dict(cells("info", info)))
-
-    with native_view(player.env, keep_steps=True) as view:
-        play(player, 1, SuccessRule(lambda episode: False), MetricRule(), seed=seed, on_step=add_row)
+    with envs_for(env, 1) as envs:
+        player = make_player(model, envs, deterministic=deterministic, vec_normalize=vec_normalize, warn=True)
+        rows = _play_rows(player, _ActionColumns(model, envs if isinstance(envs, VecEnv) else player.env), seed)
     return pandas.DataFrame(rows).rename_axis("step")
+
+
+def _play_rows(player: Player, describe: "_ActionColumns", seed: int | None) -> list[dict[str, Any]]:
+    stepper, rows = player.stepper, []
+
+    def start_row(venv: VecEnv, observations: Any, actions: Any) -> None:
+        """Given what a VecEnv last showed, and is about to be given."""
+        (observation,) = ask_rule(stepper, lambda _, observation: observation, observations, [0])
+        space, action = venv.action_space, actions[0]
+        if isinstance(space, HybridActionSpace) and isinstance(action, np.ndarray):
+            constraints = Constraints.carried_by(venv.observation_space, space.layout)
+            entries = {key: np.asarray(take_row(observations, 0)[key])[None] for key in constraints.spaces}
+            (action,) = space.build_actions(*constraints.decode(action[None], entries))
+        rows.append(describe(action) | dict(cells("observation", observation)))
+
+    def end_row(step: Step) -> None:
+        if not stepper.can_apply:
+            start_row(player.env, step.observations, step.actions)
+        info = {key: value for key, value in step.infos[0].items() if key not in SB3_INFO_KEYS}
+        rows[-1] |= {"reward": float(step.rewards[0])} | dict(cells("info", info))
+
+    def before_step(actions: Any) -> None:
+        (observation,) = stepper.apply(lambda _, observation: observation, [0])
+        start_row(player.env.unwrapped, [observation], actions)
+
+    if stepper.can_apply:  # beneath every VecEnv wrapper, so that nothing is normalised or stacked
+        stepper.on_actions = before_step
+    play(player, 1, SuccessRule(lambda episode: False), MetricRule(), seed=seed, on_step=end_row)
+    return rows
 
 
 def save_trace(table: "DataFrame", path: PathLike) -> None:

@@ -21,6 +21,7 @@ from numba.core import caching, serialize
 
 from sb3_hybrid.files.writing import atomic_write
 
+CONFIG: Any = numba.config  # whose attributes are made at run time
 CHECKSUM_SIZE = hashlib.sha256().digest_size
 
 
@@ -34,7 +35,7 @@ def compile_cached(function: Callable[..., Any], salt: str = "", **options: Any)
     dispatcher: Any = numba.njit(**options)(function)
     with suppress(RuntimeError):  # no folder is writable
         cache = caching.FunctionCache(function)
-        folder = Path(numba.config.CACHE_DIR, "sb3_hybrid") if numba.config.CACHE_DIR else Path(cache.cache_path)
+        folder = Path(CONFIG.CACHE_DIR, "sb3_hybrid") if CONFIG.CACHE_DIR else Path(cache.cache_path)
         cache._cache_file = _CacheFiles(folder, function, salt)
         dispatcher._cache = cache
     return dispatcher
@@ -110,6 +111,6 @@ class _CacheFiles:
 
     def _path(self, key: tuple[Any, ...]) -> Path:
         argument_types, processor, _ = key
-        versions = sys.implementation.cache_tag, numba.__version__, np.__version__, numba.config.BOUNDSCHECK
+        versions = sys.implementation.cache_tag, numba.__version__, np.__version__, CONFIG.BOUNDSCHECK
         parts = fingerprint(self._function), self._salt, list(map(str, argument_types)), processor, versions
         return self._folder / f"{self._function.__name__}-{hashlib.sha256(repr(parts).encode()).hexdigest()[:32]}.nbc"

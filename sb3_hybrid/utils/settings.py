@@ -44,6 +44,8 @@ RANGES = {
     "clip_range": POSITIVE.or_else(scheduled=True),
     "clip_range_vf": POSITIVE.or_else(None, scheduled=True),
     "max_grad_norm": POSITIVE,
+    "n_envs": COUNT.or_else(None),
+    "n_workers": COUNT.or_else("auto"),
     "gradient_steps": Range("a whole number from 0 up, or -1 for one a step", -1, whole=True),
     # A negative weight makes a policy decisive. SAC's temperatures have a narrower range, and check it themselves.
     "ent_coef": FINITE.or_else("auto", scheduled=True),

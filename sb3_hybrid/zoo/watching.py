@@ -14,7 +14,8 @@ from stable_baselines3.common.vec_env import VecEnv, VecEnvWrapper, VecVideoReco
 from stable_baselines3.common.vec_env.base_vec_env import VecEnvObs, VecEnvStepReturn
 
 from sb3_hybrid.evaluation import EpisodeAccumulator
-from sb3_hybrid.evaluation.episodes.players import Player, make_player
+from sb3_hybrid.evaluation.episodes.players import Player
+from sb3_hybrid.evaluation.episodes.playing import make_player
 from sb3_hybrid.utils.extras import require
 from sb3_hybrid.zoo.registry import algorithm_class, full_name, import_packages, register_algorithms, resolve_env_id
 from sb3_hybrid.zoo.runs import SavedRun, renders_arrays

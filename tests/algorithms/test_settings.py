@@ -57,14 +57,14 @@ def gpu(monkeypatch):
 def test_auto_keeps_the_engines_models_on_the_cpu_and_gives_others_the_gpu(gpu, algorithm, tmp_path):
     model = algorithm("HybridPolicy", CueEnv())
     model.save(tmp_path / "mlp")
-    algorithm("HybridPolicy", PictureEnv(), device="cpu").save(tmp_path / "images")
+    HybridTD3("HybridPolicy", PictureEnv(), device="cpu").save(tmp_path / "images")
     for each in model, algorithm.load(tmp_path / "mlp"):
         assert each.device.type == "cpu" and each.update_path == "fast"
     for each in (
         algorithm("HybridPolicy", PictureEnv()),
         algorithm("HybridPolicy", CueEnv(), force_autograd=True),
         algorithm("HybridPolicy", CueEnv(), policy_kwargs={"optimizer_class": th.optim.SGD}),
-        algorithm.load(tmp_path / "images"),
+        HybridTD3.load(tmp_path / "images"),
     ):
         assert each.device.type == each.policy.device.type == "meta"
 

@@ -175,7 +175,7 @@ def test_flat_buffers(algorithm, make_env, kwargs, buffer_class):
     ("algorithm", "kwargs", "message"),
     [
         (HybridSAC, {"use_sde": True}, "gSDE"),
-        (HybridSAC, {"ent_coef": "automatic"}, "auto_0.5"),
+        (HybridSAC, {"ent_coef": "automatic"}, 'or "auto"'),
         (HybridSAC, {"ent_coef_discrete": -1}, "ent_coef_discrete is -1"),
         (HybridSAC, {"target_entropy": -3}, "two targets"),
         (HybridSAC, {"target_entropy_discrete": 1.1}, "share"),

@@ -75,7 +75,7 @@ def test_pickling_keeps_the_contents_and_the_position(steps):
     buffer = filled(steps, Dict(x=unit(), n=Discrete(5)))
     loaded = pickle.loads(pickle.dumps(buffer))
     assert (loaded.pos, loaded.full, loaded.buffer_size) == (steps % 8, steps > 8, 8)
-    np.testing.assert_equal(loaded._arrays(), buffer._arrays())
+    np.testing.assert_equal(*({key: rows[:steps] for key, rows in each._arrays().items()} for each in (loaded, buffer)))
 
 
 def test_a_stock_algorithm_trains_as_with_its_own_buffer():

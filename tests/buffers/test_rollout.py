@@ -35,7 +35,7 @@ def test_parts_are_held_apart():
     buffer = filled(4)
     assert buffer.choices.ravel().tolist() == [1] * 4
     assert buffer.parameters.ravel().tolist() == [0, 1, 2, 3]  # active only, and unclipped
-    assert buffer.actions[3].tolist() == [[-1, 1, 0, 3]]
+    assert np.allclose(buffer.actions[3], [[-1, 1, 0.1, 3]])
     assert buffer.continuous_log_probs.ravel().tolist() == [0, -2, -4, -6]
     assert buffer.log_probs.ravel().tolist() == [-1, -3, -5, -7]
 

@@ -174,7 +174,6 @@ def test_missing_wrappers_are_named():
         (Guess(spaces.OneOf([spaces.Discrete(2)])), {}),
         (Guess(spaces.Discrete(2)), {}),
         (Guess(spaces.Box(-5, 5, (2,))), {}),
-        (gym.make("Pendulum-v1"), {}),
         (nested, {}),
         (Guess(box.action_space), {"vec_normalize": VecNormalize(VecFrameStack(plain(), 2))}),
     ]:
@@ -189,7 +188,7 @@ def test_missing_wrappers_are_named():
         ({"success": True}, TypeError, "Pass an info key"),
         ({"success": 3, "success_at_any_step": True}, ValueError, "whole episode"),
         ({"success": "word"}, TypeError, "one bool or number"),
-        ({"env": "CartPole-v1"}, TypeError, "gym.make"),
+        ({"env": 3}, TypeError, "an id, or a function"),
         ({"model": "model.zip"}, TypeError, "Load a file first"),
         ({"vec_normalize": "missing.pkl"}, FileNotFoundError, "no file missing.pkl"),
         ({"vec_normalize": __file__}, ValueError, "not a saved VecNormalize"),

@@ -73,7 +73,7 @@ def test_a_customised_vec_env_is_stepped_by_its_own_code():
 
 
 def test_what_cannot_be_planned_says_so():
-    assert not can_seed(make_batched_env("sb3_hybrid/Moving-v0", 2))
+    assert not can_limit(make_batched_env("sb3_hybrid/Moving-v0", 2))
     strict = make_vec_env(Diary, monitor_kwargs={"allow_early_resets": False})
     for env in strict, VecMonitor(DummyVecEnv([Diary])):
         assert can_seed(env) and not can_limit(env)
@@ -101,7 +101,7 @@ class Following(BaseCallback):
 @pytest.mark.parametrize("make", [Diary, lambda: make_vec_env(Diary, 2), lambda: stacked(make_vec_env(Diary, 2))])
 def test_training_follows_a_plan_and_counts_only_whole_episodes(algorithm, settings, make):
     class Planning(algorithm):
-        def _plan_episodes(self, stepper):
+        def _plan_episodes(self, stepper, resets_envs):
             stepper.plan(lambda index, number: 100 * index + number, lambda index, n: None if n else index + 2)
 
     model, follower = Planning("HybridPolicy", make(), cost_limits={"cost": 9}, **settings), Following()

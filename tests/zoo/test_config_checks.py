@@ -20,7 +20,7 @@ from tests.zoo.helpers import TEXT, load_config
         ("  policy_kwargs: {log_std_init: low}", "log_std_init is 'low'. Give a number"),
         ("  gae_lambda: 0,95", "gae_lambda is '0,95'. Give a number"),
         ("  gae_lambda: lin_0.9", "gae_lambda is 'lin_0.9'. Give a number"),
-        ("  gamma: 99.5", "gamma is 99.5. Give a number from 0 to 1"),
+        ("  gae_lambda: 99.5", "gae_lambda is 99.5. Give a number from 0 to 1"),
         ("  learning_rate: lin_-0.1", "learning_rate is a schedule that starts at -0.1"),
         ("  batch_size: 2.5", "Give a whole number"),
         ("  batch_size:", "batch_size is None"),

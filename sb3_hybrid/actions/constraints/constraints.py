@@ -103,8 +103,12 @@ class Constraints:
             self._check_legal(choices, entries)
         return self.layout.encode_arrays(choices, values, bounds)
 
-    def sample(self, generator: np.random.Generator, size: int, entries: Mapping[str, Any] | None) -> np.ndarray:
-        """Return ``size`` random flat actions, in which each choice is uniform over its legal options."""
+    def sample(self, generator: np.random.Generator, size: int, entries: Any) -> np.ndarray:
+        """
+        Return ``size`` random flat actions, in which each choice is uniform over its legal options.
+
+        :param entries: A batch of entries, or of observations that carry them.
+        """
         layout, scores = self.layout, generator.random((size, self.layout.routing.n_options))
         if self.masks is not None and entries:
             choices = self.masks.best_legal(scores, entries[MASK_KEY], entries.get(TABLES_KEY))

@@ -8,7 +8,7 @@ from typing import Any, Literal
 
 import gymnasium as gym
 from gymnasium import spaces
-from stable_baselines3.common.vec_env import DummyVecEnv, SubprocVecEnv, VecEnv
+from stable_baselines3.common.vec_env import DummyVecEnv, SubprocVecEnv, VecEnv, VecEnvWrapper
 
 from sb3_hybrid.actions.constraints.constraints import Constraints
 from sb3_hybrid.actions.constraints.mask_forms import MaskParser, unordered_dicts
@@ -17,6 +17,7 @@ from sb3_hybrid.actions.layout.layout import Layout
 from sb3_hybrid.actions.layout.tree import Tree
 from sb3_hybrid.actions.space import HybridActionSpace
 from sb3_hybrid.actions.wrappers.adapters import GymnasiumVecEnv, take_row
+from sb3_hybrid.actions.wrappers.observations import ObservationAdapter
 
 MaskSource = Literal["observation", "method", "info"] | None
 
@@ -85,7 +86,9 @@ class VecEnvReader(EnvReader):
         self._base: Any = env.unwrapped
         runner = self._base.env.unwrapped if isinstance(self._base, GymnasiumVecEnv) else self._base
         self._in_workers = isinstance(runner, SubprocVecEnv | gym.vector.AsyncVectorEnv)
-        self._has_sub_envs = self._in_workers or isinstance(runner, DummyVecEnv | gym.vector.SyncVectorEnv)
+        self._can_apply = hasattr(type(self._base), "apply")  # our own VecEnv, whose workers survive an error
+        in_process = isinstance(runner, DummyVecEnv | gym.vector.SyncVectorEnv)
+        self._has_sub_envs = self._in_workers or self._can_apply or in_process
 
     def name(self, index: int = 0) -> str:
         name = type(self._base).__name__
@@ -123,11 +126,18 @@ class VecEnvReader(EnvReader):
             ) from None
 
     def ask(self, name: str) -> list[Any]:
-        if type(self.env) is DummyVecEnv:  # or an attribute, as for one env
-            return [EnvReader(env).ask(name)[0] for env in self.env.envs]
+        unchanged = type(self.env).env_method in (type(self._base).env_method, VecEnvWrapper.env_method)
+        if unchanged and type(self._base) is DummyVecEnv:  # or an attribute, as for one env
+            return [EnvReader(env).ask(name)[0] for env in self._base.envs]
+        if unchanged and self._can_apply:
+            return self._base.apply(lambda env, _: found() if callable(found := env.get_wrapper_attr(name)) else found)
         return self.env.env_method(name)
 
     def has_bounds_method(self) -> bool:
+        if self._can_apply:
+            return (
+                self.has("action_bounds") and self._base.apply(lambda env, _: EnvReader(env).has_bounds_method(), 0)[0]
+            )
         if isinstance(self._base, SubprocVecEnv) and self._base.env_is_wrapped(gym.Wrapper, 0)[0]:
             return self._base.env_is_wrapped(_HasBoundsMethod, 0)[0]  # type: ignore[arg-type]
         if self._has_sub_envs or self.get("action_bounds") is not None:
@@ -153,6 +163,13 @@ def declared_space(reader: EnvReader, bounds: Any, **options: Any) -> HybridActi
     if space.layout.integer_bits and _has_moving_bounds(reader):
         return space.without_integer_bits()  # action_bounds() may limit any integer Box
     return space
+
+
+def check_spaces(env: gym.Env) -> None:
+    """Refuse spaces that no wrapper could take, without resetting the env."""
+    if not isinstance(env.action_space, HybridActionSpace):
+        Tree(env.action_space)
+        ObservationAdapter(env.observation_space)
 
 
 def check_rewrapping(reader: EnvReader, bounds: Any, masks: str | None, **options: Any) -> None:

@@ -75,6 +75,8 @@ class HybridActionWrapper(gym.Wrapper, gym.utils.RecordConstructorArgs):
         self._adapter = ObservationAdapter(env.observation_space, extra=self._constraints.spaces)
         self.observation_space = self._adapter.space
         self._finite = FiniteGuard(self._adapter.space, self._name, skip=self._constraints.spaces)
+        #: What the env last returned, which is what a rule is given.
+        self.native_observation: Any = None
         self._failure: ValueError | None = None  # what a worker has yet to report
         self._ignored = IgnoredConstraintGuard(self._reader, self._constraints)
 
@@ -88,7 +90,8 @@ class HybridActionWrapper(gym.Wrapper, gym.utils.RecordConstructorArgs):
         self._place = f" (env {index} of the VecEnv)"
 
     def reset(self, *, seed: int | None = None, options: dict[str, Any] | None = None) -> tuple[Any, dict[str, Any]]:
-        observation, info = self.env.reset(seed=seed, options=options)
+        # As a VecEnv does, so that an env need not take options
+        observation, info = self.env.reset(seed=seed, **({} if options is None else {"options": options}))
         return self._observe(observation, 0.0, False, info) if self._converts else observation, info
 
     def step(self, action: Any) -> tuple[Any, SupportsFloat, bool, bool, dict[str, Any]]:
@@ -112,6 +115,7 @@ class HybridActionWrapper(gym.Wrapper, gym.utils.RecordConstructorArgs):
         return self.action_space.build_actions(*self._constraints.decode(flat, self._entries))[0]
 
     def _observe(self, native: Any, reward: SupportsFloat, done: bool, info: dict[str, Any]) -> Any:
+        self.native_observation = native
         observation = self._adapter.convert(native)
         try:
             self._finite.check(observation, reward)

@@ -23,6 +23,7 @@ from sb3_hybrid.algorithms.preset import PresetMixin, takes_preset
 from sb3_hybrid.buffers.rollout import HybridRolloutBuffer, merge_steps
 from sb3_hybrid.policies.normalizer import ValueHead
 from sb3_hybrid.policies.on_policy import HybridPolicy
+from sb3_hybrid.stepping.making import Workers
 
 SelfHybridPPO = TypeVar("SelfHybridPPO", bound="HybridPPO")
 
@@ -40,8 +41,11 @@ class HybridPPO(PresetMixin, PPO):
 
     :param policy: ``"HybridPolicy"`` (SB3's policy names mean the same), or a subclass of it.
     :param env: An env, a VecEnv, an id, or a callable that returns an env.
+    :param n_envs: How many copies to make of an id or a callable. By default the preset decides, or else there is one
+        for each worker. With it, runs with different seeds share no episodes.
+    :param n_workers: How many processes step the copies, or ``"auto"`` to time a step and decide.
     :param preset: ``"auto"`` chooses every setting that you do not pass, to suit the envs and the budget. From an id or
-        a callable it makes ``preset_n_envs`` envs.
+        a callable it makes up to ``preset_n_envs`` envs.
     :param normalize: Keep running statistics of observations and returns inside the model, so that their units do not
         matter. ``predict`` takes raw observations, and logs stay in the env's units.
     :param cost_limits: Limits on costs, by ``info`` key: ``{"missed": 4}`` keeps that key's sum over an episode at
@@ -69,7 +73,7 @@ class HybridPPO(PresetMixin, PPO):
 
     _learned = ("_steered_ent_coef",)
     _keeps_options = 'ent_coef_discrete="auto", or a target_entropy_discrete that falls more slowly'
-    preset_n_envs = preset.N_ENVS
+    preset_n_envs, _n_envs_for = preset.N_ENVS, staticmethod(preset.n_envs_for)
     _recipe, _for_horizon = staticmethod(preset.recipe), staticmethod(preset.for_horizon)
     _preset_yields: ClassVar[dict[str, tuple[str, ...]]] = {"ent_coef": ("ent_coef_discrete", "ent_coef_continuous")}
 
@@ -113,6 +117,8 @@ class HybridPPO(PresetMixin, PPO):
         choice_noise_steps: str | float | Schedule = 1,
         bounds_coef: float = 0.0,
         separate_clipping: bool = False,
+        n_envs: int | None = None,
+        n_workers: Workers = 1,
         force_autograd: bool = False,
     ):
         self.preset = preset
@@ -154,6 +160,8 @@ class HybridPPO(PresetMixin, PPO):
             seed=seed,
             device=device,
             _init_setup_model=_init_setup_model,
+            n_envs=n_envs,
+            n_workers=n_workers,
         )
 
     def _setup_model(self) -> None:
@@ -184,6 +192,9 @@ class HybridPPO(PresetMixin, PPO):
         super()._adopt(settings)
         buffer = self.rollout_buffer  # which allocates itself anew for each rollout
         buffer.buffer_size, buffer.gamma, buffer.gae_lambda = self.n_steps, self.gamma, self.gae_lambda
+
+    def _fit_buffer(self) -> None:
+        self.rollout_buffer.n_envs = self.n_envs
 
     def _optimizers(self) -> tuple[th.optim.Optimizer, ...]:
         return (self.policy.optimizer,)

@@ -9,9 +9,14 @@ from torch import nn
 
 from sb3_hybrid.algorithms.horizon import FREQUENT, Horizon
 
-N_ENVS = 64
+FEWEST_ENVS, N_ENVS, STEPS_FOR_AN_ENV = 8, 64, 25_000
 LARGEST_ROLLOUT = 16_384
 N_MINIBATCHES = 8
+
+
+def n_envs_for(budget: int) -> int:
+    """Few enough that each env gets through many episodes, even long ones."""
+    return min(max(2 ** int(math.log2(budget / STEPS_FOR_AN_ENV + 1)), FEWEST_ENVS), N_ENVS)
 
 
 def recipe(n_envs: int, budget: int, given: Mapping[str, Any]) -> dict[str, Any]:

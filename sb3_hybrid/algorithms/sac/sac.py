@@ -19,10 +19,12 @@ from sb3_hybrid.algorithms.sac import preset
 from sb3_hybrid.algorithms.sac.averaging import WeightAverage
 from sb3_hybrid.algorithms.sac.survival import Survival
 from sb3_hybrid.algorithms.sac.temperatures import EntropyWeight, Temperatures
+from sb3_hybrid.buffers.replay import HybridReplayBuffer
 from sb3_hybrid.distributions.losses import parameter_weights, sampled_choice_loss, soft_choices_loss
 from sb3_hybrid.policies.actor import squashed_gaussian
 from sb3_hybrid.policies.candidates import Candidates, CandidateSource
 from sb3_hybrid.policies.off_policy import HybridSACPolicy
+from sb3_hybrid.stepping.making import Workers
 
 AUTO_TARGETS = {"target_entropy_discrete": 0.3, "target_entropy_continuous": -1.0}
 PRETRAINED_TEMPERATURE = 0.003
@@ -45,7 +47,7 @@ class HybridSAC(PresetMixin, HybridOffPolicyAlgorithm):
     Beside the arguments of :class:`HybridOffPolicyAlgorithm`, it takes:
 
     :param preset: ``"auto"`` chooses every setting that you do not pass, to suit the envs and the budget. From an id or
-        a callable it makes ``preset_n_envs`` envs.
+        a callable it makes up to ``preset_n_envs`` envs.
     :param cost_limits: Limits on costs, by ``info`` key, as for :class:`HybridPPO`.
     :param ent_coef: The default for the next two: a number, a schedule, ``"auto"`` to learn it from 0.1, or such as
         ``"auto_0.5"`` to learn it from another value.
@@ -127,6 +129,8 @@ class HybridSAC(PresetMixin, HybridOffPolicyAlgorithm):
         max_exact_options: int = 16,
         n_sampled_options: int = 4,
         exact_target: bool = True,
+        n_envs: int | None = None,
+        n_workers: Workers = 1,
         force_autograd: bool = False,
         monitor_wrapper: bool = True,
         use_sde: bool = False,
@@ -199,6 +203,21 @@ class HybridSAC(PresetMixin, HybridOffPolicyAlgorithm):
     def _start_from_teacher(self) -> None:
         super()._start_from_teacher()
         self.temperatures.log_values.data.fill_(math.log(PRETRAINED_TEMPERATURE))
+
+    @staticmethod
+    def _n_envs_for(budget: int) -> int:
+        return preset.N_ENVS
+
+    def _holds_steps(self) -> bool:
+        return type(self.replay_buffer) is not HybridReplayBuffer or self.replay_buffer.size() > 0
+
+    def _fit_buffer(self) -> None:
+        if not self._holds_steps():
+            spaces = self.observation_space, self.action_space
+            self.replay_buffer = HybridReplayBuffer(
+                self.buffer_size, *spaces, self.device, self.n_envs, **self.replay_buffer_kwargs
+            )
+            self._set_up_multipliers()
 
     def _optimizers(self) -> tuple[th.optim.Optimizer, ...]:
         return *super()._optimizers(), self.temperatures.optimizer

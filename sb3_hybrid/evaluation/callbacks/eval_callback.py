@@ -6,27 +6,26 @@ from dataclasses import replace
 from numbers import Real
 from typing import Any
 
-import gymnasium as gym
 from stable_baselines3.common.callbacks import (
     BaseCallback,
     CallbackList,
     EventCallback,
     StopTrainingOnNoModelImprovement,
 )
-from stable_baselines3.common.vec_env import VecEnv
 
 from sb3_hybrid.evaluation.callbacks.store import EvaluationStore, describe_setting
 from sb3_hybrid.evaluation.callbacks.training_episodes import TrainingEpisodes
-from sb3_hybrid.evaluation.episodes.checks import as_vec_env, check_count, check_eval_env, check_rate
+from sb3_hybrid.evaluation.episodes.checks import check_count, check_eval_env, check_rate
 from sb3_hybrid.evaluation.episodes.metrics import MetricRule, Metrics, check_metrics
 from sb3_hybrid.evaluation.episodes.normalization import check_statistics_fit, note_normalization
 from sb3_hybrid.evaluation.episodes.players import ModelPlayer
-from sb3_hybrid.evaluation.episodes.playing import play
+from sb3_hybrid.evaluation.episodes.playing import make_eval_envs, play
 from sb3_hybrid.evaluation.episodes.statistics import Episode, EpisodeStats, excess_cost, outranks
 from sb3_hybrid.evaluation.episodes.success import Success, SuccessRule
 from sb3_hybrid.evaluation.records.history import Evaluation
 from sb3_hybrid.evaluation.records.trajectories import TrajectoryCollector
 from sb3_hybrid.files.writing import PathLike
+from sb3_hybrid.stepping.making import EnvSource, Workers, as_vec_env
 
 
 class SuccessEvalCallback(EventCallback):
@@ -41,7 +40,8 @@ class SuccessEvalCallback(EventCallback):
     ``last_stats`` and ``best_stats`` are the :class:`EpisodeStats` of the latest and the best evaluation, or None,
     and ``last_mean_reward`` and ``best_mean_reward`` are their mean returns.
 
-    :param eval_env: An env of its own, with the same wrappers as the training env. ``VecNormalize`` may be left out.
+    :param eval_env: An env of its own, an id or a callable, with the same wrappers as the training env.
+        ``VecNormalize`` may be left out.
     :param callback_on_new_best: Called after each evaluation that beats all before it.
     :param callback_after_eval: Called after each evaluation.
     :param n_eval_episodes: The number of episodes in an evaluation.
@@ -66,13 +66,14 @@ class SuccessEvalCallback(EventCallback):
     :param max_saved_episodes: How many of them to keep. The latest are kept.
     :param setting: Plain values that describe the conditions of evaluation. Scores from other conditions are not
         compared with new ones. By default the env's id and arguments, if ``gym.make`` made it in this process.
+    :param n_envs: As for :func:`evaluate`, and so is ``n_workers``.
     """
 
     reads_policy_outputs = False
 
     def __init__(
         self,
-        eval_env: gym.Env | VecEnv,
+        eval_env: EnvSource,
         callback_on_new_best: BaseCallback | None = None,
         callback_after_eval: BaseCallback | None = None,
         n_eval_episodes: int = 50,
@@ -96,6 +97,8 @@ class SuccessEvalCallback(EventCallback):
         episodes_save_path: PathLike | None = None,
         max_saved_episodes: int = 100,
         setting: Any = None,
+        n_envs: int | None = None,
+        n_workers: Workers = 1,
     ) -> None:
         super().__init__(callback_after_eval, verbose=verbose)
         check_count("n_eval_episodes", n_eval_episodes)
@@ -110,7 +113,7 @@ class SuccessEvalCallback(EventCallback):
         if stop_at_success is None and (stop_min_episodes > 0 or stop_consecutive > 1):
             raise ValueError("stop_min_episodes and stop_consecutive need a target: pass stop_at_success.")
 
-        self.eval_env = as_vec_env(eval_env)
+        self.eval_env = as_vec_env(make_eval_envs(eval_env, n_eval_episodes, n_envs, n_workers))
         self.callback_on_new_best = callback_on_new_best
         if callback_on_new_best is not None:
             callback_on_new_best.parent = self

@@ -1,52 +1,25 @@
 """Catching an evaluation env that does not fit the model, before it gives wrong numbers."""
 
-from functools import singledispatch
 from numbers import Real
 from typing import Any
 
-import gymnasium as gym
 import numpy as np
 from gymnasium import spaces
 from stable_baselines3.common.base_class import BaseAlgorithm
-from stable_baselines3.common.monitor import Monitor
 from stable_baselines3.common.policies import BasePolicy
 from stable_baselines3.common.preprocessing import is_image_space
-from stable_baselines3.common.vec_env import DummyVecEnv, VecEnv, unwrap_vec_normalize
+from stable_baselines3.common.vec_env import VecEnv, unwrap_vec_normalize
+
+from sb3_hybrid.actions.wrappers.mismatch import describe_mismatch
 
 _SAME_WRAPPERS = "The evaluation env needs the same wrappers as the training env."
-
-
-@singledispatch
-def adapted(env: Any) -> Any:
-    """An env of another library as a Gymnasium env or a ``VecEnv``. ``tools.rules`` registers the adapters."""
-    return env
-
-
-def as_vec_env(env: Any) -> VecEnv:
-    """Return ``env`` as a ``VecEnv``."""
-    env = adapted(env)
-    if isinstance(env, VecEnv):
-        return env
-    if not isinstance(env, gym.Env):
-        raise TypeError(
-            f"Expected a Gymnasium env or an SB3 VecEnv, not {env!r}. Make one with gym.make(id) or make_vec_env(id)."
-        )
-    # A Monitor adds up rewards before DummyVecEnv rounds them to float32.
-    monitored = env if _has_monitor(env) else Monitor(env)
-    try:
-        return DummyVecEnv([lambda: monitored])
-    except NotImplementedError:  # nested observations, which only Gymnasium's vector env can hold
-        return as_vec_env(gym.vector.SyncVectorEnv([lambda: monitored]))
 
 
 def check_observations(model: Any, env: VecEnv) -> None:
     """Refuse an env whose observations an SB3 model cannot read. Models and agents that convert them pass."""
     converts = not isinstance(model, (BaseAlgorithm, BasePolicy)) or getattr(model, "_native_observations", None)
     if not converts and not _fits(env.observation_space, model.observation_space):
-        raise ValueError(
-            f"The model expects observations in {model.observation_space}, "
-            f"but the evaluation env gives {env.observation_space}. {_SAME_WRAPPERS}"
-        )
+        raise ValueError(describe_mismatch(model.observation_space, env.observation_space, _SAME_WRAPPERS))
 
 
 def check_actions(model: Any, env: VecEnv, actions: Any) -> None:
@@ -81,7 +54,7 @@ def check_eval_env(model: BaseAlgorithm, training_env: VecEnv, eval_env: VecEnv)
 
     def cores(env: VecEnv) -> set[int]:
         base = env.unwrapped
-        return {id(each.unwrapped) for each in base.envs} if isinstance(base, DummyVecEnv) else {id(base)}
+        return {id(each.unwrapped) for each in getattr(base, "envs", [base])}
 
     if cores(training_env) & cores(eval_env):
         raise ValueError(
@@ -100,10 +73,6 @@ def check_rate(name: str, value: Any) -> None:
     """Refuse an argument that is neither None nor a share."""
     if value is not None and not (isinstance(value, Real) and 0 <= float(value) <= 1):
         raise ValueError(f"{name} must be between 0 and 1 (0.9 is 90%), not {value!r}.")
-
-
-def _has_monitor(env: gym.Env) -> bool:
-    return isinstance(env, Monitor) or (isinstance(env, gym.Wrapper) and _has_monitor(env.env))
 
 
 def _fits(given: spaces.Space, expected: spaces.Space) -> bool:

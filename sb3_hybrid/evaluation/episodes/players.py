@@ -1,28 +1,25 @@
 """Whoever chooses the actions in an evaluation."""
 
 import inspect
-import warnings
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, contextmanager
-from functools import singledispatch
+from functools import cached_property
 from typing import Any
 
-import gymnasium as gym
 import numpy as np
 from stable_baselines3.common.policies import BasePolicy
-from stable_baselines3.common.vec_env import DummyVecEnv, VecEnv, VecNormalize
+from stable_baselines3.common.vec_env import VecEnv, VecNormalize
 
-from sb3_hybrid.evaluation.episodes.checks import adapted, as_vec_env, check_actions, check_observations
+from sb3_hybrid.actions.wrappers.discovery import VecEnvReader
+from sb3_hybrid.evaluation.episodes.checks import check_actions, check_observations
 from sb3_hybrid.evaluation.episodes.normalization import (
     check_statistics_fit,
     frozen_normalization,
-    resolve_vec_normalize,
-    shows_normalization,
 )
 from sb3_hybrid.evaluation.episodes.randomness import Seed, private_randomness
 from sb3_hybrid.evaluation.episodes.ranges import RangeWatch
-from sb3_hybrid.files.writing import PathLike
+from sb3_hybrid.stepping.stepper import Stepper
 
 Infos = list[dict[str, Any]]
 #: Gets the answer of each env, given which episodes start and the last step's infos
@@ -33,6 +30,10 @@ class Player(ABC):
     """Chooses an action for each env of ``env``."""
 
     env: VecEnv
+
+    @cached_property
+    def stepper(self) -> Stepper:
+        return Stepper(self.env, evaluating=True)
 
     def playing(self, seed: Seed) -> AbstractContextManager[Any]:
         """
@@ -89,39 +90,11 @@ class ModelPlayer(Player):
         return actions
 
 
-def make_player(
-    model: Any, env: gym.Env | VecEnv, *, deterministic: bool, vec_normalize: VecNormalize | PathLike | None, warn: bool
-) -> Player:
-    """The player for whatever :func:`evaluate` takes as a model, with that function's arguments."""
-    if isinstance(model, type):
-        raise TypeError(f"model is the class {model.__name__}. Pass a model, or a rule (env, obs) -> action.")
-    if not hasattr(model, "predict"):
-        return player_without_model(model, adapted(env))
-    vec_env = as_vec_env(env)
-    statistics = resolve_vec_normalize(model, vec_normalize, vec_env)
-    if warn and statistics is None and shows_normalization(model):
-        warnings.warn(
-            "This model seems to have been trained with VecNormalize, but its statistics are not here. If they "
-            "normalised observations, the results will be wrong: pass vec_normalize='path/to/vecnormalize.pkl'.",
-            stacklevel=3,
-        )
-    return ModelPlayer(model, vec_env, statistics, deterministic=deterministic, warn=warn)
-
-
-@singledispatch
-def player_without_model(agent: Any, env: gym.Env | VecEnv) -> Player:
-    """The player for an agent that has no ``predict``. ``tools.rules`` registers rules and ``"random"``."""
-    raise TypeError(
-        f"model must have a predict method, or be a rule (env, obs) -> action, or 'random', but is {agent!r}. "
-        "Load a file first: PPO.load(path)."
-    )
-
-
 def _questions(model: Any, env: VecEnv) -> dict[str, Question]:
     """How to ask the env for each keyword of ``predict`` that the model was trained with."""
     if hasattr(env.action_space, "native_space"):  # its wrapper has put the answers in the observation
         return {}
-    base = env.unwrapped
+    base, reader = env.unwrapped, VecEnvReader(env)
     questions: dict[str, Question] = {}
 
     def masks_from_infos(starts: np.ndarray, infos: Infos) -> Any:
@@ -132,10 +105,7 @@ def _questions(model: Any, env: VecEnv) -> dict[str, Question]:
         if "action_mask" in base.reset_infos[0] and not env.has_attr("action_masks"):
             questions["action_masks"] = masks_from_infos
         elif env.has_attr("action_masks"):
-            # Some envs keep them as an attribute. Only look in this process, since a method pickles its whole env.
-            is_attribute = isinstance(base, DummyVecEnv) and not callable(env.get_attr("action_masks", 0)[0])
-            read = env.get_attr if is_attribute else env.env_method
-            questions["action_masks"] = lambda *_: _stacked(read("action_masks"))
+            questions["action_masks"] = lambda *_: _stacked(reader.ask("action_masks"))
     if _takes(model, "action_bounds", "action_bounds") and env.has_attr("action_bounds"):
         questions["action_bounds"] = lambda *_: env.env_method("action_bounds")
     return questions

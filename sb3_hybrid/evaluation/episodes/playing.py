@@ -1,7 +1,9 @@
 """Playing episodes."""
 
+import math
 import warnings
 from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from copy import deepcopy
 from itertools import pairwise
 from typing import Any, NamedTuple
@@ -11,17 +13,24 @@ import numpy as np
 from stable_baselines3.common.type_aliases import PolicyPredictor
 from stable_baselines3.common.vec_env import VecEnv, VecNormalize, unwrap_vec_normalize
 
+from sb3_hybrid.actions.wrappers.adapters import adapt_env
 from sb3_hybrid.evaluation.episodes.accumulator import EpisodeAccumulator
 from sb3_hybrid.evaluation.episodes.checks import check_count
 from sb3_hybrid.evaluation.episodes.metrics import MetricRule, Metrics
-from sb3_hybrid.evaluation.episodes.players import Player, make_player
+from sb3_hybrid.evaluation.episodes.normalization import resolve_vec_normalize, shows_normalization
+from sb3_hybrid.evaluation.episodes.opening import Opening
+from sb3_hybrid.evaluation.episodes.players import ModelPlayer, Player
 from sb3_hybrid.evaluation.episodes.randomness import Seed
+from sb3_hybrid.evaluation.episodes.rules import RANDOM, RandomPlayer, RulePlayer
 from sb3_hybrid.evaluation.episodes.statistics import Episode, EpisodeStats, without_large_values
 from sb3_hybrid.evaluation.episodes.success import Success, SuccessRule
 from sb3_hybrid.files.writing import PathLike
+from sb3_hybrid.stepping.making import Copies, EnvSource, Workers, as_vec_env, is_recipe, make_envs
 from sb3_hybrid.stepping.seeds import episode_seeds
-from sb3_hybrid.stepping.stepper import Stepper, can_seed
+from sb3_hybrid.stepping.stepper import Stepper, can_reset_early, can_seed
+from sb3_hybrid.utils.settings import check_ranges
 
+MOST_ENVS = 20
 #: A model, a rule ``(env, obs) -> native action``, or ``"random"``
 Agent = PolicyPredictor | Callable[[Any, Any], Any] | str
 
@@ -38,7 +47,7 @@ class Step(NamedTuple):
 
 def evaluate(
     model: Agent,
-    env: gym.Env | VecEnv,
+    env: EnvSource,
     n_episodes: int = 50,
     *,
     deterministic: bool = True,
@@ -49,6 +58,8 @@ def evaluate(
     vec_normalize: VecNormalize | PathLike | None = None,
     render: bool = False,
     warn: bool = True,
+    n_envs: int | None = None,
+    n_workers: Workers = 1,
 ) -> EpisodeStats:
     """
     Play episodes, and report their returns, lengths, success rate and metrics.
@@ -57,7 +68,8 @@ def evaluate(
 
     :param model: An SB3 model, or any object with SB3's ``predict``. Or a rule, which is a function
         ``(env, obs) -> native action`` that gets your own env and observation. Or ``"random"``, for legal random play.
-    :param env: An env or a ``VecEnv``, with the same wrappers as the training env. ``VecNormalize`` may be left out.
+    :param env: An env, a ``VecEnv``, an id or a callable, with the same wrappers as the training env.
+        ``VecNormalize`` may be left out.
     :param n_episodes: How many episodes to play.
     :param deterministic: Whether to take the policy's best action, rather than sample one.
     :param seed: Picks the episodes, which are then the same for every model and any number of envs. It also seeds
@@ -72,15 +84,67 @@ def evaluate(
         By default the model's own, else the env's.
     :param render: Whether to render the env after each step.
     :param warn: Whether to warn when no episode has the success flag that you asked for, the normalisation seems to be
-        missing, or an observation is far outside the range met in training.
+        missing, an observation is far outside the range met in training, or the env ignores its seed.
+    :param n_envs: How many copies to make of an id or a callable. By default, one for every ten episodes, up to 20.
+    :param n_workers: How many processes step them, or ``"auto"``. A rule runs beside its envs.
     """
     check_count("n_episodes", n_episodes)
     success_rule, metric_rule = SuccessRule(success, success_at_any_step), MetricRule(metrics, model)
-    player = make_player(model, env, deterministic=deterministic, vec_normalize=vec_normalize, warn=warn)
-    stats = EpisodeStats(play(player, n_episodes, success_rule, metric_rule, seed=seed, render=render))
+    with envs_for(env, n_episodes, n_envs, n_workers) as envs:
+        player = make_player(model, envs, deterministic=deterministic, vec_normalize=vec_normalize, warn=warn)
+        opening = Opening() if warn and seed is not None and can_reset_early(player.env) else None
+        stats = EpisodeStats(
+            play(player, n_episodes, success_rule, metric_rule, seed=seed, render=render, opening=opening)
+        )
     if warn and success_rule.expects_flag and stats.success_rate is None:
         warnings.warn(success_rule.missing_flag_message(stats.episodes), stacklevel=2)
     return stats
+
+
+@contextmanager
+def envs_for(source: EnvSource, n_episodes: int, n_envs: int | None = None, n_workers: Workers = 1) -> Iterator[Any]:
+    """The envs to play these episodes in. Those that are made here are closed afterwards."""
+    envs = make_eval_envs(source, n_episodes, n_envs, n_workers)
+    try:
+        yield envs
+    finally:
+        if is_recipe(source):
+            envs.close()
+
+
+def make_eval_envs(source: EnvSource, n_episodes: int, n_envs: int | None = None, n_workers: Workers = 1) -> Any:
+    check_ranges({"n_workers": n_workers})
+    copies = Copies.of(source)
+    if n_envs is None and copies is not None and copies.is_single:
+        usual = min(2 * math.ceil(n_episodes / MOST_ENVS), MOST_ENVS)
+        n_envs = min(max(usual, 1 if n_workers == "auto" else int(n_workers)), n_episodes)
+    return make_envs(copies or source, n_envs, n_workers)
+
+
+def make_player(
+    model: Any, env: gym.Env | VecEnv, *, deterministic: bool, vec_normalize: VecNormalize | PathLike | None, warn: bool
+) -> Player:
+    """The player for whatever :func:`evaluate` takes as a model, with that function's arguments."""
+    if isinstance(model, type):
+        raise TypeError(f"model is the class {model.__name__}. Pass a model, or a rule (env, obs) -> action.")
+    if isinstance(model, str) and model.lower() == RANDOM:
+        return RandomPlayer(adapt_env(env))
+    if not hasattr(model, "predict"):
+        if callable(model):
+            return RulePlayer(model, env)
+        raise TypeError(
+            f"model must have a predict method, or be a rule (env, obs) -> action, or 'random', but is {model!r}. "
+            "Load a file first: PPO.load(path)."
+        )
+    vec_env = as_vec_env(env)
+    statistics = resolve_vec_normalize(model, vec_normalize, vec_env)
+    if warn and statistics is None and shows_normalization(model):
+        warnings.warn(
+            "This model seems to have been trained with VecNormalize, but its statistics are not here. If they "
+            "normalised observations, the results will be wrong: pass vec_normalize='path/to/vecnormalize.pkl'.",
+            stacklevel=3,
+        )
+    return ModelPlayer(model, vec_env, statistics, deterministic=deterministic, warn=warn)
 
 
 def play(
@@ -93,19 +157,21 @@ def play(
     action_seed: Seed = None,
     render: bool = False,
     on_step: Callable[[Step], None] | None = None,
+    opening: Opening | None = None,
 ) -> list[Episode]:
     """
     The loop behind :func:`evaluate`, the callback and traces. Episodes come in the order of their seeds.
 
     :param action_seed: Seeds the sampling of actions, but not the env, when there is no ``seed``.
     :param on_step: Sees each step, with observations that are not normalised.
+    :param opening: Takes the first steps, to play them again at the end.
     """
     if seed is not None:
         check_count("seed", seed, least=0)
     env, normalizer = player.env, unwrap_vec_normalize(player.env)
     episodes: dict[int, Episode] = {}
     with player.playing(action_seed if seed is None else seed):
-        stepper = Stepper(env, evaluating=True)
+        stepper = player.stepper
         for numbers, observations in _rounds(stepper, n_episodes, seed):
             accumulator = EpisodeAccumulator.following(env, success, metrics)
             # Each env owes a fixed share. Taking the first episodes to end would favour short ones.
@@ -117,7 +183,10 @@ def play(
                 if on_step is not None:
                     # Copies, since an env may reuse its array of observations, or clip an action in place.
                     seen, taken = deepcopy((observations if normalizer is None else normalizer.old_obs, actions))
-                observations, rewards, dones, infos = stepper.step(actions)
+                if opening is not None and opening.is_open:
+                    observations, rewards, dones, infos = opening.step(stepper, observations, actions)
+                else:
+                    observations, rewards, dones, infos = stepper.step(actions)
                 if ended := accumulator.step(rewards, dones, infos):
                     ended = {index: episode for index, episode in ended.items() if owed[index]}
                     for index, episode in ended.items():
@@ -126,6 +195,9 @@ def play(
                     on_step(Step(seen, taken, rewards, infos, ended))
                 if render:
                     env.render()
+    if opening is not None:
+        with player.playing(seed):  # which makes an env that draws from the global generators repeat too
+            opening.check(stepper, lambda: next(_rounds(stepper, n_episodes, seed))[1])
     metrics.check_seen()
     return [episodes[number] for number in range(n_episodes)]
 

@@ -206,23 +206,22 @@ def excess_cost(stats: EpisodeStats, limits: Mapping[str, float]) -> float:
     return excess
 
 
+def rank(stats: EpisodeStats, limits: Mapping[str, float], by_mean: bool) -> tuple[float, float, float]:
+    """
+    What orders evaluations: the limits on cost, then the success rate, then the returns.
+
+    :param by_mean: For an env without success, where returns are the aim itself. Their score would rank an agent that
+        does nothing above one that earns more in an env driven by luck.
+    """
+    value = stats.returns.mean if by_mean else stats.returns.score
+    # A NaN compares as neither better nor worse, and would hold first place for ever.
+    return -excess_cost(stats, limits), stats.success_rate or 0.0, -math.inf if math.isnan(value) else value
+
+
 def outranks(stats: EpisodeStats, other: EpisodeStats | None, limits: Mapping[str, float] | None = None) -> bool:
-    """
-    Whether ``stats`` is strictly better than ``other``: by the limits on cost, then the success rate, then the returns.
-
-    Returns break a tie by their score. Without success they are the aim itself, and the mean counts: the score would
-    rank an agent that does nothing above one that earns more in an env driven by luck.
-    """
-    if other is None:
-        return True
-    by_mean = stats.success_rate is None and other.success_rate is None
-
-    def rank(each: EpisodeStats) -> tuple[float, float, float]:
-        value = each.returns.mean if by_mean else each.returns.score
-        # A NaN compares as neither better nor worse, and would hold first place for ever.
-        return -excess_cost(each, limits or {}), each.success_rate or 0.0, -math.inf if math.isnan(value) else value
-
-    return rank(stats) > rank(other)
+    """Whether ``stats`` is strictly better than ``other``."""
+    by_mean = other is not None and stats.success_rate is None and other.success_rate is None
+    return other is None or rank(stats, limits or {}, by_mean) > rank(other, limits or {}, by_mean)
 
 
 def wilson_interval(rate: float | np.ndarray, n: int | np.ndarray) -> tuple[np.ndarray, np.ndarray]:

@@ -9,12 +9,15 @@ from itertools import islice
 from typing import Any
 
 import gymnasium as gym
+import numpy as np
 from gymnasium.utils.env_checker import data_equivalence
 from stable_baselines3.common.vec_env import VecEnv
 
 from sb3_hybrid.actions import HybridActionWrapper
+from sb3_hybrid.actions.layout.layout import Layout
 from sb3_hybrid.evaluation.episodes.randomness import private_randomness
 from sb3_hybrid.evaluation.episodes.success import Success, SuccessRule
+from sb3_hybrid.stepping.making import is_recipe
 from sb3_hybrid.tools.checking.findings import Finding, failure
 from sb3_hybrid.tools.checking.parameters import ParameterCheck
 from sb3_hybrid.tools.checking.random_play import OutOfTimeError, Player, seeded_reset
@@ -81,8 +84,8 @@ def _ignored_constraints() -> Iterator[list[Finding]]:
 def _build(source: gym.Env | str | Callable[[], gym.Env], cleanup: ExitStack) -> gym.Env | Finding:
     """The wrapped env, or why there is none. An env that is built here is closed by ``cleanup``."""
     try:
-        env = gym.make(source, disable_env_checker=True) if isinstance(source, str) else source
-        env = env() if callable(env) else env
+        env: Any = gym.make(source, disable_env_checker=True) if isinstance(source, str) else source
+        env = env() if is_recipe(env) else env
     except Exception as error:
         return failure(error, "Building the env")
     if isinstance(env, VecEnv | gym.vector.VectorEnv) or not hasattr(env, "step"):
@@ -100,6 +103,8 @@ def _build(source: gym.Env | str | Callable[[], gym.Env], cleanup: ExitStack) ->
 
 def _check(env: gym.Env, success: SuccessRule, seconds: float) -> Iterator[Finding]:
     player = Player(env, seconds)
+    unlimited = list(_unlimited_integers(player.space.layout))
+    yield from unlimited
     survey = Survey(player, success)
     survey.run()
     print(f"Played {survey.steps:,} random steps, and {len(survey.episodes):,} episodes ended.")
@@ -123,6 +128,9 @@ def _check(env: gym.Env, success: SuccessRule, seconds: float) -> Iterator[Findi
                 "reset() ignores its seed, so runs cannot be repeated, and agents cannot be compared on the same "
                 "episodes. Call super().reset(seed=seed), and draw every random number from self.np_random."
             )
+        if unlimited:
+            print("active_when was not checked: give those bounds first.")
+            return
         if not survey.recordings:
             raise OutOfTimeError
         if all(map(player.repeats, survey.recordings)):
@@ -134,6 +142,19 @@ def _check(env: gym.Env, success: SuccessRule, seconds: float) -> Iterator[Findi
         print(f"active_when was not fully checked in {seconds:g} s. Allow more with max_seconds.")
     except Exception as error:
         yield failure(error, f"{player.doing}, in a replay with other actions,")
+
+
+def _unlimited_integers(layout: Layout) -> Iterator[Finding]:
+    """An integer Box cannot hold infinity, so it says "no limit" with the end of its dtype."""
+    for node in layout.tree.of_kind("parameter"):
+        box = node.space
+        if box.dtype.kind != "f" and box.dtype.itemsize > 1 and node.size:
+            ends = np.iinfo(box.dtype)
+            if box.high.max() >= ends.max - 1 or (ends.min and box.low.min() <= ends.min + 1):
+                yield Finding(
+                    f"The range of {node.name} reaches the end of {box.dtype}, so nearly every value that an agent "
+                    f"tries is huge. Give its real range: HybridActionWrapper(env, bounds={{{node.path!r}: (0, 100)}})."
+                )
 
 
 def _length_pays(survey: Survey) -> bool:
@@ -150,8 +171,14 @@ def _length_pays(survey: Survey) -> bool:
 
 
 def _ignores_seed(player: Player) -> bool:
-    # Not through the wrappers, which may keep running statistics
+    def varies(env: gym.Env) -> bool:
+        first = deepcopy(seeded_reset(env, 0)[0])
+        return not all(data_equivalence(first, seeded_reset(env, 0)[0], exact=True) for _ in range(5))
+
     player.doing = "reset(seed=0)"
-    env = player.env.unwrapped
-    first = deepcopy(seeded_reset(env, 0)[0])
-    return not all(data_equivalence(first, seeded_reset(env, 0)[0], exact=True) for _ in range(5))
+    if not varies(player.env):
+        return False
+    try:  # a wrapper may keep running statistics
+        return varies(player.env.unwrapped)
+    except Exception:  # it works only through its wrappers
+        return True

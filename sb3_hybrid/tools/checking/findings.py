@@ -1,5 +1,6 @@
 """What a check reports."""
 
+import contextlib
 import traceback
 from pathlib import Path
 
@@ -37,7 +38,7 @@ def failure(error: Exception, when: str) -> Finding:
 
     :param when: What was being done, as the start of a sentence.
     """
-    frames = traceback.extract_tb(error.__traceback__)
+    frames = [frame for frame in traceback.extract_tb(error.__traceback__) if frame.filename != contextlib.__file__]
     users = [frame for frame in frames if not any(map(Path(frame.filename).is_relative_to, LIBRARIES))]
     if users:
         text = f"{type(error).__name__}: {error} ({users[-1].filename}, line {users[-1].lineno}, in {users[-1].name})"

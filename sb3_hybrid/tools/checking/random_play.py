@@ -12,6 +12,7 @@ import numpy as np
 from sb3_hybrid.actions import HybridActionSpace
 from sb3_hybrid.actions.constraints.constraints import Constraints
 from sb3_hybrid.actions.constraints.moving_bounds import BOUNDS_KEY
+from sb3_hybrid.stepping.group import naming_old_api
 
 
 class OutOfTimeError(Exception):
@@ -98,14 +99,16 @@ class Player:
         random.seed(seed)
         np.random.seed(seed)
         self._seed, self._steps, self.doing = seed, 0, f"reset(seed={seed})"
-        observation, info = seeded_reset(self.env, seed)
+        with naming_old_api(self.env, resetting=True):
+            observation, info = seeded_reset(self.env, seed)
         return Step(None, observation, 0.0, False, info)
 
     def _step(self, action: np.ndarray) -> Step:
         self.check_time()
         self._steps += 1
         self.doing = f"Step {self._steps} after reset(seed={self._seed})"
-        observation, reward, terminated, truncated, info = self.env.step(action)
+        with naming_old_api(self.env, resetting=False):
+            observation, reward, terminated, truncated, info = self.env.step(action)
         return Step(action, observation, float(reward), bool(terminated or truncated), info)
 
     def _draw(self, observation: Any) -> np.ndarray:

@@ -1,7 +1,6 @@
 """Steps with a teacher's actions, in a model's own spaces."""
 
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from contextlib import ExitStack
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -13,7 +12,8 @@ from sb3_hybrid.actions.wrappers.inputs import ModelInputs
 from sb3_hybrid.algorithms.native_env import AddedWrapper
 from sb3_hybrid.buffers.rollout import stack_steps
 from sb3_hybrid.evaluation.records.trajectories import Trajectory
-from sb3_hybrid.tools.rules import native_view
+from sb3_hybrid.stepping.native_view import ask_rule
+from sb3_hybrid.stepping.stepper import Stepper
 from sb3_hybrid.utils.infos import read_info
 
 Rule = Callable[[Any, Any], Any]
@@ -53,7 +53,7 @@ class LivePlay:
     def __init__(self, model: Any, rule: Rule):
         self._model, self._rule = model, rule
         self._env: Any = None
-        self._watching = ExitStack()
+        self._observations: Any = None
         self.n_steps = self.n_episodes = 0
 
     def play(self, n_steps: int, act: Callable[[Any, np.ndarray], np.ndarray]) -> list[Step]:
@@ -67,9 +67,8 @@ class LivePlay:
         layout, constraints = model.action_space.layout, model.policy.spaces.constraints
         by_env: list[list[Step]] = [[] for _ in range(env.num_envs)]
         for _ in range(-(-n_steps // env.num_envs)):
-            observations, owners = self._observations, enumerate(env.get_attr("unwrapped"))
-            natives = [self._rule(own, self._view.observation(observations, i)) for i, own in owners]
-            taught = _encode(constraints, natives, observations)
+            observations = self._observations
+            taught = _encode(constraints, ask_rule(env, self._rule, observations), observations)
             played, (choices, parameters) = act(observations, taught), layout.compact(taught)
             self._observations, rewards, dones, infos = env.step(played)
             for i, (steps, info) in enumerate(zip(by_env, infos, strict=True)):
@@ -84,16 +83,13 @@ class LivePlay:
         return [step for steps in by_env for step in (*steps[:-1], steps[-1]._replace(last=True))]
 
     def close(self) -> None:
-        self._watching.close()
         self._model._last_obs = None  # so that learn() resets the envs
 
-    def _env_of_size(self, size: int) -> VecEnv:
+    def _env_of_size(self, size: int) -> Stepper:
         whole = self._model.env
         size = min(size, whole.num_envs) if _can_be_split(self._model) else whole.num_envs
         if self._env is None or self._env.num_envs != size:
-            self._watching.close()
-            self._env = whole if size == whole.num_envs else _first_envs(self._model, size)
-            self._view = self._watching.enter_context(native_view(self._env.unwrapped))
+            self._env = Stepper(whole if size == whole.num_envs else _first_envs(self._model, size))
             self._observations = self._env.reset()
         return self._env
 

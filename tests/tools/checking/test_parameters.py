@@ -124,7 +124,7 @@ def test_a_placeholder_for_an_option_without_parameters_is_no_fault():
 
 
 def test_one_wrong_condition_of_two_is_corrected():
-    space = spaces.Dict(gear=spaces.Discrete(2), keys=spaces.MultiBinary(2), count=spaces.Box(0, 1, (1,), int))
+    space = spaces.Dict(gear=spaces.Discrete(2), keys=spaces.MultiBinary(2), count=spaces.Box(0, 2, (1,), int))
 
     def read(action):
         return action["count"][0] * action["gear"] * action["keys"][1]

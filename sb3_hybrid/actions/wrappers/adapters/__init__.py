@@ -4,20 +4,21 @@ import importlib.util
 from typing import Any
 
 import gymnasium as gym
-from gymnasium.vector import SyncVectorEnv, VectorEnv
-from stable_baselines3.common.vec_env import DummyVecEnv, VecEnv
+from gymnasium.vector import VectorEnv
+from stable_baselines3.common.vec_env import VecEnv
 from stable_baselines3.common.vec_env.patch_gym import _patch_env
 
 from sb3_hybrid.actions.wrappers.adapters.base import ActionSender, stack, take_row
 from sb3_hybrid.actions.wrappers.adapters.games import GodotVecEnv, SuperSuitVecEnv
 from sb3_hybrid.actions.wrappers.adapters.gymnasium_vector import GymnasiumVecEnv
 
-__all__ = ["ActionSender", "GymnasiumVecEnv", "adapt_env", "stack", "take_row", "vectorize"]
+__all__ = ["ActionSender", "GymnasiumVecEnv", "adapt_env", "stack", "take_row"]
 
 
 def adapt_env(env: Any) -> Any:
     """Convert an old ``gym`` env, or a vector env of Gymnasium, SuperSuit or Godot. Anything else is left as it is."""
     if isinstance(env, gym.Env):
+        _refuse_old_spaces(env)
         return env
     packages = {kind.__module__.partition(".")[0] for kind in type(env).__mro__}
     if "supersuit" in packages and isinstance(env, VecEnv | VectorEnv):
@@ -37,9 +38,16 @@ def adapt_env(env: Any) -> Any:
     return _patch_env(env)
 
 
-def vectorize(env: gym.Env) -> VecEnv:
-    """A VecEnv of one env. Unlike ``DummyVecEnv``, it takes nested observations."""
-    try:
-        return DummyVecEnv([lambda: env])
-    except NotImplementedError:
-        return GymnasiumVecEnv(SyncVectorEnv([lambda: env]))
+def _refuse_old_spaces(env: gym.Env) -> None:
+    for name in ("observation_space", "action_space"):
+        if _has_old_space(getattr(env, name, None)):
+            raise TypeError(
+                f"The {name} of {type(env.unwrapped).__name__} is built from the old gym package. "
+                "Import its spaces with: from gymnasium import spaces"
+            )
+
+
+def _has_old_space(space: Any) -> bool:
+    parts = getattr(space, "spaces", ())
+    parts = parts.values() if isinstance(parts, dict) else parts
+    return type(space).__module__.partition(".")[0] == "gym" or any(map(_has_old_space, parts))

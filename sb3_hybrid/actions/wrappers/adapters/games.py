@@ -72,7 +72,8 @@ class SuperSuitVecEnv(AdaptedVecEnv):
     def _workers_reset_infos(self) -> list[Info]:
         """With ``num_cpus``, a reset returns a list of (index, info) for each process."""
         infos: list[Info] = [{} for _ in range(self.num_envs)]
-        for start, pairs in zip(self.env.idx_starts, self.reset_infos, strict=False):
+        by_process: Any = self.reset_infos
+        for start, pairs in zip(self.env.idx_starts, by_process, strict=False):
             for index, info in pairs:
                 infos[start + index] = info
         keys = set().union(*infos)
@@ -101,7 +102,8 @@ class _Game:
     """A parallel game that keeps the infos of its reset, so that SuperSuit has none to merge into a step's."""
 
     def __init__(self, game: Any):
-        self.game, self.reset_infos = game, {}
+        self.game = game
+        self.reset_infos: dict[Any, Info] = {}
 
     def reset(self, **kwargs: Any) -> tuple[Any, dict[Any, Info]]:
         observations, self.reset_infos = self.game.reset(**kwargs)

@@ -1,0 +1,244 @@
+"""Envs from an id or a callable, in this process and in workers."""
+
+import os
+import subprocess
+import sys
+import time
+
+import gymnasium as gym
+import numpy as np
+import psutil
+import pytest
+from gymnasium import spaces
+
+from sb3_hybrid import HybridPPO, HybridSAC, HybridTD3, SuccessEvalCallback, check_env, evaluate, pretrain, trace
+from sb3_hybrid.stepping import cores, making
+from sb3_hybrid.stepping.making import make_envs
+from tests.algorithms.helpers import weights
+
+PLATFORM = "sb3_hybrid/Platform-v0"
+TINY = {"n_steps": 8, "batch_size": 16, "n_epochs": 1, "seed": 0}
+
+
+def shop_class():
+    """A local class travels by value, as one from a script or a notebook does."""
+
+    class Shop(gym.Env):
+        observation_space = spaces.Dict(cash=spaces.Box(0, 1, (1,)), shelf=spaces.Dict(item=spaces.Discrete(3)))
+        action_space = spaces.Dict(item=spaces.Discrete(3), spend=spaces.Box(0, 1, (1,)))
+        trouble = None
+
+        def look(self):
+            self.cash, self.gone = self.np_random.uniform(0.1, 1), int(self.np_random.integers(3))
+            return {"cash": np.float32([self.cash]), "shelf": {"item": self.gone}}
+
+        def reset(self, *, seed=None, options=None):
+            super().reset(seed=seed)
+            self.steps = 0
+            return self.look(), {}
+
+        def action_masks(self):
+            return np.arange(3) != self.gone
+
+        def action_bounds(self):
+            return {"spend": (0, self.cash)}
+
+        def step(self, action):
+            assert action["item"] != self.gone and action["spend"][0] <= self.cash
+            self.steps += 1
+            if self.trouble is not None and self.steps == 2:
+                self.trouble()
+            reward, done = float(action["spend"][0] * action["item"]), self.steps > 2 + self.gone
+            return self.look(), reward, done, False, {"spent": float(action["spend"][0])}
+
+    return Shop
+
+
+Shop = shop_class()
+
+
+def test_workers_change_no_result_of_training_or_evaluation():
+    def rule(env, observation):
+        return {"item": (observation["shelf"]["item"] + 1) % 3, "spend": np.float32([0.5 * env.cash])}
+
+    results = []
+    for n_workers in (1, 2):
+        model = HybridPPO("HybridPolicy", Shop, n_envs=3, n_workers=n_workers, **TINY).learn(96)
+        agents = model, rule, "random"
+        stats = [evaluate(agent, Shop, 7, seed=1, metrics=["spent"], n_workers=n_workers) for agent in agents]
+        results.append((weights(model.policy).tolist(), list(model.ep_info_buffer)[-1]["r"], stats))
+        model.env.close()
+    assert results[0] == results[1]
+    assert results[0][2][1] == evaluate(rule, Shop(), 7, seed=1, metrics=["spent"])
+
+
+def test_a_worker_loads_no_torch_and_answers_for_its_own_envs():
+    venv = make_envs(Shop, 5, 2)
+    assert venv.apply(lambda *_: "torch" in sys.modules) == [False] * 5
+    assert len({os.getpid(), *venv.apply(lambda *_: os.getpid())}) == 3
+    venv.set_attr("steps", 7, [4, 0])
+    venv.set_attr("steps", 1, [1])
+    assert venv.get_attr("steps", [4, 1, 0]) == [7, 1, 7]
+    venv.close()
+    with pytest.raises(RuntimeError, match="closed"):
+        venv.reset()
+
+
+def test_an_error_arrives_with_its_traceback_and_a_death_is_an_error():
+    def break_down():
+        raise KeyError("no stock")
+
+    model = HybridPPO("HybridPolicy", Shop, n_envs=2, n_workers=2, **TINY)
+    model.env.set_attr("trouble", break_down, 1)
+    with pytest.raises(KeyError, match="no stock") as caught:
+        model.learn(16)
+    assert "in break_down" in str(caught.value.__cause__)
+    assert "Env 1 raised this on step 2 of the episode with seed" in str(caught.getrepr())
+    model.env.set_attr("trouble", lambda: os._exit(3), 1)
+    with pytest.raises(RuntimeError, match="exit code 3"):
+        model.learn(16)
+    model.env.close()
+
+
+@pytest.mark.skipif(sys.platform == "win32", reason="kills by signal")
+def test_a_busy_worker_ends_with_a_parent_that_is_killed(tmp_path):
+    script = tmp_path / "unguarded.py"
+    script.write_text(
+        "import os, time\nfrom sb3_hybrid.stepping.making import make_envs\n"
+        "venv = make_envs('CartPole-v1', 2, 2)\n"
+        "venv.apply(lambda *_: (print(os.getpid(), flush=True), time.sleep(99)))\n"
+    )
+    with subprocess.Popen([sys.executable, script], stdout=subprocess.PIPE) as parent:
+        workers = [psutil.Process(int(parent.stdout.readline())) for _ in range(2)]
+        parent.kill()
+        parent.stdout.read()  # until all who share it are gone
+    assert all(not each.is_running() or each.status() == psutil.STATUS_ZOMBIE for each in workers)
+
+
+def test_every_way_in_takes_an_id_or_a_callable(tmp_path):
+    model = HybridSAC("HybridPolicy", Shop, n_envs=3, learning_starts=6, batch_size=4, seed=0)
+    callback = SuccessEvalCallback(Shop, n_eval_episodes=3, verbose=0)
+    model.learn(12, callback).save(tmp_path / "model")
+    assert callback.last_stats.n_episodes == 3 and len(trace(model, Shop, seed=0)) >= 3
+    assert HybridSAC.load(tmp_path / "model", Shop).n_envs == 3
+    loaded = HybridSAC.load(tmp_path / "model", Shop, n_envs=2)
+    loaded.set_env(Shop)
+    assert loaded.learn(4).get_env().num_envs == 2
+    with pytest.raises(ValueError, match="n_workers=2 needs a way to make copies"):
+        HybridTD3("HybridPolicy", Shop(), n_workers=2)
+    one = Shop()
+    with pytest.raises(ValueError, match="the same env each time"):
+        HybridTD3("HybridPolicy", lambda: one, n_envs=2)
+
+
+def test_a_bundled_id_is_batched_with_the_results_of_ordinary_envs():
+    models = (HybridPPO("HybridPolicy", env, preset="auto", seed=0) for env in (PLATFORM, lambda: gym.make(PLATFORM)))
+    batched, ordinary = (model.learn(1500) for model in models)
+    assert type(batched.get_env()).__name__ == "BatchedVecEnv" and len(batched.get_env().envs) == batched.n_envs
+    np.testing.assert_allclose(weights(batched.policy), weights(ordinary.policy), atol=1e-5)
+    venv = batched.get_env()
+    assert venv.step(batched.predict(venv.reset())[0])[1].shape == (venv.num_envs,)
+
+
+def test_runs_with_different_seeds_share_no_episode():
+    models = [HybridTD3("HybridPolicy", Shop, n_envs=8, seed=seed) for seed in (0, 1)]
+    first, second = (set(model.env.reset()["cash"].ravel()) for model in models)
+    assert len(first) == 8 and not first & second
+
+
+def test_the_preset_makes_fewer_copies_for_a_short_run_or_a_dear_env(monkeypatch):
+    assert HybridPPO("HybridPolicy", Shop, preset="auto").learn(100).n_envs == 8
+    clock = [0.0]
+    monkeypatch.setattr(making, "time", type("Clock", (), {"perf_counter": lambda: clock[0]}))
+
+    def dear():
+        clock[0] += 2
+        return Shop()
+
+    model = pretrain(
+        HybridPPO("HybridPolicy", dear, preset="auto"), lambda env, _: {"item": (env.gone + 1) % 3, "spend": [0]}, 8
+    )
+    model.learn(10_000_000, lambda *_: False)
+    assert model.n_envs == 4 and clock[0] <= 10
+
+
+def test_auto_uses_workers_for_slow_envs_only_and_keeps_to_the_job(monkeypatch):
+    monkeypatch.setattr("loky.cpu_count", lambda: 48)
+    assert [cores.workers_worth_using(seconds, 64) for seconds in (1e-5, 1e-4, 1e-3)] == [1, 11, 32]
+    monkeypatch.setenv("SLURM_CPUS_PER_TASK", "4")
+    assert cores.workers_worth_using(1e-3, 64) == 4
+
+
+def test_one_line_says_when_cores_are_idle(monkeypatch, capsys):
+    class Slow(Shop):
+        def step(self, action):
+            time.sleep(1e-3)
+            return super().step(action)
+
+    monkeypatch.setattr("loky.cpu_count", lambda: 2)
+    monkeypatch.setattr(cores, "PATIENCE_SECONDS", 0.01)
+    monkeypatch.setattr(cores, "MOST_OF_THE_TIME", 0)
+    HybridPPO("HybridPolicy", Slow, n_envs=2, **TINY).learn(64)
+    assert capsys.readouterr().err.count("n_workers=2") == 1
+
+
+class Simple(gym.Env):
+    observation_space = spaces.Box(0, 1, (2,))
+    action_space = spaces.Dict(go=spaces.Discrete(2), far=spaces.Box(0, 1, (1,)))
+
+    def reset(self, *, seed=None, options=None):
+        super().reset(seed=seed)
+        self.steps = 0
+        return np.zeros(2, np.float32), {}
+
+    def step(self, action):
+        self.steps += 1
+        return np.ones(2, np.float32), float(action["far"][0] + action["go"]), self.steps == 5, False, {}
+
+
+class NoSeed(Simple):
+    def reset(self):
+        return super().reset()[0]
+
+
+class NoInfo(Simple):
+    def reset(self, **kwargs):
+        return super().reset(**kwargs)[0]
+
+
+class FourValues(Simple):
+    def step(self, action):
+        return *super().step(action)[:3], {}
+
+
+@pytest.mark.parametrize(
+    ("kind", "fix"), [(NoSeed, "seed=None"), (NoInfo, "return obs, {}"), (FourValues, "done, False")]
+)
+def test_a_half_ported_env_is_told_the_line_that_mends_it(kind, fix):
+    with pytest.raises(TypeError, match=fix):
+        HybridPPO("HybridPolicy", kind, n_envs=2, **TINY).learn(16)
+    assert any(finding.fatal and fix in finding for finding in check_env(kind))
+
+
+def test_an_env_that_ignores_its_seed_is_pointed_out(recwarn):
+    class Unseeded(Simple):
+        def step(self, action):
+            return np.ones(2, np.float32), np.random.default_rng().random(), *super().step(action)[2:]
+
+    evaluate("random", Simple(), 2, seed=0)
+    evaluate("random", Unseeded(), 2)
+    assert not recwarn
+    with pytest.warns(UserWarning, match=r"super\(\).reset\(seed=seed\)"):
+        evaluate("random", Unseeded(), 2, seed=0)
+
+
+def test_an_env_of_another_size_is_called_that(tmp_path):
+    class Larger(Simple):
+        observation_space = spaces.Box(0, 1, (3,))
+
+    model = HybridPPO("HybridPolicy", Simple())
+    model.save(tmp_path / "model")
+    for attempt in lambda: evaluate(model, Larger()), lambda: HybridPPO.load(tmp_path / "model", Larger):
+        with pytest.raises(ValueError, match="another size") as caught:
+            attempt()
+        assert "wrapper" not in str(caught.value)
