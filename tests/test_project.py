@@ -91,7 +91,7 @@ def test_imports_point_downward():
         if own not in ("__init__", "__main__"):
             assert all(rank.get(name, len(LAYERS)) <= rank[own] for name in ours), path
         if own == "evaluation":
-            assert ours <= {"evaluation", "stepping", "actions", *LAYERS[0]}, path
+            assert ours <= {"evaluation", "stepping", "policies", "actions", *LAYERS[0]}, path
         if own in ("actions", "envs"):
             assert "torch" not in {module.split(".")[0] for module in modules}, path
 

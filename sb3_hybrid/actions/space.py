@@ -1,15 +1,16 @@
 """The flat action space that SB3 sees. Saved models refer to it by this module's path."""
 
 import warnings
-from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
 from gymnasium import spaces
 
 from sb3_hybrid.actions.constraints.moving_bounds import read_bounds
+from sb3_hybrid.actions.constraints.moving_totals import read_totals
 from sb3_hybrid.actions.layout.active_when import ActiveWhen
 from sb3_hybrid.actions.layout.bounds import Bounds
+from sb3_hybrid.actions.layout.entities import Declaration
 from sb3_hybrid.actions.layout.layout import Layout
 from sb3_hybrid.actions.layout.native import NativeBuilder, read_action
 from sb3_hybrid.actions.layout.order import DrawnAfter
@@ -30,7 +31,8 @@ class HybridActionSpace(spaces.Box):
     :param active_when: Which leaves matter for which choices: ``{"power": {"verb": [1, 2]}}``, or ``"by_position"``.
     :param bounds: One ``(low, high)`` pair for all elements without limits, or a pair per path.
     :param drawn_after: Choices that are drawn knowing others: ``{"target": "unit"}``, or a list of leaders.
-    :param sums_to: Boxes whose active elements add up to a total, or to within a range: ``{"shares": 1.0}``.
+    :param sums_to: Boxes or bits whose active elements add up to a total, or to within a range: ``{"shares": 1.0}``.
+    :param entities: The parts that have a row for each of many similar things. The wrappers fill this in.
     """
 
     def __init__(
@@ -41,11 +43,12 @@ class HybridActionSpace(spaces.Box):
         *,
         drawn_after: DrawnAfter = None,
         sums_to: SumsTo = None,
+        entities: Declaration = None,
     ):
         if isinstance(native_space, HybridActionSpace):
             raise TypeError("This space is a HybridActionSpace already. Use it as it is, or pass its native_space.")
-        self._adopt(Layout(native_space, active_when, bounds, drawn_after, sums_to))
-        if active_when is None and looks_positional(self.layout.tree):
+        self._adopt(Layout(native_space, active_when, bounds, drawn_after, sums_to, entities))
+        if active_when is None and not entities and looks_positional(self.layout.tree):
             warnings.warn(
                 "This action space looks as if each option had its own parameters, but it declares no rules, so every "
                 'parameter is trained under every option. If so, pass active_when="by_position" to '
@@ -76,26 +79,28 @@ class HybridActionSpace(spaces.Box):
         """The space that actions decode into, with ``bounds`` applied."""
         return self._layout.tree.root.space
 
-    def decode(self, flat: np.ndarray, action_bounds: Any = None) -> Any:
+    def decode(self, flat: np.ndarray, action_bounds: Any = None, action_totals: Any = None) -> Any:
         """
         Return the native action for one flat action. Values beyond ±1 are clipped.
 
         :param action_bounds: The limits of this step, if the env has any: what its ``action_bounds()`` returns, or
             the observation's ``"action_bounds"``.
+        :param action_totals: The same for ``action_totals()``.
         """
-        bounds = None if action_bounds is None else self._limits(action_bounds)[None]
-        return self.build_actions(*self._layout.decode_arrays(np.asarray(flat)[None], bounds))[0]
+        limits = (None if each is None else [each] for each in (action_bounds, action_totals))
+        return self.decode_batch(np.asarray(flat)[None], *limits)[0]
 
-    def decode_batch(self, flat: np.ndarray, action_bounds: Any = None) -> list[Any]:
-        """Return the native action for each row of ``flat``. ``action_bounds`` has an entry for each row."""
-        bounds = None if action_bounds is None else np.array([self._limits(each) for each in action_bounds])
-        return self.build_actions(*self._layout.decode_arrays(flat, bounds))
+    def decode_batch(self, flat: np.ndarray, action_bounds: Any = None, action_totals: Any = None) -> list[Any]:
+        """Return the native action for each row of ``flat``. The other two have an entry for each row."""
+        return self.build_actions(*self._layout.decode_arrays(flat, *self._limits(action_bounds, action_totals)))
 
-    def encode(self, native: Any, action_bounds: Any = None) -> np.ndarray:
-        """Return a flat action that decodes to ``native`` under the same ``action_bounds``, up to float32 rounding."""
-        bounds = None if action_bounds is None else self._limits(action_bounds)
-        choices, values = read_action(self._layout, native, bounds)
-        return self._layout.encode_arrays(choices[None], values[None], None if bounds is None else bounds[None])[0]
+    def encode(self, native: Any, action_bounds: Any = None, action_totals: Any = None) -> np.ndarray:
+        """Return a flat action that decodes to ``native`` under the same limits, up to float32 rounding."""
+        limits = self._limits(*(None if each is None else [each] for each in (action_bounds, action_totals)))
+        choices, values = read_action(
+            self._layout, native, True, *(each if each is None else each[0] for each in limits)
+        )
+        return self._layout.encode_arrays(choices[None], values[None], *limits)[0]
 
     def without_integer_bits(self) -> "HybridActionSpace":
         """An equal space that learns each integer ``Box(0, 1)`` as numbers, unless a rule needs one as a choice."""
@@ -104,10 +109,15 @@ class HybridActionSpace(spaces.Box):
         except ValueError:
             return self
 
-    def _limits(self, action_bounds: Mapping[str, Any] | np.ndarray) -> np.ndarray:
-        if isinstance(action_bounds, np.ndarray) and action_bounds.shape == (2, len(self._layout.low)):
-            return action_bounds
-        return read_bounds(self._layout, action_bounds)
+    def _limits(self, bounds: Any, totals: Any) -> list[np.ndarray | None]:
+        """A batch of each as an array, from what envs return or what observations carry."""
+        layout = self._layout
+        return [
+            None
+            if rows is None
+            else np.array([each if np.shape(each) == (2, size) else read(layout, each) for each in rows])
+            for rows, read, size in ((bounds, read_bounds, len(layout.low)), (totals, read_totals, len(layout.totals)))
+        ]
 
     def __eq__(self, other: object) -> bool:
         # Not the encodings: SB3's load compares these, and a wrapper decodes the actions of earlier releases too

@@ -11,7 +11,7 @@ from stable_baselines3.common.policies import BasePolicy
 from sb3_hybrid.actions import HybridActionSpace
 from sb3_hybrid.actions.constraints.constraints import Constraints
 from sb3_hybrid.actions.constraints.masks import MASK_KEY
-from sb3_hybrid.actions.wrappers.adapters import take_row
+from sb3_hybrid.actions.wrappers.inputs import check_answers, missing_answer, read_answers, rows_of
 from sb3_hybrid.agent.inputs import Arrays
 
 
@@ -24,16 +24,9 @@ class HybridActions:
         #: The masks and moving bounds that the policy takes, by key.
         self.constraint_spaces = self.constraints.spaces
 
-    def read_constraints(self, observation: Any, masks: Any, bounds: Any, batch_size: int | None) -> Arrays:
-        """Return a batch of the constraints that were passed to ``predict``."""
-        has_masks = self.constraints.masks is not None
-        if carried := has_masks and masks is None:
-            masks = _carried_masks(observation, batch_size)
-        return self.constraints.read_batch(
-            _rows("masks", masks, has_masks, batch_size),
-            _rows("bounds", bounds, self.constraints.moving_bounds, batch_size),
-            in_layout_order=carried,
-        )
+    def read_constraints(self, answers: Mapping[str, Any], converted: Arrays, size: int | None, carried: Any) -> Arrays:
+        """Return a batch of the constraints that were passed to ``predict``: see :func:`read_answers`."""
+        return read_answers(self.constraints, answers, converted, size, carried if self.constraints.masks else None)
 
     def decode(self, flat: np.ndarray, constraints: Arrays) -> Any:
         return self._build_actions(*self.constraints.decode(flat, constraints))
@@ -57,14 +50,14 @@ class PlainActions:
             return [2] * int(np.prod(self.space.n))
         return np.ravel(self.space.n if isinstance(self.space, spaces.Discrete) else self.space.nvec).tolist()
 
-    def read_constraints(self, observation: Any, masks: Any, bounds: Any, batch_size: int | None) -> Arrays:
+    def read_constraints(self, answers: Mapping[str, Any], converted: Arrays, size: int | None, carried: Any) -> Arrays:
         """Return a batch of the masks that were passed to ``predict``."""
-        has_masks = bool(self.constraint_spaces)
-        if has_masks and masks is None:
-            masks = _carried_masks(observation, batch_size)
-        _rows("bounds", bounds, False, batch_size)
-        if (rows := _rows("masks", masks, has_masks, batch_size)) is None:
+        check_answers(["action_masks"] * bool(self.constraint_spaces), answers)
+        if not self.constraint_spaces:
             return {}
+        if (masks := answers.get("action_masks") if carried is None else carried) is None:
+            raise missing_answer("action_masks")
+        rows = rows_of("action_masks", masks, size)
         flags = np.array([np.concatenate([np.ravel(part) for part in row]) for row in rows], bool)
         if flags.shape[1] != sum(self.option_counts):
             raise ValueError(f"The action mask has length {flags.shape[1]}, and should have {sum(self.option_counts)}.")
@@ -74,24 +67,3 @@ class PlainActions:
 
     def decode(self, actions: np.ndarray, constraints: Arrays) -> Any:
         return actions.astype(self.space.dtype)  # SB3 gives bits as floats
-
-
-def _carried_masks(observation: Any, batch_size: int | None) -> Any:
-    if not isinstance(observation, Mapping) or MASK_KEY not in observation:
-        return None
-    masks = observation[MASK_KEY]
-    return masks if batch_size is None else [take_row(masks, row) for row in range(batch_size)]
-
-
-def _rows(kind: str, given: Any, needed: bool, batch_size: int | None) -> Any:
-    """The masks or the bounds of each observation."""
-    name = f"action_{kind}"
-    if given is None:
-        if needed:
-            raise ValueError(f'This agent was trained with {kind}. Pass {name}=env.get_wrapper_attr("{name}")().')
-        return None
-    if not needed:
-        raise ValueError(f"This agent was trained without {kind}, and cannot honour them. Omit {name}.")
-    if batch_size is not None and (isinstance(given, Mapping) or len(given) != batch_size):
-        raise ValueError(f"A batch of {batch_size} observations needs a list of {batch_size} {name}.")
-    return [given] if batch_size is None else list(given)

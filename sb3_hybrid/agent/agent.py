@@ -1,5 +1,6 @@
 """A policy together with all it needs to act in a raw env."""
 
+from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
@@ -43,6 +44,7 @@ class Agent:
         deterministic: bool = False,
         action_masks: Any = None,
         action_bounds: Any = None,
+        action_totals: Any = None,
     ) -> tuple[Any, State]:
         """
         Return a native action, or a sequence of them for a batch, and the next state.
@@ -56,12 +58,16 @@ class Agent:
         :param action_masks: What the env's ``action_masks()`` returns, or a list of those for a batch. By default,
             the observation's ``"action_mask"``.
         :param action_bounds: What the env's ``action_bounds()`` returns, or a list of those for a batch.
+        :param action_totals: The same for ``action_totals()``.
         """
         raw, batched = self.inputs.read(observation)
         self._watch.check(raw)
         size = _batch_size(raw) if batched else None
-        constraints = self.actions.read_constraints(observation, action_masks, action_bounds, size)
-        output, state = run_policy(self, self.inputs.convert(raw), constraints, state, episode_start, deterministic)
+        answers = {"action_masks": action_masks, "action_bounds": action_bounds, "action_totals": action_totals}
+        carried = observation.get(MASK_KEY) if action_masks is None and isinstance(observation, Mapping) else None
+        converted = self.inputs.convert(raw)
+        constraints = self.actions.read_constraints(answers, converted, size, carried)
+        output, state = run_policy(self, converted, constraints, state, episode_start, deterministic)
         actions = self.actions.decode(output, constraints)
         return actions if batched else actions[0], state
 

@@ -17,6 +17,7 @@ from sb3_hybrid.actions.constraints.masks import MASK_KEY, has_mask
 from sb3_hybrid.actions.layout.schema import build_space
 from sb3_hybrid.actions.wrappers.adapters import adapt_env
 from sb3_hybrid.actions.wrappers.discovery import EnvReader, VecEnvReader
+from sb3_hybrid.actions.wrappers.lists import has_lists
 from sb3_hybrid.actions.wrappers.observations import ObservationAdapter
 from sb3_hybrid.agent.agent import Agent
 from sb3_hybrid.agent.inputs import Inputs, constraint_spaces
@@ -24,6 +25,7 @@ from sb3_hybrid.agent.preprocessing import Normalize, Stack, Step, Transpose, by
 from sb3_hybrid.evaluation.episodes.normalization import resolve_vec_normalize, shows_normalization
 from sb3_hybrid.files.writing import PathLike
 from sb3_hybrid.stepping.making import as_vec_env
+from sb3_hybrid.stepping.vec_env import GroupedVecEnv
 
 Statistics = VecNormalize | PathLike | bool | None
 
@@ -56,6 +58,7 @@ def wrapper_options(space: HybridActionSpace) -> dict[str, Any]:
         for i in range(node.size)
     }
     declared = {name: layout.description.get(name, {}) for name in ("active_when", "drawn_after", "sums_to")}
+    declared |= {"entities": layout.description["entities"]} if layout.entities else {}
     return declared | {"bounds": bounds}
 
 
@@ -65,7 +68,9 @@ def masks_are_in_info(env: gym.Env | VecEnv, policy: BasePolicy) -> bool:
     own_space = (
         reader.get("native_observation_space") or (env.unwrapped if isinstance(env, VecEnv) else env).observation_space
     )
-    takes_masks = MASK_KEY in constraint_spaces(policy.observation_space, policy.action_space)
+    takes_masks = isinstance(
+        constraint_spaces(policy.observation_space, policy.action_space).get(MASK_KEY), spaces.MultiBinary
+    )
     return takes_masks and not reader.has("action_masks") and not has_mask(own_space)
 
 
@@ -138,7 +143,7 @@ def make_agent(model: BaseAlgorithm, env: VecEnv | None, statistics: VecNormaliz
 def _decodes_alike(found: spaces.Space, expected: spaces.Space) -> bool:
     if not isinstance(found, HybridActionSpace) or not isinstance(expected, HybridActionSpace):
         return found == expected
-    if any(each.layout.sums or each.layout.has_followers for each in (found, expected)):
+    if any(each.layout.totals or each.layout.has_followers for each in (found, expected)):
         return found == expected
     return found.native_space == expected.native_space  # active_when alone only matters to the policy
 
@@ -191,7 +196,7 @@ def _missing_wrapper(training_env: VecEnv | None, env: VecEnv | None) -> str | N
 
 def _is_closed(env: VecEnv) -> bool:
     """A SubprocVecEnv answers no questions once its workers are gone."""
-    return isinstance(env.unwrapped, vec_env.SubprocVecEnv) and env.unwrapped.closed
+    return isinstance(env.unwrapped, vec_env.SubprocVecEnv | GroupedVecEnv) and env.unwrapped.closed
 
 
 def _own_space(model: BaseAlgorithm) -> spaces.Space:
@@ -208,13 +213,15 @@ def _raw_space(env: VecEnv) -> spaces.Space:
             f"The env has {unknown}, which a shared policy cannot repeat. If it leaves observations and actions "
             "alone, pass an env without it. Otherwise train with a Gymnasium wrapper in its place."
         )
-    env = env.unwrapped
+    wrapper, env = vec_env.unwrap_vec_wrapper(env, VecHybridActionWrapper), env.unwrapped
     if env.env_is_wrapped(gym.wrappers.NormalizeObservation, 0)[0]:
         raise ValueError(
             "The env has Gymnasium's NormalizeObservation, whose statistics cannot be shared. Train with VecNormalize."
         )
     if not VecEnvReader(env).has("native_observation_space"):
-        return env.observation_space
+        # Only the wrapper knows how long a list may be
+        holds_lists = wrapper is not None and has_lists(wrapper.native_observation_space)
+        return wrapper.native_observation_space if holds_lists else env.observation_space  # type: ignore[union-attr]
     raw = env.get_attr("native_observation_space", 0)[0]
     adapter = ObservationAdapter(raw, extra=constraint_spaces(env.observation_space, env.action_space))
     if _shapes(adapter.space) == _shapes(env.observation_space):

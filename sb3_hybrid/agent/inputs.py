@@ -11,6 +11,7 @@ from sb3_hybrid.actions import HybridActionSpace
 from sb3_hybrid.actions.constraints.constraints import Constraints
 from sb3_hybrid.actions.constraints.masks import MASK_KEY, has_mask
 from sb3_hybrid.actions.layout.schema import build_space, describe_space
+from sb3_hybrid.actions.wrappers.lists import pad, padded_space
 from sb3_hybrid.actions.wrappers.observations import OBSERVATION_KEY, ObservationAdapter
 from sb3_hybrid.agent.preprocessing import (
     Normalize,
@@ -65,7 +66,7 @@ class Inputs:
         self.raw_space, self.policy_space = raw_space, policy_space
         constraint_keys = constraint_spaces(policy_space, action_space)
         expected = {key: space.shape for key, space in by_key(policy_space).items() if key not in constraint_keys}
-        self.leaves = _find_leaves(raw_space, constraint_keys)
+        self.leaves = _find_leaves(padded_space(raw_space), constraint_keys)
         self._adapter = ObservationAdapter(spaces.Dict([(key, leaf.raw) for key, leaf in self.leaves.items()]))
         self._shapes: Shapes = {key: leaf.converted.shape for key, leaf in self.leaves.items()}
         fits = self._shapes.keys() == expected.keys()
@@ -82,7 +83,7 @@ class Inputs:
 
     def read(self, observation: Any) -> tuple[Arrays, bool]:
         """Return each leaf of a raw observation with a batch axis, and whether it came with one."""
-        arrays, batches = {}, set()
+        arrays, batches, observation = {}, set(), pad(self.raw_space, observation)
         for key, leaf in self.leaves.items():
             try:
                 value = np.asarray(_follow(observation, leaf.address), leaf.raw.dtype)
@@ -151,8 +152,9 @@ class Inputs:
 
     def _misfit(self, problem: str) -> ValueError:
         return ValueError(
-            f"The observation does not fit {self.raw_space}: {problem}. Pass an observation of the raw env, without "
-            "HybridActionWrapper or VecFrameStack. Note that reset() returns (observation, info)."
+            f"The observation does not fit {self.raw_space}: {problem}. Pass an observation of the raw env, of the size "
+            "that it was trained on; an agent with entities takes another size with load_from_hub(..., env=env). Note "
+            "that reset() returns (observation, info)."
         )
 
     def describe(self) -> dict[str, Any]:

@@ -40,6 +40,8 @@ def _count_elements(description: Any) -> float:
     kind = description["type"]
     if kind == "Dict":
         return sum(_count_elements(child) for _, child in description["items"])
+    if kind == "Sequence":
+        return abs(operator.index(description["count"])) * (1 + _count_elements(description["space"]))
     if kind in ("Tuple", "OneOf"):
         return sum(map(_count_elements, description["spaces"]))
     # A type such as "U1000000000" has a size of its own

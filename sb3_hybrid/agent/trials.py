@@ -1,16 +1,20 @@
 """Made-up inputs, always the same, on which a saved or exported copy of an agent must act as the agent does."""
 
 from copy import deepcopy
+from functools import partial
 from typing import Any
 
 import numpy as np
 from gymnasium import spaces
 
+from sb3_hybrid.actions.layout.entities import split_part
 from sb3_hybrid.actions.layout.layout import Layout
-from sb3_hybrid.agent.actions import PlainActions
+from sb3_hybrid.agent.actions import HybridActions, PlainActions
 from sb3_hybrid.agent.agent import Agent
 from sb3_hybrid.agent.inputs import Arrays
 from sb3_hybrid.agent.preprocessing import by_key
+
+N_TRIED_ACTIONS = 4
 
 
 def trial_batch(agent: Agent, size: int) -> tuple[Arrays, Arrays]:
@@ -23,11 +27,37 @@ def trial_batch(agent: Agent, size: int) -> tuple[Arrays, Arrays]:
     if isinstance(actions, PlainActions):
         counts = actions.option_counts
         masks = [[_flags([n], [generator.integers(n)], generator) for n in counts] for _ in range(size)]
-        return leaves, actions.read_constraints(None, masks, None, size)
+        return leaves, actions.read_constraints({"action_masks": masks}, leaves, size, None)
     layout, constraints = actions.layout, actions.constraints
-    n_masked = 0 if constraints.masks is None else constraints.masks.n_covered
-    masks = [_masks(layout, n_masked, generator) for _ in range(size)]
-    return leaves, constraints.read_batch(masks, [_bounds(layout, generator) for _ in range(size)])
+    n_masked = 0 if constraints.masks is None else min(constraints.masks.n_covered, layout.tree.n_visible)
+    makers = {"action_masks": partial(_masks, layout, n_masked), "action_bounds": partial(_bounds, layout)}
+    makers["action_totals"] = partial(_totals, layout)
+    answers = {name: [makers[name](generator) for _ in range(size)] for name in constraints.questions}
+    for kind in (kind for kind in layout.entities.kinds.values() if kind.present is not None):
+        key, numbers = split_part(kind.present)
+        leaves[key].reshape(size, -1)[:, numbers] = generator.random((size, kind.count)) < 0.8
+    return leaves, _playable(agent, leaves, answers)
+
+
+def _playable(agent: Agent, leaves: Arrays, answers: dict[str, list[Any]]) -> Arrays:
+    """The entries for these answers. A row that leaves no action has every entity there and nothing restricted."""
+    assert isinstance(agent.actions, HybridActions)
+    constraints, rows, generator = agent.actions.constraints, [], np.random.default_rng(0)
+    for row in range(len(next(iter(leaves.values())))):
+        own = {key: values[row : row + 1] for key, values in leaves.items()}
+        try:
+            rows.append(
+                constraints.read({name: [each[row]] for name, each in answers.items()}, agent.inputs.convert(own))
+            )
+            for _ in range(N_TRIED_ACTIONS if constraints.layout.totals else 0):
+                constraints.decode(constraints.sample(generator, 1, rows[row]), rows[row])
+        except ValueError:
+            for key, numbers in (
+                split_part(kind.present) for kind in constraints.layout.entities.kinds.values() if kind.present
+            ):
+                own[key].reshape(1, -1)[:, numbers] = 1
+            rows[row:] = [constraints.read({name: [{}] for name in answers}, agent.inputs.convert(own))]
+    return {key: np.concatenate([entries[key] for entries in rows]) for key in constraints.spaces}
 
 
 def usual_values(agent: Agent, key: str) -> tuple[np.ndarray, np.ndarray] | None:
@@ -37,7 +67,7 @@ def usual_values(agent: Agent, key: str) -> tuple[np.ndarray, np.ndarray] | None
         mean, variance = (inputs.to_raw(key, each, before=inputs.normalize) for each in inputs.normalize.moments[key])
     elif normalizer is not None and key in normalizer.slices and normalizer.count > 0:
         shape = by_key(inputs.policy_space)[key].shape
-        moments = (each[normalizer.slices[key]].cpu().numpy() for each in (normalizer.mean, normalizer.variance))
+        moments = (each.cpu().numpy()[normalizer.statistics_of(key)] for each in (normalizer.mean, normalizer.variance))
         mean, variance = (inputs.to_raw(key, each.reshape(shape)) for each in moments)
     else:
         return None
@@ -74,9 +104,13 @@ def _flags(shape: list[int], legal: list[Any], generator: np.random.Generator) -
 
 def _bounds(layout: Layout, generator: np.random.Generator) -> dict[str, Any]:
     """A Box with a total keeps its declared range, within which the total can be met."""
-    summed, bounds = [total.node for total in layout.sums], {}
+    summed, bounds = [total.node for total in layout.totals], {}
     for node in layout.tree.of_kind("parameter"):
         if node.size and node not in summed:
             ends = generator.uniform(node.space.low, node.space.high, (2, *node.space.shape))
             bounds[node.path] = np.sort(ends, 0).astype(node.space.dtype)
     return bounds
+
+
+def _totals(layout: Layout, generator: np.random.Generator) -> dict[str, Any]:
+    return {total.node.path: (total.least, generator.uniform(total.least, total.most)) for total in layout.totals}

@@ -19,6 +19,7 @@ from stable_baselines3.common.vec_env import VecEnv
 from sb3_hybrid.actions.wrappers.observations import OBSERVATION_KEY
 from sb3_hybrid.algorithms.cost_limits import ON_POLICY_GAINS, Multipliers, check_cost_limits
 from sb3_hybrid.algorithms.diagnosis import RunSummary
+from sb3_hybrid.algorithms.glitches import RewardRange
 from sb3_hybrid.algorithms.learned import Learned
 from sb3_hybrid.algorithms.native_env import NativeEnvMixin
 from sb3_hybrid.fast import support
@@ -69,18 +70,29 @@ class HybridAlgorithm(NativeEnvMixin, Learned):
     _warned_of_autograd = False
     _summary: RunSummary | None = None
     _stepper: Stepper | None = None
+    #: How to make more envs, if the model was given a way.
+    _copies: Copies | None = None
+    _reward_range: RewardRange | None = None
+    #: The steps of earlier runs that ``num_timesteps`` no longer counts.
+    _steps_before = 0
     _idle_cores: IdleCoreWatch | None = None
     #: The setting that keeps options in use, for the diagnosis.
     _keeps_options: ClassVar[str]
+    #: The settings that may be ``"auto"`` to follow the horizon.
+    _follows_horizon: ClassVar[tuple[str, ...]] = ()
     _cost_gains: ClassVar[tuple[float, float]] = ON_POLICY_GAINS
     _cost_warm_up: ClassVar[float] = 0.0
 
     def __init__(self, policy: Any, env: EnvArgument, n_envs: int | None, n_workers: Workers, **kwargs: Any):
         check_ranges(vars(self) | kwargs)
+        for name in ("gamma", "gae_lambda", "n_steps"):
+            if kwargs.get(name) == "auto" and name not in self._follows_horizon:
+                raise TypeError(f'{name} is "auto", which {type(self).__name__} does not take. Give a number.')
         self._requested_device = kwargs["device"]
         kwargs["device"] = "cpu" if self._requested_device == "auto" else self._requested_device
         self._own_streams = n_envs is not None
-        env = None if env is None else make_envs(env, n_envs, n_workers)
+        self._copies = self._copies or Copies.of(env)
+        env = None if env is None else make_envs(self._copies if is_recipe(env) else env, n_envs, n_workers)
         super().__init__("HybridPolicy" if policy in STOCK_POLICY_NAMES else policy, env, **kwargs)
 
     def _setup_model(self) -> None:
@@ -90,6 +102,7 @@ class HybridAlgorithm(NativeEnvMixin, Learned):
             raise TypeError(f"normalize is {self.normalize!r}. Give True or False.")
         self._set_up_multipliers()
         if self.normalize:
+            self._reward_range = self._reward_range or RewardRange()
             self.policy_kwargs = {**self.policy_kwargs, "normalize_observations": True}
         self._choose_device()
         super()._setup_model()
@@ -106,7 +119,9 @@ class HybridAlgorithm(NativeEnvMixin, Learned):
 
     def set_env(self, env: EnvSource, force_reset: bool = True, n_workers: Workers = 1) -> None:
         """Train on ``env`` from now on. Of an id or a callable, as many copies are made as the model has had."""
-        super().set_env(make_envs(env, self.n_envs if is_recipe(env) else None, n_workers), force_reset)
+        copies = Copies.of(env)
+        super().set_env(make_envs(copies or env, self.n_envs if copies else None, n_workers), force_reset)
+        self._copies = copies
 
     def _choose_device(self) -> None:
         def needs_torch() -> bool:
@@ -144,6 +159,7 @@ class HybridAlgorithm(NativeEnvMixin, Learned):
     ) -> tuple[int, BaseCallback]:
         check_ranges(vars(self))
         self._warn_of_autograd()
+        self._steps_before += self.num_timesteps * reset_num_timesteps
         resets_envs = reset_num_timesteps or self._last_obs is None
         self._set_up_stepper(resets_envs)
         env, self.env = self.env, self._stepper  # so that SB3's reset takes the planned seeds
@@ -166,7 +182,9 @@ class HybridAlgorithm(NativeEnvMixin, Learned):
 
     def _set_up_stepper(self, resets_envs: bool) -> None:
         assert self.env is not None
-        decodes = self._obstacle() is None and not self.policy.spaces.constraints and not self.action_space.layout.sums
+        decodes = (
+            self._obstacle() is None and not self.policy.spaces.constraints and not self.action_space.layout.totals
+        )
         goes_on = self._stepper if self._stepper and self._stepper.venv is self.env and not resets_envs else None
         decode = self._make_decoder(self.n_envs) if decodes else None
         self._stepper = Stepper(self.env, decode, goes_on.episodes if goes_on else None)
@@ -201,6 +219,10 @@ class HybridAlgorithm(NativeEnvMixin, Learned):
         )
         self._multipliers.log(self.logger)
         return costs @ self._multipliers.values
+
+    def _limit_rewards(self, rewards: np.ndarray) -> np.ndarray:
+        """With ``normalize=True``, take in a batch of rewards and return it without a glitch."""
+        return rewards if self._reward_range is None else self._reward_range.limit(rewards)
 
     def _end_learn(self) -> None:
         """Say what the run showed."""
@@ -291,7 +313,7 @@ class HybridAlgorithm(NativeEnvMixin, Learned):
 
     def _to_native(self, flat: np.ndarray, observation: Any) -> Any:
         with _PREDICTING:
-            if self._acting.is_bound and not self.policy.spaces.constraints and not self.action_space.layout.sums:
+            if self._acting.is_bound and not self.policy.spaces.constraints and not self.action_space.layout.totals:
                 actions = self._acting.twin(self._make_decoder, 1 if flat.ndim == 1 else len(flat))(flat)
                 if flat.ndim == 1:
                     return actions[0]
@@ -304,7 +326,7 @@ class HybridAlgorithm(NativeEnvMixin, Learned):
         return Decoder(self.action_space, n)
 
     def _excluded_save_params(self) -> list[str]:
-        of_a_run = "_summary", "_stepper", "_idle_cores", "_warned_of_autograd"
+        of_a_run = "_summary", "_stepper", "_copies", "_idle_cores", "_warned_of_autograd"
         return [*super()._excluded_save_params(), "_acting", "_training", "_measured", "_requested_device", *of_a_run]
 
     @classmethod
@@ -338,6 +360,7 @@ class HybridAlgorithm(NativeEnvMixin, Learned):
                     n_envs = saved.get("n_envs")
                 env = cls._wrap_env(make_envs(copies or env, n_envs, n_workers), saved.get("verbose", 0))
                 custom_objects = (custom_objects or {}) | cls._spaces_for(saved, env)
+                kwargs["_copies"] = copies
             return super().load(path, env, "cpu", custom_objects, print_system_info, force_reset, **kwargs)
         except ValueError as error:
             if not isinstance(error.__cause__, zipfile.BadZipFile):

@@ -22,6 +22,8 @@ ON_POLICY_GAINS, OFF_POLICY_GAINS = (4.0, 60.0), (0.3, 30.0)
 OFF_POLICY_WARM_UP = 0.5
 LONGEST_STEP = 0.3
 N_ADJUSTMENTS, LEAST_EPISODES = 300, 8
+# After this share of a run with too few episodes, the steps' mean cost stands in for them
+LONGEST_WAIT = 0.02
 # A multiplier's range, as multiples of the ratio of the rewards' spread to the cost's
 FINEST, HIGHEST_IN_WARM_UP, HIGHEST = 0.03, 1.0, 300.0
 # The last word on a cost is its mean over this many episodes, which may pass the limit by this share
@@ -75,6 +77,7 @@ class Multipliers(Learned):
         self._episodes: list[np.ndarray] = []
         self._recent, self._least = np.zeros((0, len(self.keys))), np.full(len(self.keys), np.inf)
         self._n_steps = self._n_episodes = 0
+        self._unjudged = np.zeros(len(self.keys))  # the costs since the last adjustment
         self._keeps_episodes = False
 
     def keep_episodes(self) -> None:
@@ -106,14 +109,23 @@ class Multipliers(Learned):
         :param now: The number of steps so far, out of ``total``.
         :param warm_up: The share of the run in which multipliers may not grow large.
         """
+        self._unjudged = getattr(self, "_unjudged", np.zeros(len(self.keys)))  # a model of format 2 has none
         costs, self._steps = np.array(self._steps[-len(rewards) :]), []
         steps = np.column_stack([rewards.ravel(), costs.reshape(rewards.size, -1)]).astype(np.float64)
         self._moments += [np.full(steps.shape[1], len(steps)), steps.sum(0), np.square(steps).sum(0)]
-        elapsed = (now - self._last_adjusted) / max(total, 1)
+        self._unjudged += costs.sum((0, 1))
+        elapsed, n_envs = (now - self._last_adjusted) / max(total, 1), len(self._sums)
+        length = self._n_steps / max(self._n_episodes, n_envs)  # until each env has ended one, a lower bound
         if len(self._episodes) >= LEAST_EPISODES and elapsed >= 1 / N_ADJUSTMENTS:
-            self._last_adjusted = now
-            ceiling = HIGHEST_IN_WARM_UP if now < warm_up * total else HIGHEST
-            self._steer(np.array([limits[key] for key in self.keys]), self._take_episodes(), elapsed, ceiling)
+            episodes = self._take_episodes()
+        elif elapsed >= LONGEST_WAIT and LEAST_EPISODES * length > 2 * LONGEST_WAIT * total:
+            self._take_episodes()
+            episodes = self._unjudged[None] * length / (now - self._last_adjusted)
+        else:
+            return costs
+        self._last_adjusted, self._unjudged = now, np.zeros(len(self.keys))
+        ceiling = HIGHEST_IN_WARM_UP if now < warm_up * total else HIGHEST
+        self._steer(np.array([limits[key] for key in self.keys]), episodes, elapsed, ceiling)
         return costs
 
     def _steer(self, limit: np.ndarray, episodes: np.ndarray, elapsed: float, ceiling: float) -> None:
@@ -137,6 +149,13 @@ class Multipliers(Learned):
         """Warn of each limit that the last episodes did not meet."""
         if self._n_episodes:
             self._check_keys()
+        elif self._n_steps:
+            so_far = ", ".join(f"{key!r}: {cost:.4g}" for key, cost in zip(self.keys, self._sums.mean(0), strict=True))
+            warnings.warn(
+                f"No episode ended in this run, so the limits on cost could not be checked. Those under way have cost "
+                f"{so_far} so far. Train for longer, or with a smaller n_envs.",
+                stacklevel=4,
+            )
         self._take_episodes()
         for key, costs, least in zip(self.keys, self._recent.T, self._least, strict=True):
             noise = 2 * costs.std() / math.sqrt(len(costs)) if len(costs) else math.inf

@@ -62,7 +62,7 @@ class RunSummary:
         return lines[:MAX_LINES]
 
     def _dead_options(self, setting: str) -> Iterator[str]:
-        for index, choice in enumerate(self._layout.tree.choices):
+        for index, choice in enumerate(self._layout.tree.visible_choices):
             taken = self._taken[:, self._layout.options_of(index)]
             later = taken[EARLY_STAGES:]
             if choice.n > MAX_OPTIONS or later.sum() < LEAST_STEPS * choice.n:

@@ -1,7 +1,12 @@
-"""How far ahead an action's credit must reach, as measured from the rewards."""
+"""How far ahead an action's credit must reach, as measured from the rewards, and the settings that follow it."""
+
+from abc import abstractmethod
+from typing import Any
 
 import numpy as np
+from stable_baselines3.common.callbacks import BaseCallback
 
+from sb3_hybrid.algorithms.base import HybridAlgorithm
 from sb3_hybrid.algorithms.learned import Learned
 
 # What each batch keeps of the running statistics
@@ -10,8 +15,6 @@ MEMORY = 0.9
 USUAL, LONGEST = 16.0, 1000.0
 # A time limit matters once it has ended this share of all episodes
 NOTABLE_TIME_OUTS = 0.01
-# Rewards are frequent up to this horizon, and an episode is short up to this length
-FREQUENT, SHORT = 30.0, 20.0
 
 
 class Horizon(Learned):
@@ -22,17 +25,14 @@ class Horizon(Learned):
     is small, and the critic can be trusted after a few steps. It need never exceed an episode's length.
     """
 
-    _learned = ("_sums", "_ends", "_jitter")
+    _learned = ("_sums", "_ends")
     _ends = np.zeros(2)  # those in a terminal state, and those at a time limit
-    _jitter = 0.0  # the square of a reward's change from one step to the next
 
     def __init__(self) -> None:
         self._sums = np.zeros(4)
 
     def update(self, rewards: np.ndarray, episode_starts: np.ndarray) -> None:
         """Take in a batch of steps, ``(n_steps, n_envs)``."""
-        changes = np.diff(rewards.astype(np.float64), axis=0)
-        self._jitter = MEMORY * self._jitter + float(np.square(changes).sum()) / max(changes.size, 1)
         squares = np.square(rewards - rewards.mean(dtype=np.float64))
         self._sums = MEMORY * self._sums + [1.0, squares.mean(), np.square(squares).mean(), episode_starts.mean()]
 
@@ -46,12 +46,6 @@ class Horizon(Learned):
         return bool(self._ends[1] >= NOTABLE_TIME_OUTS * self._ends.sum())
 
     @property
-    def is_noisy(self) -> bool:
-        """Whether an episode has many rewards, each of which says little about the next: a correlation below 1/2."""
-        has_many = self.steps <= FREQUENT and self.episode_steps > max(2 * self.steps, SHORT)
-        return bool(has_many and self._jitter > self._sums[1])
-
-    @property
     def steps(self) -> float:
         """The horizon."""
         weight, variance, fourth_moment, _ = self._sums.tolist()
@@ -61,4 +55,45 @@ class Horizon(Learned):
     def episode_steps(self) -> float:
         """The mean length of an episode."""
         weight, *_, start_rate = self._sums.tolist()
-        return weight / start_rate if start_rate else LONGEST if weight else USUAL
+        return min(weight / start_rate, LONGEST) if start_rate else LONGEST if weight else USUAL
+
+
+class HorizonMixin(HybridAlgorithm):
+    """
+    An algorithm with settings that can be ``"auto"``, to follow the horizon.
+
+    Their attributes always hold numbers, since SB3 reads them. One that the user changes stops following.
+    """
+
+    _horizon: Horizon
+    #: The settings that follow the horizon, with the values that they were last given.
+    _following: dict[str, float] | None = None
+
+    @staticmethod
+    @abstractmethod
+    def _for_horizon(horizon: Horizon) -> dict[str, float]:
+        """The value of each setting that can follow it."""
+
+    def _setup_model(self) -> None:
+        self._horizon = getattr(self, "_horizon", None) or Horizon()
+        self._follow_horizon()
+        super()._setup_model()
+
+    def _setup_learn(self, *args: Any, **kwargs: Any) -> tuple[int, BaseCallback]:
+        self._follow_horizon()
+        return super()._setup_learn(*args, **kwargs)
+
+    def _as_given(self, name: str) -> Any:
+        value = getattr(self, name, None)
+        return "auto" if name in (self._following or ()) and self._following[name] == value else value  # type: ignore[index]
+
+    def _follow_horizon(self) -> None:
+        values = self._for_horizon(self._horizon)
+        self._following = {name: value for name, value in values.items() if self._as_given(name) == "auto"}
+        vars(self).update(self._following)
+
+    def _measure_horizon(self, rewards: np.ndarray, episode_starts: np.ndarray) -> None:
+        self._horizon.update(rewards, episode_starts)
+        if self._following:
+            self._follow_horizon()
+            self.logger.record("train/horizon", self._horizon.steps)

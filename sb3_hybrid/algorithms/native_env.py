@@ -4,6 +4,7 @@ from typing import Any
 
 import gymnasium as gym
 import numpy as np
+from gymnasium import spaces
 from stable_baselines3.common.base_class import BaseAlgorithm
 from stable_baselines3.common.env_util import is_wrapped
 from stable_baselines3.common.monitor import Monitor
@@ -24,9 +25,11 @@ from sb3_hybrid.actions.space import HybridActionSpace
 from sb3_hybrid.actions.wrappers.adapters import adapt_env
 from sb3_hybrid.actions.wrappers.discovery import VecEnvReader
 from sb3_hybrid.actions.wrappers.inputs import ModelInputs
+from sb3_hybrid.actions.wrappers.lists import has_lists
 from sb3_hybrid.actions.wrappers.mismatch import describe_mismatch, differs_in_size
 from sb3_hybrid.actions.wrappers.observations import ObservationAdapter
 from sb3_hybrid.actions.wrappers.vec_wrapper import VecHybridActionWrapper
+from sb3_hybrid.policies.resizing import check_resizable, counts
 from sb3_hybrid.stepping.making import in_this_process
 from sb3_hybrid.stepping.vec_env import GroupedVecEnv
 
@@ -63,7 +66,10 @@ class NativeEnvMixin(BaseAlgorithm):
             env = VecMonitor(env)
         if isinstance(env.action_space, HybridActionSpace):
             return _check_wrapped(BaseAlgorithm._wrap_env(env, verbose, monitor_wrapper))
-        if not ObservationAdapter(env.observation_space).changes_space:
+        if (
+            not has_lists(env.observation_space, spaces.Sequence)
+            and not ObservationAdapter(env.observation_space).changes_space
+        ):
             return _add_wrapper(BaseAlgorithm._wrap_env(env, verbose, monitor_wrapper))
         # SB3 can look for images to transpose only once the observations are converted
         if isinstance(env, gym.Env):
@@ -81,6 +87,10 @@ class NativeEnvMixin(BaseAlgorithm):
     @staticmethod
     def _spaces_for(saved: dict[str, Any], env: VecEnv) -> dict[str, Any]:
         """What to load in place of a saved model's spaces, to suit this wrapped env."""
+        spaces_given = {"observation_space": env.observation_space, "action_space": env.action_space}
+        if counts(saved["action_space"]) not in ({}, counts(env.action_space)):
+            check_resizable((saved["observation_space"], saved["action_space"]), tuple(spaces_given.values()))
+            return spaces_given | dict.fromkeys(("observation_range", "_last_obs", "_last_original_obs"))
         if differs_in_size(saved["observation_space"], env.observation_space):
             raise ValueError(describe_mismatch(saved["observation_space"], env.observation_space, ""))
         return {}
@@ -90,7 +100,7 @@ class NativeEnvMixin(BaseAlgorithm):
             added = self._added_wrapper()
             self._native_actions, self._native_observations = added is not None, None
             if added is not None and added.changes_observations:
-                self._native_observations = describe_space(added.venv.observation_space)
+                self._native_observations = describe_space(added.native_observation_space)
                 if isinstance(self, OffPolicyAlgorithm) and unwrap_vec_normalize(added.venv) is not None:
                     raise ValueError(
                         "A replay buffer takes its observations from the VecNormalize, where this env's have no masks "
@@ -118,6 +128,7 @@ class NativeEnvMixin(BaseAlgorithm):
         deterministic: bool = False,
         action_masks: Any = None,
         action_bounds: Any = None,
+        action_totals: Any = None,
     ) -> tuple[Any, tuple[np.ndarray, ...] | None]:
         """
         Return an action for the env that the model was given, and the unchanged state.
@@ -127,9 +138,11 @@ class NativeEnvMixin(BaseAlgorithm):
         :param action_masks: What a raw env's ``action_masks()`` returns, or a list of those for a batch. It is
             required if the model was trained with masks, unless the observation carries them.
         :param action_bounds: The same for ``action_bounds()``.
+        :param action_totals: The same for ``action_totals()``.
         """
-        if not self._inputs.is_plain or action_masks is not None or action_bounds is not None:
-            observation = self._inputs(observation, action_masks, action_bounds)
+        if not (self._inputs.is_plain and action_masks is action_bounds is action_totals is None):
+            answers = {"action_masks": action_masks, "action_bounds": action_bounds, "action_totals": action_totals}
+            observation = self._inputs(observation, **answers)
         flat = self._predict_flat(observation, deterministic)
         return self._to_native(flat, observation) if self._native_actions else flat, state
 
@@ -149,7 +162,7 @@ class NativeEnvMixin(BaseAlgorithm):
 
 def _add_wrapper(venv: VecEnv) -> AddedWrapper:
     added = AddedWrapper(venv)
-    constrained = added.action_space.layout.sums or added.constraints.moving_bounds
+    constrained = added.action_space.layout.totals or added.action_space.layout.entities or added.constraints
     if added.action_space.layout.tree.root.kind == "parameter" and not constrained:
         raise TypeError(
             "On a bare Box action space, flat and native actions look alike. Wrap each env, evaluation envs included: "

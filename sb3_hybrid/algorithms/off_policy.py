@@ -8,6 +8,7 @@ from collections import defaultdict
 from numbers import Integral
 from typing import Any, TypeVar
 
+import numpy as np
 import torch as th
 from gymnasium import spaces
 from stable_baselines3.common.buffers import NStepReplayBuffer
@@ -102,7 +103,12 @@ class HybridOffPolicyAlgorithm(OffPolicyCollector):
     def _setup_model(self) -> None:
         self._check_settings()
         n_steps = self.n_steps
-        needs_ours = self.preset or self.cost_limits or isinstance(self.observation_space, spaces.Dict)
+        needs_ours = (
+            self.preset
+            or getattr(self, "_following", None)
+            or self.cost_limits
+            or isinstance(self.observation_space, spaces.Dict)
+        )
         if self.replay_buffer_class is None and (n_steps == 1 or needs_ours):
             self.replay_buffer_class = HybridReplayBuffer
         if issubclass(self.replay_buffer_class or object, HybridReplayBuffer):
@@ -249,7 +255,13 @@ class HybridOffPolicyAlgorithm(OffPolicyCollector):
         else:
             obs, flat, *rest = self.replay_buffer.sample(batch_size, self._vec_normalize_env)
             batch = HybridReplaySamples(obs, self.policy.spaces.tensors(flat.device).compact(flat), *rest)  # type: ignore[arg-type]
-        return batch._replace(rewards=batch.rewards / self.reward_scale) if self.normalize else batch
+        if self._reward_range is None:
+            return batch
+        rewards = batch.rewards.numpy(force=True)
+        if self._multipliers is None:  # or penalties would count as glitches
+            reach = (abs(self._reward_range.middle) + self._reward_range.farthest) * self.n_steps or np.inf
+            rewards = rewards.clip(-reach, reach)
+        return batch._replace(rewards=th.as_tensor(rewards / np.float32(self.reward_scale), device=self.device))
 
     @th.no_grad()
     def _targets(self, batch: HybridReplaySamples) -> th.Tensor:

@@ -121,7 +121,7 @@ class OffPolicyCollector(HybridAlgorithm, OffPolicyAlgorithm):
         observations, actions, rewards, dones = zip(*self._unseen, strict=True)
         self._unseen.clear()
         self._take_in(merge_steps(stack_steps(observations)))
-        earned = np.array(rewards)
+        earned = self._limit_rewards(np.array(rewards))
         self._take_in_steps(np.concatenate(actions), earned - self._penalties(earned), np.array(dones, bool))
 
     def _take_in_steps(self, actions: np.ndarray, rewards: np.ndarray, dones: np.ndarray) -> None:

@@ -1,11 +1,14 @@
 """Choices that are drawn in turn (``drawn_after``), on torch tensors."""
 
+from collections.abc import Iterator
 from dataclasses import dataclass, replace
 
+import numpy as np
 import torch as th
 from torch import nn
 
 from sb3_hybrid.actions.layout.layout import Layout
+from sb3_hybrid.distributions.sets import BitSet
 from sb3_hybrid.distributions.tensor_layout import MASKED, TensorLayout
 
 #: How many extra outputs an actor needs for a layout with followers.
@@ -45,6 +48,41 @@ class FollowerNet(nn.Module):
         return hidden @ readout[0].T if options.shape[0] == 1 else th.einsum("bfd,fwd->bfw", hidden, readout)
 
 
+class RowFollowerNet(nn.Module):
+    """
+    The same for entities, where an option's embedding and readout come from the row that it stands for or belongs to.
+
+    It has no weights. ``context`` holds a vector for each option in ``leading``, then in ``following``, and then its own.
+    """
+
+    width = 16
+
+    def __init__(self, layout: Layout):
+        super().__init__()
+        order, options = layout.draw_order, np.arange(layout.routing.n_options)
+        leaders = sorted(set().union(*order.leaders_of.values()))
+        self.leading, self.following = (
+            options[np.isin(layout.routing.option_choice, own)] for own in (leaders, order.followers)
+        )
+        #: Each option's vectors, by number.
+        self.embedding_at, self.readout_at = np.zeros((2, len(options)), np.int64)
+        self.embedding_at[self.leading] = np.arange(len(self.leading))
+        self.readout_at[self.following] = len(self.leading) + np.arange(len(self.following))
+        self.n_outputs = self.width * (len(self.leading) + len(self.following) + 1)
+
+    def forward(self, context: th.Tensor, leaders: th.Tensor, active: th.Tensor, options: th.Tensor) -> th.Tensor:
+        vectors = context.reshape(context.shape[0], -1, self.width)
+
+        def look_up(table: np.ndarray, which: th.Tensor) -> th.Tensor:
+            index = th.as_tensor(table, device=which.device)[which].reshape(which.shape[0], -1, 1)
+            return vectors.gather(1, index.expand(vectors.shape[0], -1, self.width)).reshape(
+                -1, *which.shape[1:], self.width
+            )
+
+        hidden = th.tanh(vectors[:, -1:] + (look_up(self.embedding_at, leaders) * active[..., None]).sum(2))
+        return (hidden[:, :, None] * look_up(self.readout_at, options[None])).sum(3)
+
+
 @dataclass(frozen=True)
 class OptionScores:
     """
@@ -57,6 +95,7 @@ class OptionScores:
     :param tables: Their ``"action_mask_tables"``, if any.
     :param context: The actor's extra outputs.
     :param net: Without it, followers keep their ordinary scores, and only their masks depend on their leaders.
+    :param totals: The observations' ``"action_totals"``, if any.
     """
 
     layout: TensorLayout
@@ -64,10 +103,27 @@ class OptionScores:
     mask: th.Tensor | None = None
     tables: th.Tensor | None = None
     context: th.Tensor | None = None
-    net: FollowerNet | None = None
+    net: nn.Module | None = None
+    totals: th.Tensor | None = None
 
     def given(self, choices: th.Tensor) -> th.Tensor:
-        """Each option's score when the leaders take the options in ``choices``. A masked option's is ``MASKED``."""
+        """Each option's score when the choices before it are as in ``choices``. A masked option's is ``MASKED``."""
+        scores = self._given_leaders(choices)
+        for columns, options, bits in self._sets(scores, choices):
+            scores = th.cat(
+                [scores[:, : options.start], bits.scores_given(choices[:, columns]), scores[:, options.stop :]], 1
+            )
+        return scores
+
+    def _sets(self, scores: th.Tensor, choices: th.Tensor) -> Iterator[tuple[slice, slice, BitSet]]:
+        """Each set's choices, its options, and its distribution."""
+        layout = self.layout.source
+        for index, bits in enumerate(layout.sets, start=len(layout.sums)):
+            options, active = layout.options_of_set(bits), self.layout.routing.active_choices(choices)[:, bits.columns]
+            totals, widest = self.layout.totals(self.totals)[:, :, index], int(min(bits.most, bits.node.size))
+            yield bits.columns, options, BitSet.of(scores[:, options], active, totals, widest)
+
+    def _given_leaders(self, choices: th.Tensor) -> th.Tensor:
         layout, followers, scores = self.layout, self.layout.followers, self.scores
         if followers is None:
             return layout.apply_mask(scores, self.mask)
@@ -78,7 +134,7 @@ class OptionScores:
             scores = scores + followers.per_option(extra)
         if self.tables is not None:
             bits = (followers.offsets + (taken * followers.strides).sum(2))[..., None] + followers.ranks
-            scores = scores.masked_fill(followers.per_option(1 - _read_bits(self.tables, bits)) == 1, MASKED)
+            scores = scores.masked_fill(followers.per_option(1 - read_bits(self.tables, bits)) == 1, MASKED)
         return layout.apply_mask(scores, self.mask)
 
     def log_probs(self, choices: th.Tensor) -> th.Tensor:
@@ -87,7 +143,7 @@ class OptionScores:
 
     def pick(self, noise: th.Tensor | None = None) -> th.Tensor:
         """
-        Take each choice's best legal option in turn, and return ``(batch, n_choices)``.
+        Take each choice's best legal option in turn, and then the best legal sets of bits. Return ``(batch, n_choices)``.
 
         :param noise: Added to the scores. With :func:`gumbel_noise`, the result is a sample from ``log_probs``.
         """
@@ -97,8 +153,12 @@ class OptionScores:
             choices = layout.best_options(scores if noise is None else scores + noise)
             # Each round settles the next choice of every chain. The noise stays, so settled choices do too.
             for _ in range(0 if layout.followers is None else layout.followers.depth):
-                scores = self.given(choices)
+                scores = self._given_leaders(choices)
                 choices = layout.best_options(scores if noise is None else scores + noise)
+            if noise is None:
+                return layout.fit_sets(choices, scores, self.totals)
+            for columns, options, bits in self._sets(scores, choices):
+                choices[:, columns] = bits.sample(noise[:, options])
         return choices
 
     def settle(self, choices: th.Tensor) -> th.Tensor:
@@ -114,12 +174,12 @@ class OptionScores:
 
     def repeat(self, n: int) -> "OptionScores":
         """Each row ``n`` times in succession, to score ``n`` settings of the choices for each observation."""
-        scores, mask, tables, context = (
+        scores, mask, tables, context, totals = (
             None if rows is None else rows.repeat_interleave(n, 0)
-            for rows in (self.scores, self.mask, self.tables, self.context)
+            for rows in (self.scores, self.mask, self.tables, self.context, self.totals)
         )
         assert scores is not None
-        return OptionScores(self.layout, scores, mask, tables, context, self.net)
+        return OptionScores(self.layout, scores, mask, tables, context, self.net, totals)
 
 
 def gumbel_noise(like: th.Tensor) -> th.Tensor:
@@ -127,7 +187,7 @@ def gumbel_noise(like: th.Tensor) -> th.Tensor:
     return th.rand_like(like).clamp_min_(1e-20).log_().neg_().log_().neg_()
 
 
-def _read_bits(tables: th.Tensor, bits: th.Tensor) -> th.Tensor:
+def read_bits(tables: th.Tensor, bits: th.Tensor) -> th.Tensor:
     """Flags of packed tables, 0 or 1, at positions ``(batch, ...)``. Arithmetic exports where shifts do not."""
     packed = tables.gather(1, bits.flatten(1) // 8).long().reshape(bits.shape)
     return packed // th.tensor([1, 2, 4, 8, 16, 32, 64, 128], device=bits.device)[bits % 8] % 2

@@ -16,6 +16,8 @@ LOG_SQRT_2PI = 0.5 * math.log(2 * math.pi)
 # Past this many combinations of followers and leaders in a batch, SB3's kl_divergence samples the leaders
 MAX_ENUMERATED = 2**21
 
+Noise = Callable[[th.Tensor], th.Tensor]
+
 
 class Parts(NamedTuple):
     """A quantity split between the choices and the parameters, each ``(batch,)``."""
@@ -63,14 +65,16 @@ class HybridDistribution:
         self.mean = mean
         self.log_std = log_std.expand_as(mean)
         self._log_probs: th.Tensor | None = None
-        if layout.followers is None:
+        if not layout.draws_in_turn:
             self._log_probs = layout.log_softmax(layout.apply_mask(self.scores.scores, self.scores.mask))
 
-    def masked(self, mask: th.Tensor, tables: th.Tensor | None = None) -> "HybridDistribution":
+    def masked(
+        self, mask: th.Tensor | None, tables: th.Tensor | None = None, totals: th.Tensor | None = None
+    ) -> "HybridDistribution":
         """This distribution, restricted to the legal options."""
         if self.scores.mask is not None:
-            mask = mask * self.scores.mask
-        scores = replace(self.scores, mask=mask, tables=self.scores.tables if tables is None else tables)
+            mask = self.scores.mask if mask is None else mask * self.scores.mask
+        scores = replace(self.scores, mask=mask, tables=self.scores.tables if tables is None else tables, totals=totals)
         return HybridDistribution(self.layout, scores, self.mean, self.log_std)
 
     @property
@@ -82,17 +86,20 @@ class HybridDistribution:
         """Each option's log-probability when the leaders take the options in ``choices``."""
         return self.scores.log_probs(choices) if self._log_probs is None else self._log_probs
 
-    def draw(self, deterministic: bool = False, noise: Callable[[th.Tensor], th.Tensor] = gumbel_noise) -> Selection:
+    def draw(
+        self, deterministic: bool = False, noise: Noise = gumbel_noise, parameter_noise: Noise = th.randn_like
+    ) -> Selection:
         """
         Sample actions, or take the likeliest option of each choice in turn, with the parameters' means.
 
         :param noise: Gives the Gumbel noise for the options' scores.
+        :param parameter_noise: Gives the standard normal noise for the columns.
         """
         choices = self.scores.pick(None if deterministic else noise(self.scores.scores))
         head, active = self.layout.routing.heads(choices)
         values = self.mean.gather(1, head)
         if not deterministic:
-            values = values.addcmul(self.log_std.gather(1, head).exp(), th.randn_like(values))
+            values = values.addcmul(self.log_std.gather(1, head).exp(), parameter_noise(values))
         return Selection(CompactActions(choices, values * active), head, active)
 
     def select(self, actions: th.Tensor | CompactActions | Selection) -> Selection:
@@ -120,12 +127,17 @@ class HybridDistribution:
         return self.get_actions(deterministic=True)
 
     def log_prob_parts(self, actions: th.Tensor | CompactActions | Selection) -> Parts:
+        chosen, densities = self.log_probs_apart(actions)
+        return Parts(chosen.sum(1), densities.sum(1))
+
+    def log_probs_apart(self, actions: th.Tensor | CompactActions | Selection) -> tuple[th.Tensor, th.Tensor]:
+        """The log-probability of each choice, and the log-density of each column. Inactive ones have 0."""
         (choices, values), head, active = self.select(actions)
         chosen = self.option_log_probs_given(choices).gather(1, choices + self.layout.routing.choice_first_option)
         log_std = self.log_std.gather(1, head)
         deviation = (values - self.mean.gather(1, head)) * active / log_std.exp()
         log_density = th.addcmul(-LOG_SQRT_2PI - log_std, deviation, deviation, value=-0.5)
-        return Parts(self._sum_active(chosen, choices), (log_density * active).sum(1))
+        return self._only_active(chosen, choices), log_density * active
 
     def log_prob(self, actions: th.Tensor | CompactActions | Selection) -> th.Tensor:
         return self.log_prob_parts(actions).joint
@@ -135,8 +147,9 @@ class HybridDistribution:
         The exact entropy or, given actions, the entropy of the parts that are active in them, given their leaders.
 
         For sampled actions the second has the first as its mean. Training uses it: it leaves inactive parts alone,
-        and does not push a choice toward the options that have more parameters.
+        and does not push a choice toward the options that have more parameters. Sets of bits have only the second.
         """
+        actions = self.draw() if actions is None and self.layout.source.sets else actions
         if actions is None:
             return self._expect(lambda log_probs: -log_probs, self.log_std + (LOG_SQRT_2PI + 0.5))
         (choices, _), head, active = self.select(actions)
@@ -165,6 +178,7 @@ class HybridDistribution:
         log_ratio = self.log_std - other.log_std
         shift = (self.mean - other.mean) / other.log_std.exp()
         per_head = 0.5 * ((2 * log_ratio).exp() + shift**2 - 1) - log_ratio
+        actions = other.draw() if actions is None and self.layout.source.sets else actions
         if actions is None:
             return self._expect(th.sub, per_head, other)
         (choices, _), head, active = self.select(actions)
@@ -178,8 +192,11 @@ class HybridDistribution:
         return _Joint(self)
 
     def _sum_active(self, per_choice: th.Tensor, choices: th.Tensor) -> th.Tensor:
+        return self._only_active(per_choice, choices).sum(1)
+
+    def _only_active(self, per_choice: th.Tensor, choices: th.Tensor) -> th.Tensor:
         routing = self.layout.routing
-        return (per_choice * routing.active_choices(choices) if routing.conditional_choices else per_choice).sum(1)
+        return per_choice * routing.active_choices(choices) if routing.conditional_choices else per_choice
 
     def _expect(
         self, per_option: Callable[..., th.Tensor], per_head: th.Tensor, *others: "HybridDistribution"

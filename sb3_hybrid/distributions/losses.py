@@ -1,8 +1,11 @@
 """Losses as pure functions of tensors."""
 
+import math
+
 import torch as th
 
 MIN_TEMPERATURE = 1e-8
+LARGEST_RATIO = 3.0
 # Finite, so that a group of which nothing takes part gives no NaN
 ABSENT = -1e30
 
@@ -11,21 +14,35 @@ def clipped_surrogate(log_ratio: th.Tensor, advantages: th.Tensor, clip_range: f
     """
     PPO's policy loss, -mean(min(r·A, clip(r, 1 - ε, 1 + ε)·A)). Schulman et al., https://arxiv.org/abs/1707.06347
 
-    :param log_ratio: ``(batch,)``, the log of r = π(a|s) / π_old(a|s).
-    :param advantages: ``(batch,)``.
+    :param log_ratio: ``(batch,)``, the log of r = π(a|s) / π_old(a|s). With a column for each of several factors of
+        the action, their losses are added up, as in H-PPO: Fan et al., https://arxiv.org/abs/1903.01344
+    :param advantages: Of the same shape.
     :param clip_range: ε.
     """
     assert log_ratio.shape == advantages.shape
     ratio = log_ratio.exp()
-    return -th.minimum(ratio * advantages, ratio.clamp(1 - clip_range, 1 + clip_range) * advantages).mean()
+    return -th.minimum(ratio * advantages, ratio.clamp(1 - clip_range, 1 + clip_range) * advantages).mean(0).sum()
+
+
+def penalized_surrogate(log_ratio: th.Tensor, advantages: th.Tensor, kl_coef: float) -> th.Tensor:
+    """
+    The same paper's loss with a penalty in place of clipping: mean(β·(r - 1 - log r) - r·A), where β weighs the KL.
+
+    An action then moves by more for a larger advantage, where clipping moves all alike. Past ``LARGEST_RATIO``, r goes
+    on along its tangent in log r, so that no one sample outweighs the batch.
+    """
+    assert log_ratio.shape == advantages.shape
+    capped = log_ratio.clamp(max=math.log(LARGEST_RATIO))
+    ratio = capped.exp() + LARGEST_RATIO * (log_ratio - capped)
+    return (kl_coef * (ratio - 1 - log_ratio) - ratio * advantages).mean(0).sum()
 
 
 def value_loss(values: th.Tensor, old_values: th.Tensor, returns: th.Tensor, clip_range: float | None) -> th.Tensor:
-    """The mean squared error of values that are first kept within ``clip_range`` of the old ones, if it is given."""
+    """Each column's mean squared error, for values that are first kept within any ``clip_range`` of the old ones."""
     assert values.shape == returns.shape
     if clip_range is not None:
         values = old_values + (values - old_values).clamp(-clip_range, clip_range)
-    return (values - returns).square().mean()
+    return (values - returns).square().mean(0)
 
 
 def critic_loss(values: th.Tensor, targets: th.Tensor) -> th.Tensor:

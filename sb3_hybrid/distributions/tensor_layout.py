@@ -52,6 +52,9 @@ class TensorLayout:
         self.n_choices, self.n_options = layout.routing.n_choices, layout.routing.n_options
         first_option = self.routing.choice_first_option[self.routing.option_choice]
         self._option_rank = th.arange(self.n_options, device=device) - first_option
+        self._declared_totals = th.tensor(layout.declared_totals[None], dtype=th.float32, device=device)
+        #: Whether a choice's distribution may depend on those drawn before it.
+        self.draws_in_turn = layout.has_followers or bool(layout.sets)
         self._blank = th.full((1, layout.n_slots + 1), -1.0, device=device)
         self._blank[0, layout.parameter_slot] = 0
 
@@ -84,9 +87,17 @@ class TensorLayout:
         best = self._reduce(scores, "amax")[:, self.routing.option_choice]
         return self._reduce(th.where(scores < best, self.n_options, self._option_rank), "amin")
 
-    def choices(self, flat: th.Tensor) -> th.Tensor:
+    def choices(self, flat: th.Tensor, totals: th.Tensor | None = None) -> th.Tensor:
         """The option that each choice takes in flat actions."""
-        return self.best_options(self.option_scores(flat))
+        scores = self.option_scores(flat)
+        return self.fit_sets(self.best_options(scores), scores, totals)
+
+    def totals(self, moving: th.Tensor | None) -> th.Tensor:
+        """The moving totals if there are any, and otherwise those declared, as a batch of one."""
+        return self._declared_totals if moving is None else moving
+
+    def fit_sets(self, choices: th.Tensor, scores: th.Tensor, totals: th.Tensor | None) -> th.Tensor:
+        return self.source.fit_sets(choices, scores, self.totals(totals), th, self.routing)
 
     def option_scores(self, flat: th.Tensor) -> th.Tensor:
         """Each option's score in flat actions."""
@@ -111,27 +122,37 @@ class TensorLayout:
         return flat.scatter(1, slots, actions.parameters)[:, :-1]
 
     def decode_arrays(
-        self, flat: th.Tensor, bounds: th.Tensor | None = None, dtype: th.dtype = th.float64
+        self,
+        flat: th.Tensor,
+        bounds: th.Tensor | None = None,
+        totals: th.Tensor | None = None,
+        dtype: th.dtype = th.float64,
     ) -> tuple[th.Tensor, th.Tensor]:
         """
         ``Layout.decode_arrays`` for an exported graph: option indices, and all parameters in native units.
 
         :param bounds: The current limits, ``(batch, 2, n_parameters)``. They are cut to the declared ranges, and
             rounded inward for integers.
+        :param totals: The current totals, which are cut and rounded likewise.
         :param dtype: The precision to compute in.
         """
 
         def tensor(array: np.ndarray) -> th.Tensor:
             return th.as_tensor(array, dtype=dtype if array.dtype.kind == "f" else None, device=self.device)
 
-        layout, choices = self.source, self.choices(flat)
+        def within(limits: th.Tensor, low: np.ndarray, high: np.ndarray, is_integer: np.ndarray) -> th.Tensor:
+            limits = th.minimum(th.maximum(limits.to(dtype), tensor(low)), tensor(high))
+            return th.where(tensor(is_integer), th.stack([limits[:, 0].ceil(), limits[:, 1].floor()], 1), limits)
+
+        layout = self.source
+        if totals is not None:
+            least, most = layout.declared_totals
+            totals = within(totals, least, most, np.array([total.is_integer for total in layout.totals]))
+        choices = self.choices(flat, totals)
         if bounds is not None:
-            bounds = th.minimum(th.maximum(bounds.to(dtype), tensor(layout.low)), tensor(layout.high))
-            bounds = th.where(
-                tensor(layout.is_integer), th.stack([bounds[:, 0].ceil(), bounds[:, 1].floor()], 1), bounds
-            )
+            bounds = within(bounds, layout.low, layout.high, layout.is_integer)
         slots = flat.index_select(1, tensor(layout.parameter_slot)).to(dtype)
-        return choices, layout.scaling.convert(tensor).decode(th, slots, choices, bounds)
+        return choices, layout.scaling.convert(tensor).decode(th, slots, choices, bounds, totals)
 
     def _stacked(self, per_option: th.Tensor) -> th.Tensor:
         return per_option.reshape(-1, self.n_choices, self.n_options // self.n_choices)

@@ -8,19 +8,21 @@ import numpy as np
 from sb3_hybrid.actions.layout.routing import CompactActions
 from sb3_hybrid.distributions.hybrid import LOG_SQRT_2PI as _LOG_SQRT_2PI
 from sb3_hybrid.fast import distribution as categorical
+from sb3_hybrid.fast import sets
 from sb3_hybrid.fast.compiler import inline, kernel
 from sb3_hybrid.fast.distribution import Categorical
 from sb3_hybrid.fast.inputs import Encoding, Inputs
 from sb3_hybrid.fast.maths import HALF, ONE, ZERO, Generator, clip, exp, normal, tanh, uniform
-from sb3_hybrid.fast.network import Mlp, forward, memory, zeros
+from sb3_hybrid.fast.network import Gradients, Mlp, memory, zeros
 from sb3_hybrid.fast.routing import Actions, Tables, look_up
-from sb3_hybrid.fast.structs import DoubleMatrix, Matrix, Struct, Vector
+from sb3_hybrid.fast.structs import DoubleMatrix, Indices, Matrix, Struct, Vector
 from sb3_hybrid.fast.support import on_policy_networks
 from sb3_hybrid.policies.actor import LOG_STD_RANGE
 from sb3_hybrid.policies.normalizer import ValueHead
 from sb3_hybrid.policies.on_policy import MEAN_LIMIT as _MEAN_LIMIT
 from sb3_hybrid.policies.on_policy import SHIFT_LIMIT as _SHIFT_LIMIT
 
+ACTOR, CRITIC = range(2)
 # How the choices are made: the highest scores, a sample of their softmax, or as they stand in ``actions``
 BEST, SAMPLED, GIVEN = range(3)
 # What the outputs for a parameter describe. EVEN ignores them, and draws from the whole range.
@@ -49,8 +51,11 @@ class Draws(Struct):
     generator: Generator
     quantiles: DoubleMatrix  # the draws that sampled each row's choices, or 0, which no draw is
     hold_chance: float  # that a row which has quantiles uses them again
+    normals: Matrix  # the same for the draws of its parameters
+    parameter_hold_chance: float
     first_mean: int  # among the actor's outputs
     log_std: Vector  # of a GAUSSIAN
+    head_stds: Indices
     state_dependent_std: bool
     prior: Vector
     blank: Vector  # the flat action with no option chosen
@@ -74,6 +79,8 @@ class Actor:
             generator=Generator(),
             quantiles=np.zeros((n, tables.n_choices)),
             hold_chance=0.0,
+            normals=zeros(n, tables.n_columns),
+            parameter_hold_chance=0.0,
             first_mean=tables.n_options,
             blank=blank,
             actions=Actions(tables, n),
@@ -92,7 +99,7 @@ class Actor:
         if not self.inputs.read(observations):
             self.policy.obs_to_tensor(observations)  # names the key, if it is a matter of NaN
             raise ValueError(f"The observation {observations} is outside the space {self.policy.observation_space}.")
-        forward(self.network, self.inputs.features, self.n, 0)
+        self.network.run(self.inputs.features, self.n)
 
     def _draw(self, rule: int, random_share: float, family: int, noise: float) -> None:
         outcome = draw(self.draws, rule, random_share, family, noise)
@@ -105,13 +112,21 @@ class Actor:
             )
 
 
+def twin_of(policy: Any, which: int, capacity: int, gradients: Gradients | None = None) -> Mlp:
+    """The twin of an on-policy network: the ``ACTOR`` or the ``CRITIC``."""
+    if not policy.spaces.layout.entities:
+        return Mlp.of(on_policy_networks(policy)[which], capacity, gradients)
+    from sb3_hybrid.fast.entities import EntityTwin
+
+    return EntityTwin((policy.mlp_extractor.policy_net, policy.mlp_extractor.value_net)[which], capacity, gradients)
+
+
 class OnPolicyActor(Actor):
     """The twin of :class:`~sb3_hybrid.policies.on_policy.HybridPolicy`'s actor."""
 
     def __init__(self, policy: Any, n: int):
-        super().__init__(
-            policy, Mlp.of(on_policy_networks(policy)[0], n), policy.pi_features_extractor, policy.follower_net, n
-        )
+        super().__init__(policy, twin_of(policy, ACTOR, n), policy.pi_features_extractor, policy.follower_net, n)
+        self.draws.head_stds = policy.head_stds
         self.draws.log_std, self.draws.state_dependent_std = memory(policy.log_std), policy.state_dependent_std
 
     def act(self, observations: Any, deterministic: bool) -> None:
@@ -125,12 +140,13 @@ class Critic:
     CHUNK = 256
 
     def __init__(self, policy: Any):
-        self._network = Mlp.of(on_policy_networks(policy)[1], self.CHUNK)
+        self._network, self._heads = twin_of(policy, CRITIC, self.CHUNK), policy.value_heads()
         self._encoding = Encoding(policy, policy.vf_features_extractor)
-        head = policy.value_net
-        self._units = (memory(head.scale), memory(head.shift)) if isinstance(head, ValueHead) else None
 
     def __call__(self, observations: Any) -> np.ndarray:
+        return self.streams(observations).sum(1)
+
+    def streams(self, observations: Any) -> np.ndarray:
         inputs = Inputs(
             self._encoding, len(next(iter(observations.values())) if self._encoding.is_dict else observations)
         )
@@ -138,13 +154,15 @@ class Critic:
         return self.of(inputs)
 
     def of(self, inputs: Inputs) -> np.ndarray:
-        """The values of observations that are encoded already."""
-        values = np.empty(inputs.n, np.float32)
+        """The value of each stream of reward, for observations that are encoded already."""
+        values = np.empty((inputs.n, self._network.outputs.shape[1]), np.float32)
         for start in range(0, inputs.n, self.CHUNK):
             features = inputs.features[start : start + self.CHUNK]
-            forward(self._network, features, len(features), 0)
-            values[start : start + self.CHUNK] = self._network.outputs[: len(features), 0]
-        return values if self._units is None else (values * self._units[0] + self._units[1]).astype(np.float32)
+            self._network.run(features, len(features))
+            values[start : start + self.CHUNK] = self._network.outputs[: len(features)]
+        for head, streams in (each for each in self._heads if isinstance(each[0], ValueHead)):
+            values[:, streams] = values[:, streams] * memory(head.scale) + memory(head.shift)
+        return values
 
 
 @kernel
@@ -160,6 +178,8 @@ def draw(draws: Draws, rule: int, random_share: float, family: int, noise: float
     for row in range(len(actions.choices)):
         holds = draws.hold_chance > 0 and draws.quantiles[row].any() and uniform(generator) < draws.hold_chance
         for choice in tables.order:
+            if len(distribution.sets.first) and choice == distribution.sets.first[0]:
+                sets.prepare(distribution.sets, outputs[row], distribution.inputs, row, actions, row, rule == BEST)
             first, stop = categorical.span(tables, choice)
             at_random = random_share > 0 and uniform(generator) < random_share
             if at_random:
@@ -193,13 +213,17 @@ def draw(draws: Draws, rule: int, random_share: float, family: int, noise: float
                 discrete += distribution.log_probs[option]
                 if not categorical.is_legal(distribution, row, choice, actions, row):
                     outcome = NO_LEGAL_OPTION
+        keeps_normals = draws.parameter_hold_chance > 0
+        if keeps_normals and not (draws.normals[row].any() and uniform(generator) < draws.parameter_hold_chance):
+            for column in range(tables.n_columns):
+                draws.normals[row, column] = normal(generator)
         for column in range(tables.n_columns):
             head, value = actions.heads[row, column], ZERO
             if head >= 0:
                 output = outputs[row, draws.first_mean + head]
-                shift = scale * normal(generator) if scale else ZERO
+                shift = draws.normals[row, column] if keeps_normals else scale * normal(generator) if scale else ZERO
                 if family == GAUSSIAN:
-                    log_std = draws.log_std[head]
+                    log_std = draws.log_std[draws.head_stds[head]]
                     if draws.state_dependent_std:
                         log_std += squash(outputs[row, draws.first_mean + tables.n_heads + head], SHIFT_LIMIT)
                     value = squash(output, MEAN_LIMIT) + exp(log_std) * shift

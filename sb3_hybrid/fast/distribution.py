@@ -4,13 +4,15 @@ import math
 
 import numpy as np
 
-from sb3_hybrid.distributions.followers import CONTEXT_SIZE, FollowerNet
+from sb3_hybrid.distributions.followers import CONTEXT_SIZE, FollowerNet, RowFollowerNet
 from sb3_hybrid.distributions.tensor_layout import MASKED as _MASKED
+from sb3_hybrid.fast import sets
 from sb3_hybrid.fast.compiler import inline, routine
 from sb3_hybrid.fast.inputs import Inputs
 from sb3_hybrid.fast.maths import ONE, ZERO, exp, tanh
 from sb3_hybrid.fast.network import Gradients, Mlp, memory, zeros
 from sb3_hybrid.fast.routing import Actions, Tables, is_active
+from sb3_hybrid.fast.sets import Sets
 from sb3_hybrid.fast.structs import Indices, Matrix, Struct, Vector
 
 MASKED = np.float32(_MASKED)
@@ -44,23 +46,32 @@ class Categorical(Struct):
     readout_gradient: Matrix
     hidden: Vector
     hidden_slopes: Vector
+    # With entities those four are among the actor's outputs and deltas, and these say where each option's start
+    embedding_at: Indices
+    readout_at: Indices
+    sets: Sets
 
     def __init__(
         self,
         tables: Tables,
         actor: Mlp,
         inputs: Inputs,
-        followers: FollowerNet | None,
+        followers: FollowerNet | RowFollowerNet | None,
         gradients: Gradients | None = None,
     ):
         super().__init__(tables=tables, actor=actor, inputs=inputs, entropies=zeros(tables.n_choices))
         self.log_probs, self.probs, self.slopes = (zeros(tables.n_options) for _ in range(3))
         self.n_legal, self.greatest_entropies = tables.choice_size.copy(), np.log(tables.choice_size, dtype=np.float32)
-        self._gradients = []
-        if followers is not None:
+        self._gradients, self.sets = [], Sets(tables.layout)
+        if isinstance(followers, RowFollowerNet):
+            first = actor.outputs.shape[1] - followers.n_outputs
+            self.embedding_at = first + followers.width * followers.embedding_at
+            self.readout_at = first + followers.width * followers.readout_at
+            self.hidden, self.hidden_slopes = zeros(followers.width), zeros(followers.width)
+        elif followers is not None:
             self.embedding, self.readout = memory(followers.embedding), memory(followers.readout)
             self.hidden, self.hidden_slopes = zeros(CONTEXT_SIZE), zeros(CONTEXT_SIZE)
-        if followers is not None and gradients is not None:
+        if isinstance(followers, FollowerNet) and gradients is not None:
             self._gradients = [gradients[followers.embedding], gradients[followers.readout]]
             self.embedding_gradient, self.readout_gradient = self._gradients
 
@@ -127,6 +138,12 @@ def mask(distribution: Categorical, row: int, choice: int, actions: Actions, set
     return n_legal
 
 
+@inline
+def _vector(weights: Matrix, places: Indices, outputs: Vector, option: int) -> Vector:
+    """An option's embedding or readout, or the gradient of one. It may go on past its end."""
+    return outputs[places[option] :] if len(places) else weights[option]
+
+
 @routine
 def _see_leaders(distribution: Categorical, row: int, choice: int, actions: Actions, setting: int) -> bool:
     """Fill ``hidden``, if the choice is a follower with a network."""
@@ -139,11 +156,8 @@ def _see_leaders(distribution: Categorical, row: int, choice: int, actions: Acti
         hidden[j] = context[j]
     for leader in tables.leaders[follower, : tables.n_leaders[follower]]:
         if is_active(actions, setting, leader):
-            _add(
-                hidden,
-                ONE,
-                distribution.embedding[tables.choice_first_option[leader] + actions.choices[setting, leader]],
-            )
+            option = tables.choice_first_option[leader] + actions.choices[setting, leader]
+            _add(hidden, ONE, _vector(distribution.embedding, distribution.embedding_at, outputs[row], option))
     for j in range(len(hidden)):
         hidden[j] = tanh(hidden[j])
     return True
@@ -162,10 +176,13 @@ def read_logits(distribution: Categorical, row: int, choice: int, actions: Actio
     logits, outputs = distribution.log_probs[first:stop], distribution.actor.outputs[row, first:stop]
     for i in range(len(logits)):
         logits[i] = outputs[i]
-    if _see_leaders(distribution, row, choice, actions, setting):
+    if distribution.sets.choice_set[choice] >= 0:
+        sets.read_logits(distribution.sets, choice, actions, setting, logits)
+    elif _see_leaders(distribution, row, choice, actions, setting):
         for i in range(len(logits)):
-            total, readout = ZERO, distribution.readout[first + i]
-            for j in range(CONTEXT_SIZE):
+            total = ZERO
+            readout = _vector(distribution.readout, distribution.readout_at, distribution.actor.outputs[row], first + i)
+            for j in range(len(distribution.hidden)):
                 total += distribution.hidden[j] * readout[j]
             logits[i] += total
 
@@ -247,6 +264,9 @@ def add_slopes(distribution: Categorical, row: int, choice: int, actions: Action
     """Carry a choice's ``slopes`` to the actor's ``deltas``, and to the gradients of the followers' network."""
     tables, deltas = distribution.tables, distribution.actor.deltas[row]
     first, stop = span(tables, choice)
+    in_set = distribution.sets.choice_set[choice] >= 0
+    if in_set and not sets.add_slope(distribution.sets, choice, distribution.slopes[first + 1]):
+        return
     _add(deltas[first:stop], ONE, distribution.slopes[first:stop])
     if _see_leaders(distribution, row, choice, actions, setting):
         hidden, slopes, follower = distribution.hidden, distribution.hidden_slopes, tables.choice_follower[choice]
@@ -254,12 +274,17 @@ def add_slopes(distribution: Categorical, row: int, choice: int, actions: Action
             slopes[j] = ZERO
         for option in range(first, stop):
             if distribution.slopes[option] != ZERO:
-                _add(distribution.readout_gradient[option], distribution.slopes[option], hidden)
-                _add(slopes, distribution.slopes[option], distribution.readout[option])
+                gradient = _vector(distribution.readout_gradient, distribution.readout_at, deltas, option)
+                _add(gradient[: len(hidden)], distribution.slopes[option], hidden)
+                readout = _vector(
+                    distribution.readout, distribution.readout_at, distribution.actor.outputs[row], option
+                )
+                _add(slopes, distribution.slopes[option], readout)
         for j in range(len(slopes)):
             slopes[j] *= ONE - hidden[j] * hidden[j]
         _add(deltas[len(deltas) - len(slopes) :], ONE, slopes)
         for leader in tables.leaders[follower, : tables.n_leaders[follower]]:
             if is_active(actions, setting, leader):
                 option = tables.choice_first_option[leader] + actions.choices[setting, leader]
-                _add(distribution.embedding_gradient[option], ONE, slopes)
+                gradient = _vector(distribution.embedding_gradient, distribution.embedding_at, deltas, option)
+                _add(gradient[: len(slopes)], ONE, slopes)

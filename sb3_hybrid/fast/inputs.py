@@ -9,6 +9,7 @@ from stable_baselines3.common.preprocessing import is_image_space
 
 from sb3_hybrid.actions.constraints.masks import MASK_KEY, TABLES_KEY
 from sb3_hybrid.actions.constraints.moving_bounds import BOUNDS_KEY
+from sb3_hybrid.actions.constraints.moving_totals import TOTALS_KEY
 from sb3_hybrid.actions.wrappers.observations import OBSERVATION_KEY
 from sb3_hybrid.fast.compiler import kernel
 from sb3_hybrid.fast.maths import ONE, ZERO
@@ -33,21 +34,23 @@ class Encoding(Struct):
     limit: Doubles
     mean: Doubles
     scale: Doubles
+    linking_bits: Indices  # of the followers' tables, which are the last features
 
     def __init__(self, policy: Any, extractor: Any):
         space, normalizer, bounds_scaling = policy.observation_space, policy.normalizer, None
+        self.linking_bits = getattr(extractor, "linking_bits", np.zeros(0, np.int64))
         if isinstance(extractor, ConstraintExtractor):
             extractor, bounds_scaling = extractor.inner, extractor.bounds_scaling
         self.is_dict = isinstance(space, spaces.Dict)
         self.parts = {key: space[key] for key in extractor.extractors} if self.is_dict else {OBSERVATION_KEY: space}
-        #: The number of bytes under each key that holds masks.
-        self.masks = {key: space[key].shape[0] for key in policy.spaces.constraints.spaces if key != BOUNDS_KEY}
+        #: The size of each entry that the distribution reads.
+        self.masks = {key: math.prod(space[key].shape) for key in policy.spaces.constraints.spaces if key != BOUNDS_KEY}
         rows = []
         for key, part in self.parts.items():
             statistic: Any = -1
             scaling: tuple[Any, ...] = (0.0, 1.0, np.inf)
             if normalizer is not None and key in normalizer.slices:
-                statistic = normalizer.slices[key].start + np.arange(part.low.size).reshape(part.shape)
+                statistic = np.arange(len(normalizer.mean))[normalizer.statistics_of(key)].reshape(part.shape)
             elif key == BOUNDS_KEY and bounds_scaling is not None:
                 scaling = (*bounds_scaling, 1.0)
             elif policy.normalize_images and is_image_space(part):
@@ -56,7 +59,7 @@ class Encoding(Struct):
         n_classes, statistics, self.offset, self.gain, self.limit = np.hstack(rows, dtype=np.float64)
         self.n_classes, self.statistic = n_classes.astype(np.int64), statistics.astype(np.int64)
         widths = np.maximum(self.n_classes, 1)
-        self.position, self.n_features = np.cumsum(widths) - widths, int(widths.sum())
+        self.position, self.n_features = np.cumsum(widths) - widths, int(widths.sum()) + len(self.linking_bits)
         if normalizer is not None:
             self.mean, self.scale = memory(normalizer.mean), memory(normalizer.scale)
 
@@ -76,12 +79,16 @@ class Inputs(Struct):
     features: Matrix
     flags: Bytes
     packed: Bytes  # the followers' tables
+    totals: DoubleMatrix
 
     def __init__(self, encoding: Encoding, n: int):
         super().__init__(encoding=encoding, n=n, numbers=np.zeros((n, len(encoding.position))))
         self.features = zeros(n, encoding.n_features)
-        masks = {key: np.zeros((n, encoding.masks.get(key, 0)), np.uint8) for key in (MASK_KEY, TABLES_KEY)}
-        self.flags, self.packed = masks.values()
+        masks: dict[str, np.ndarray] = {
+            key: np.zeros((n, encoding.masks.get(key, 0)), np.uint8) for key in (MASK_KEY, TABLES_KEY)
+        }
+        masks[TOTALS_KEY] = np.zeros((n, encoding.masks.get(TOTALS_KEY, 0)))
+        self.flags, self.packed, self.totals = masks.values()
         ends = np.cumsum([math.prod(part.shape) for part in encoding.parts.values()])
         self._places = list(zip(encoding.parts, np.split(self.numbers, ends[:-1], 1), strict=True))
         self._places += [(key, masks[key]) for key in encoding.masks]
@@ -115,6 +122,10 @@ def encode(inputs: Inputs) -> bool:
             else:
                 value = (value - encoding.offset[j]) * encoding.gain[j]
                 features[i, position] = min(max(value, -encoding.limit[j]), encoding.limit[j])
+        for j, bit in enumerate(encoding.linking_bits):
+            features[i, features.shape[1] - len(encoding.linking_bits) + j] = (
+                inputs.packed[i, bit >> 3] >> (bit & 7)
+            ) & 1
     return valid
 
 
@@ -129,3 +140,5 @@ def gather(source: Inputs, rows: Indices, batch: Inputs) -> None:
             batch.flags[i, j] = source.flags[row, j]
         for j in range(source.packed.shape[1]):
             batch.packed[i, j] = source.packed[row, j]
+        for j in range(source.totals.shape[1]):
+            batch.totals[i, j] = source.totals[row, j]

@@ -39,13 +39,24 @@ def _sgemm(typing_context: Any, arguments: Any) -> Any:
     return types.none(arguments), call
 
 
+@inline
+def _step(matrix: Matrix) -> np.int32:
+    return np.int32(max(matrix.shape[1], 1))  # BLAS refuses 0, even for an empty matrix
+
+
 @routine
 def multiply(a: Matrix, flip_a: Any, b: Matrix, flip_b: Any, out: Matrix, m: int, n: int, k: int) -> None:
     """``out[:m, :n] = A @ B``, where A is ``a[:m, :k]`` or, flipped, ``a[:k, :m].T``, and B likewise."""
     # BLAS reads by columns, so it is asked for the transposed product
     how_a, how_b = np.uint8(84 if flip_a else 78), np.uint8(84 if flip_b else 78)  # "T" or "N"
-    step_a, step_b, step_out = np.int32(a.shape[1]), np.int32(b.shape[1]), np.int32(out.shape[1])
-    _sgemm((how_b, how_a, np.int32(n), np.int32(m), np.int32(k), ONE, b, step_b, a, step_a, ZERO, out, step_out))
+    _sgemm((how_b, how_a, np.int32(n), np.int32(m), np.int32(k), ONE, b, _step(b), a, _step(a), ZERO, out, _step(out)))
+
+
+@routine
+def add_product(a: Matrix, b: Matrix, out: Matrix, m: int, n: int, k: int) -> None:
+    """``out[:m, :n] += a[:m, :k] @ b[:k, :n]``."""
+    how = np.uint8(78)
+    _sgemm((how, how, np.int32(n), np.int32(m), np.int32(k), ONE, b, _step(b), a, _step(a), ONE, out, _step(out)))
 
 
 @intrinsic

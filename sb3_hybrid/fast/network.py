@@ -63,6 +63,8 @@ class Mlp(Struct):
         for layer in layers:
             layer.outputs = zeros(capacity, len(layer.bias))
             layer.deltas = zeros(capacity * trains, len(layer.bias))
+        #: The multiplications for one observation.
+        self.work = sum(layer.weight.size for layer in layers)
         super().__init__(layers=layers, outputs=layers[-1].outputs, deltas=layers[-1].deltas)
 
     @classmethod
@@ -77,6 +79,14 @@ class Mlp(Struct):
             for layer, linear in zip(layers, modules[::2], strict=True):
                 layer.weight_gradient, layer.bias_gradient = gradients[linear.weight], gradients[linear.bias]
         return cls(layers, capacity, trains=gradients is not None)
+
+    def run(self, features: np.ndarray, n: int) -> None:
+        """Fill ``outputs[:n]``."""
+        forward(self, features, n, 0)
+
+    def carry_back(self, features: np.ndarray, n: int) -> None:
+        """Fill the weights' gradients, from ``deltas[:n]``."""
+        backward(self, features, n, True)
 
 
 @kernel

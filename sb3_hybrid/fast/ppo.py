@@ -1,49 +1,61 @@
 """One minibatch of PPO, as in ``algorithms/ppo/update.py``, with each derivative written out."""
 
 import math
+from contextlib import AbstractContextManager
 from typing import Any
 
 import numpy as np
 
 from sb3_hybrid.buffers.rollout import HybridRolloutBuffer, merge_steps
-from sb3_hybrid.fast import adam
+from sb3_hybrid.distributions.losses import LARGEST_RATIO
+from sb3_hybrid.fast import adam, sets
 from sb3_hybrid.fast import distribution as categorical
-from sb3_hybrid.fast.actor import LOG_SQRT_2PI, MEAN_LIMIT, SHIFT_LIMIT, squash, squash_slope
-from sb3_hybrid.fast.compiler import kernel
+from sb3_hybrid.fast.actor import ACTOR, CRITIC, LOG_SQRT_2PI, MEAN_LIMIT, SHIFT_LIMIT, squash, squash_slope, twin_of
+from sb3_hybrid.fast.both import Both
+from sb3_hybrid.fast.compiler import inline, kernel
 from sb3_hybrid.fast.distribution import Categorical
 from sb3_hybrid.fast.inputs import Encoding, Inputs, gather
 from sb3_hybrid.fast.maths import HALF, ONE, TWO, ZERO, clip, exp
-from sb3_hybrid.fast.network import Gradients, Mlp, backward, forward, memory, zeros
+from sb3_hybrid.fast.network import Gradients, Mlp, memory, zeros
 from sb3_hybrid.fast.routing import Actions, Tables, look_up_all
 from sb3_hybrid.fast.structs import Doubles, Indices, Matrix, Struct, Vector
-from sb3_hybrid.fast.support import on_policy_networks
 
-# The columns of ``Loss.rollout``
-OLD_DISCRETE, OLD_CONTINUOUS, ADVANTAGE, RETURN, OLD_VALUE = range(5)
+LARGEST_LOG_RATIO = np.float32(math.log(LARGEST_RATIO))
 # The entries of a report, as in ``algorithms.ppo.update.Report``. KL and CLIPPED each start three.
 POLICY_LOSS, VALUE_LOSS, ENTROPY, KL, CLIPPED, REPORT_SIZE = 0, 1, 2, 4, 7, 10
 
 
 class Loss(Struct):
-    """What :func:`differentiate` reads and writes. The numbers are those of ``algorithms.ppo.update.Settings``."""
+    """What the kernels read and write. The names are those of ``Settings`` and ``Credit`` in ``algorithms.ppo``."""
 
     distribution: Categorical
     critic: Mlp
     log_std: Vector
     log_std_gradient: Vector
+    head_stds: Indices
     state_dependent_std: bool
     gaussians: Matrix  # of one action's parameters: mean, shift of log std, and standard score
     actions: Actions
-    rollout: Matrix
+    old_parts: Matrix  # the log-probabilities of the choices, and of the parameters
+    choice_factor: Indices
+    head_factor: Indices
+    factor_advantage: Indices
+    old_log_probs: Matrix  # of each factor
+    log_probs: Matrix  # the same now, for a batch
+    by_factor: Vector
+    advantages: Matrix
+    returns: Matrix
+    values: Matrix
+    weights: Vector
     report: Doubles
     clip_range: float
     clip_range_vf: float
+    kl_coef: float
     ent_coef_discrete: float
     ent_coef_continuous: float
     bounds_coef: float
     vf_coef: float
     normalize_advantage: bool
-    separate_clipping: bool
 
 
 class FastUpdate:
@@ -51,7 +63,7 @@ class FastUpdate:
 
     def __init__(self, policy: Any, rollout_size: int, batch_size: int):
         self.gradients = gradients = Gradients()
-        self.actor, self.critic = (Mlp.of(modules, batch_size, gradients) for modules in on_policy_networks(policy))
+        self.actor, self.critic = (twin_of(policy, which, batch_size, gradients) for which in (ACTOR, CRITIC))
         encoding, tables = Encoding(policy, policy.pi_features_extractor), Tables(policy.spaces.layout)
         self.rollout, self.batch = Inputs(encoding, rollout_size), Inputs(encoding, batch_size)
         self.loss = Loss(
@@ -59,134 +71,193 @@ class FastUpdate:
             critic=self.critic,
             log_std=memory(policy.log_std),
             log_std_gradient=gradients[policy.log_std],
+            head_stds=policy.head_stds,
             state_dependent_std=policy.state_dependent_std,
             gaussians=zeros(tables.n_columns, 3),
             actions=Actions(tables, rollout_size),
-            rollout=zeros(rollout_size, 5),
             report=np.zeros(REPORT_SIZE),
         )
         self.adam = adam.Adam(policy.optimizer, gradients)
+        self._both = Both(self.actor, self.critic, batch_size)
 
-    def begin(self, buffer: HybridRolloutBuffer, settings: Any) -> None:
-        """Take up a full buffer, and the settings of this call of ``train``."""
-        loss, actions = self.loss, self.loss.actions
+    def threads(self) -> AbstractContextManager[Any]:
+        """The context in which to update."""
+        return self._both.threads()
+
+    def begin(self, buffer: HybridRolloutBuffer, settings: Any, credit: Any) -> None:
+        """Take up a full buffer, and the settings and credit of this call of ``train``."""
+        loss, actions, size = self.loss, self.loss.actions, self.rollout.n
         for name in vars(settings).keys() & loss._numba_type_.fields.keys():
             setattr(loss, name, math.inf if getattr(settings, name) is None else getattr(settings, name))
         self._max_grad_norm = settings.max_grad_norm
         self.adam.read_settings()
         self.rollout.read(merge_steps(buffer.observations))
         actions.choices[:], actions.parameters[:] = merge_steps(buffer.choices), merge_steps(buffer.parameters)
-        look_up_all(actions, self.rollout.n)
-        shift, scale = settings.value_shift, settings.value_scale
-        standardised = buffer.advantages / scale, (buffer.returns - shift) / scale, (buffer.values - shift) / scale
-        columns = buffer.discrete_log_probs, buffer.continuous_log_probs, *standardised
-        loss.rollout.T[:] = [column.ravel() for column in columns]
+        look_up_all(actions, size)
+        loss.advantages, loss.returns, loss.values, loss.weights = (
+            credit.advantages,
+            credit.returns,
+            credit.values,
+            credit.weights,
+        )
+        loss.choice_factor, loss.head_factor, loss.factor_advantage = credit.factors
+        n_factors = len(loss.factor_advantage)
+        loss.log_probs, loss.by_factor = zeros(self.batch.n, n_factors), zeros(n_factors)
+        loss.old_parts = np.column_stack([buffer.discrete_log_probs.ravel(), buffer.continuous_log_probs.ravel()])
+        loss.old_log_probs = zeros(size, n_factors) if credit.old_log_probs is None else credit.old_log_probs
+        if credit.old_log_probs is None:
+            for rows in np.array_split(np.arange(size), math.ceil(size / self.batch.n)):
+                gather(self.rollout, rows, self.batch)
+                self.actor.run(self.batch.features, len(rows))
+                differentiate(loss, rows, True)
+                loss.old_log_probs[rows] = loss.log_probs[: len(rows)]
 
     def evaluate(self, rows: np.ndarray) -> list[float]:
         """Compute the loss on these rows of the buffer, and its gradient by the networks' outputs."""
         self._size = size = len(rows)
         gather(self.rollout, rows, self.batch)
-        forward(self.actor, self.batch.features, size, 0)
-        forward(self.critic, self.batch.features, size, 0)
+        self._both.run(self.batch.features, size)
         self.loss.distribution.clear_gradients()
-        differentiate(self.loss, rows)
+        differentiate(self.loss, rows, False)
         return self.loss.report.tolist()
 
     def step(self) -> bool:
         """Descend the last loss, unless its gradient is not finite."""
-        backward(self.actor, self.batch.features, self._size, True)
-        backward(self.critic, self.batch.features, self._size, True)
+        self._both.carry_back(self.batch.features, self._size)
         return adam.step(self.adam, self._max_grad_norm)
 
 
 @kernel
-def differentiate(loss: Loss, rows: Indices) -> None:
+def differentiate(loss: Loss, rows: Indices, only_log_probs: bool) -> None:
     """Fill the report, the networks' ``deltas`` and the gradient of ``log_std``, from the networks' outputs."""
-    distribution, actions, old, report = loss.distribution, loss.actions, loss.rollout, loss.report
-    tables, gaussians = actions.tables, loss.gaussians
-    outputs, deltas, size = distribution.actor.outputs, distribution.actor.deltas, len(rows)
-    share, low, high = ONE / np.float32(size), ONE - loss.clip_range, ONE + loss.clip_range
-    pull = TWO * loss.bounds_coef * share
+    report, size = loss.report, len(rows)
+    share = ONE / np.float32(size)
     for i in range(len(report)):
         report[i] = 0
-    for head in range(tables.n_heads):
-        loss.log_std_gradient[head] = ZERO
+    for i in range(len(loss.log_std_gradient)):
+        loss.log_std_gradient[i] = ZERO
 
-    centre, spread = 0.0, 1.0
-    if loss.normalize_advantage and size > 1:
+    centre, spread, n_advantages = 0.0, 1.0, size * loss.advantages.shape[1]
+    if loss.normalize_advantage and n_advantages > 1:
         squares = 0.0
         for row in rows:
-            centre += old[row, ADVANTAGE] / size
+            for advantage in loss.advantages[row]:
+                centre += advantage / n_advantages
         for row in rows:
-            squares += (old[row, ADVANTAGE] - centre) * (old[row, ADVANTAGE] - centre)
-        spread = math.sqrt(squares / (size - 1)) + 1e-8
+            for advantage in loss.advantages[row]:
+                squares += (advantage - centre) * (advantage - centre)
+        spread = math.sqrt(squares / (n_advantages - 1)) + 1e-8
 
     for i in range(size):
-        row = rows[i]
-        discrete, continuous = -old[row, OLD_DISCRETE], -old[row, OLD_CONTINUOUS]  # these become the log ratios
-        for choice in range(tables.n_choices):
-            if actions.active[row, choice]:
-                categorical.normalize(distribution, i, choice, actions, row)
-                discrete += distribution.log_probs[tables.choice_first_option[choice] + actions.choices[row, choice]]
-                report[ENTROPY] += distribution.entropies[choice]
-        for column in range(tables.n_columns):
-            head = actions.heads[row, column]
-            if head >= 0:
-                at = tables.n_options + head
-                mean = squash(outputs[i, at], MEAN_LIMIT)
-                shift = squash(outputs[i, at + tables.n_heads], SHIFT_LIMIT) if loss.state_dependent_std else ZERO
-                log_std = loss.log_std[head] + shift
-                score = (actions.parameters[row, column] - mean) * exp(-log_std)
-                gaussians[column, 0], gaussians[column, 1], gaussians[column, 2] = mean, shift, score
-                continuous -= HALF * score * score + log_std + LOG_SQRT_2PI
-                report[ENTROPY + 1] += log_std + LOG_SQRT_2PI + HALF
-
-        # The loss is max(r·w, clip(r)·w) with w = -A. Where the first wins, its slope by log r is r·w.
-        weight, by_discrete, by_continuous = np.float32((centre - old[row, ADVANTAGE]) / spread), ZERO, ZERO
-        for part in range(3):
-            log_ratio = discrete if part == 0 else continuous if part == 1 else discrete + continuous
-            ratio = exp(log_ratio)
-            report[KL + part] += ratio - ONE - log_ratio
-            report[CLIPPED + part] += ratio < low or ratio > high
-            if (part < 2) == (loss.separate_clipping != 0):
-                unclipped, clipped = ratio * weight, clip(ratio, low, high) * weight
-                report[POLICY_LOSS] += max(unclipped, clipped)
-                slope = ZERO if unclipped < clipped else unclipped * share
-                by_discrete, by_continuous = by_discrete if part == 1 else slope, slope
-
-        # d log p(a) / d logit_j = [j = a] - p_j, and d H / d logit_j = -p_j·(log p_j + H)
-        bonus = loss.ent_coef_discrete * share
-        for choice in range(tables.n_choices):
-            if actions.active[row, choice]:
-                first, stop = categorical.span(tables, choice)
-                slopes, probs = distribution.slopes[first:stop], distribution.probs[first:stop]
-                log_probs, entropy = distribution.log_probs[first:stop], distribution.entropies[choice]
-                for j in range(len(slopes)):
-                    slopes[j] = probs[j] * (bonus * (log_probs[j] + entropy) - by_discrete)
-                slopes[actions.choices[row, choice]] += by_discrete
-                categorical.add_slopes(distribution, i, choice, actions, row)
-        # With the standard score u: d log p / d mean = u / std, d log p / d log std = u² - 1, d H / d log std = 1
-        for column in range(tables.n_columns):
-            head = actions.heads[row, column]
-            if head >= 0:
-                mean, shift, score = gaussians[column, 0], gaussians[column, 1], gaussians[column, 2]
-                at, log_std = tables.n_options + head, loss.log_std[head] + shift
-                by_mean = by_continuous * score * exp(-log_std) + pull * (mean - clip(mean, -ONE, ONE))
-                by_log_std = by_continuous * (score * score - ONE) - loss.ent_coef_continuous * share
-                by_log_std += pull * max(log_std, ZERO)
-                deltas[i, at] = by_mean * squash_slope(mean, MEAN_LIMIT)
-                loss.log_std_gradient[head] += by_log_std
-                if loss.state_dependent_std:
-                    deltas[i, at + tables.n_heads] = by_log_std * squash_slope(shift, SHIFT_LIMIT)
-
-        change = loss.critic.outputs[i, 0] - old[row, OLD_VALUE]
-        kept = clip(change, -loss.clip_range_vf, loss.clip_range_vf)
-        error = old[row, OLD_VALUE] + kept - old[row, RETURN]
-        report[VALUE_LOSS] += error * error
-        loss.critic.deltas[i, 0] = ZERO if abs(change) > loss.clip_range_vf else TWO * loss.vf_coef * share * error
-
+        _score(loss, i, rows[i])
+        if not only_log_probs:
+            _weigh(loss, i, rows[i], centre, spread, share)
+            _descend(loss, i, rows[i], share)
+            _fit_values(loss, i, rows[i], share)
     for i in range(len(report)):
         report[i] /= size
+
+
+@inline
+def _score(loss: Loss, i: int, row: int) -> None:
+    """Fill the factors' ``log_probs``, the distribution and ``gaussians`` for the batch's action ``i``."""
+    distribution, actions, report, gaussians = loss.distribution, loss.actions, loss.report, loss.gaussians
+    tables, outputs, log_probs = actions.tables, distribution.actor.outputs, loss.log_probs[i]
+    discrete, continuous = -loss.old_parts[row, 0], -loss.old_parts[row, 1]  # these become the log ratios
+    for factor in range(len(log_probs)):
+        log_probs[factor] = ZERO
+    if len(distribution.sets.first):
+        sets.prepare(distribution.sets, outputs[i], distribution.inputs, i, actions, row, False)
+    for choice in range(tables.n_choices):
+        if actions.active[row, choice]:
+            categorical.normalize(distribution, i, choice, actions, row)
+            log_prob = distribution.log_probs[tables.choice_first_option[choice] + actions.choices[row, choice]]
+            discrete += log_prob
+            log_probs[loss.choice_factor[choice]] += log_prob
+            report[ENTROPY] += distribution.entropies[choice]
+    for column in range(tables.n_columns):
+        head = actions.heads[row, column]
+        if head >= 0:
+            at = tables.n_options + head
+            mean = squash(outputs[i, at], MEAN_LIMIT)
+            shift = squash(outputs[i, at + tables.n_heads], SHIFT_LIMIT) if loss.state_dependent_std else ZERO
+            log_std = loss.log_std[loss.head_stds[head]] + shift
+            score = (actions.parameters[row, column] - mean) * exp(-log_std)
+            gaussians[column, 0], gaussians[column, 1], gaussians[column, 2] = mean, shift, score
+            log_density = -(HALF * score * score + log_std + LOG_SQRT_2PI)
+            continuous += log_density
+            log_probs[loss.head_factor[head]] += log_density
+            report[ENTROPY + 1] += log_std + LOG_SQRT_2PI + HALF
+    for part in range(3):
+        log_ratio = discrete if part == 0 else continuous if part == 1 else discrete + continuous
+        ratio = exp(log_ratio)
+        report[KL + part] += ratio - ONE - log_ratio
+        report[CLIPPED + part] += abs(ratio - ONE) > loss.clip_range
+
+
+@inline
+def _weigh(loss: Loss, i: int, row: int, centre: float, spread: float, share: np.float32) -> None:
+    """Fill ``by_factor``: the loss's slope by each factor's log-probability."""
+    for factor in range(len(loss.by_factor)):
+        weight = np.float32((centre - loss.advantages[row, loss.factor_advantage[factor]]) / spread)
+        log_ratio = loss.log_probs[i, factor] - loss.old_log_probs[row, factor]
+        if loss.kl_coef < math.inf:
+            slope = exp(min(log_ratio, LARGEST_LOG_RATIO))
+            ratio = slope * (ONE + max(log_ratio - LARGEST_LOG_RATIO, ZERO))
+            loss.report[POLICY_LOSS] += loss.kl_coef * (ratio - ONE - log_ratio) + ratio * weight
+            loss.by_factor[factor] = (loss.kl_coef * (slope - ONE) + slope * weight) * share
+        else:
+            # The loss is max(r·w, clip(r)·w) with w = -A. Where the first wins, its slope by log r is r·w.
+            ratio = exp(log_ratio)
+            unclipped, clipped = ratio * weight, clip(ratio, ONE - loss.clip_range, ONE + loss.clip_range) * weight
+            loss.report[POLICY_LOSS] += max(unclipped, clipped)
+            loss.by_factor[factor] = ZERO if unclipped < clipped else unclipped * share
+
+
+@inline
+def _descend(loss: Loss, i: int, row: int, share: np.float32) -> None:
+    """Carry ``by_factor`` and the bonuses to the actor's outputs."""
+    distribution, actions, gaussians = loss.distribution, loss.actions, loss.gaussians
+    tables, deltas = actions.tables, distribution.actor.deltas
+    # d log p(a) / d logit_j = [j = a] - p_j, and d H / d logit_j = -p_j·(log p_j + H)
+    bonus, pull = loss.ent_coef_discrete * share, TWO * loss.bounds_coef * share
+    for choice in range(tables.n_choices):
+        if actions.active[row, choice]:
+            first, stop = categorical.span(tables, choice)
+            slopes, probs = distribution.slopes[first:stop], distribution.probs[first:stop]
+            log_probs, entropy = distribution.log_probs[first:stop], distribution.entropies[choice]
+            by_log_prob = loss.by_factor[loss.choice_factor[choice]]
+            for j in range(len(slopes)):
+                slopes[j] = probs[j] * (bonus * (log_probs[j] + entropy) - by_log_prob)
+            slopes[actions.choices[row, choice]] += by_log_prob
+            categorical.add_slopes(distribution, i, choice, actions, row)
+    if len(distribution.sets.first):
+        sets.carry_back(distribution.sets, actions, deltas[i])
+    # With the standard score u: d log p / d mean = u / std, d log p / d log std = u² - 1, d H / d log std = 1
+    for column in range(tables.n_columns):
+        head = actions.heads[row, column]
+        if head >= 0:
+            mean, shift, score = gaussians[column, 0], gaussians[column, 1], gaussians[column, 2]
+            at, log_std = tables.n_options + head, loss.log_std[loss.head_stds[head]] + shift
+            by_log_prob = loss.by_factor[loss.head_factor[head]]
+            by_mean = by_log_prob * score * exp(-log_std) + pull * (mean - clip(mean, -ONE, ONE))
+            by_log_std = by_log_prob * (score * score - ONE) - loss.ent_coef_continuous * share
+            by_log_std += pull * max(log_std, ZERO)
+            deltas[i, at] = by_mean * squash_slope(mean, MEAN_LIMIT)
+            loss.log_std_gradient[loss.head_stds[head]] += by_log_std
+            if loss.state_dependent_std:
+                deltas[i, at + tables.n_heads] = by_log_std * squash_slope(shift, SHIFT_LIMIT)
+
+
+@inline
+def _fit_values(loss: Loss, i: int, row: int, share: np.float32) -> None:
+    for stream in range(len(loss.weights)):
+        change = loss.critic.outputs[i, stream] - loss.values[row, stream]
+        kept = clip(change, -loss.clip_range_vf, loss.clip_range_vf)
+        error = loss.values[row, stream] + kept - loss.returns[row, stream]
+        loss.report[VALUE_LOSS] += loss.weights[stream] * error * error
+        slope = TWO * loss.vf_coef * share * loss.weights[stream] * error
+        loss.critic.deltas[i, stream] = ZERO if abs(change) > loss.clip_range_vf else slope
 
 
 @kernel

@@ -33,7 +33,7 @@ class Tables(Struct):
     term_choice: Indices
     term_option: Indices
     # These are those of :class:`~sb3_hybrid.actions.layout.order.DrawOrder`
-    order: Indices
+    order: Indices  # with the sets of bits last
     n_leaders: Indices
     leaders: IndexMatrix
     strides: IndexMatrix
@@ -41,11 +41,14 @@ class Tables(Struct):
     choice_follower: Indices  # a choice's row in the last four, or -1
 
     def __init__(self, layout: Layout):
+        self.layout = layout
         self.choice_follower = np.full(layout.routing.n_choices, -1, np.int64)
         self.choice_follower[layout.draw_order.followers] = np.arange(len(layout.draw_order.followers))
         for name in self._numba_type_.fields.keys() - {"choice_follower"}:
             table = getattr(layout.routing if hasattr(layout.routing, name) else layout.draw_order, name)
             setattr(self, name, table if isinstance(table, int) else np.ascontiguousarray(table, np.int64))
+        bits = [bit for total in layout.sets for bit in range(total.columns.start, total.columns.stop)]
+        self.order = np.concatenate([self.order[~np.isin(self.order, bits)], np.array(bits, np.int64)])
 
 
 class Actions(Struct):

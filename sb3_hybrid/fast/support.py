@@ -17,9 +17,11 @@ from stable_baselines3.common.torch_layers import CombinedExtractor, FlattenExtr
 from torch import nn
 from torch.optim import optimizer as optimizer_module
 
-from sb3_hybrid.distributions.followers import FollowerNet
+from sb3_hybrid.distributions.followers import FollowerNet, RowFollowerNet
 from sb3_hybrid.policies.actor import HybridActor
 from sb3_hybrid.policies.critic import HybridCritic
+from sb3_hybrid.policies.entity_network import EntityNetwork, PairLayer, RowLayer
+from sb3_hybrid.policies.entity_parts import EntityNetworks, SumOfStreams
 from sb3_hybrid.policies.extractors import ConstraintExtractor
 from sb3_hybrid.policies.normalizer import ObservationNormalizer, ValueHead
 from sb3_hybrid.policies.off_policy import HybridDDPGPolicy, HybridSACPolicy, HybridTD3Policy, PDQNPolicy
@@ -30,6 +32,7 @@ FLATTENERS = (FlattenExtractor, CombinedExtractor, ConstraintExtractor, nn.Modul
 PLAIN_MODULES = {
     *(HybridPolicy, HybridSACPolicy, HybridTD3Policy, HybridDDPGPolicy, PDQNPolicy),
     *(MlpExtractor, HybridActor, HybridCritic, ObservationNormalizer, ValueHead, FollowerNet, nn.Sequential, nn.Linear),
+    *(EntityNetworks, EntityNetwork, RowLayer, PairLayer, RowFollowerNet, SumOfStreams, nn.ModuleList, nn.Identity),
     *ACTIVATIONS,
     *FLATTENERS,
 }
@@ -88,7 +91,8 @@ def obstacle(policy: Any, optimizers: Iterable[Any]) -> str | None:
     :param optimizers: Those that will train it, if any.
     """
     mendable: list[Any] = []
-    groups = _modules(policy), _shapes(policy), _weights(policy, bool(optimizers)), *map(_optimizer, optimizers)
+    shapes = _entity_shapes if getattr(policy, "spaces", None) and policy.spaces.layout.entities else _shapes
+    groups = _modules(policy), shapes(policy), _weights(policy, bool(optimizers)), *map(_optimizer, optimizers)
     for reason in itertools.chain(*groups):
         if not isinstance(reason, Mendable):
             return reason
@@ -128,6 +132,24 @@ def _modules(policy: Any) -> Iterator[str]:
 
 def _is_activation(module: Any) -> bool:
     return type(module).__module__ == nn.ReLU.__module__
+
+
+def _entity_shapes(policy: Any) -> Iterator[str]:
+    if not isinstance(policy, HybridPolicy):
+        yield "the engine has entities for on-policy models only"
+        return
+    extractors = policy.pi_features_extractor, policy.vf_features_extractor
+    if any(type(module) not in FLATTENERS for extractor in extractors for module in extractor.modules()):
+        yield "the features extractor does more than flatten"
+    networks = list(policy.mlp_extractor.children())
+    ends = type(policy.action_net), type(policy.value_net)
+    shapes = [[tuple(weight.shape) for weight in network.parameters()] for network in networks]
+    if ends != (nn.Identity, SumOfStreams) or shapes != [getattr(network, "shapes", None) for network in networks]:
+        yield "the entity networks are not as they were built"
+    elif sum(map(len, shapes)) + 1 != len(list(policy.parameters())):
+        yield "the policy has extra or tied weights"
+    elif not all(_is_activation(network.activation) for network in networks):
+        yield "the networks' activation is not one of torch's"
 
 
 def _shapes(policy: Any) -> Iterator[str]:

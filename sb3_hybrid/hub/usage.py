@@ -6,11 +6,11 @@ import keyword
 from typing import Any
 
 import gymnasium as gym
+from gymnasium import spaces
 from gymnasium.envs.registration import EnvSpec
 from stable_baselines3.common.vec_env import VecEnv
 
 from sb3_hybrid.actions.constraints.masks import MASK_KEY, has_mask
-from sb3_hybrid.actions.constraints.moving_bounds import BOUNDS_KEY
 from sb3_hybrid.actions.wrappers.discovery import VecEnvReader
 from sb3_hybrid.agent.agent import Agent
 from sb3_hybrid.hub.markdown import one_line
@@ -41,15 +41,15 @@ def usage_snippet(agent: Agent, source: str, description: dict[str, Any], spec: 
     imports, make = _make_env(description["env"]["id"], spec)
     needs_code, takes = bool(description["needs_code"]), agent.actions.constraint_spaces
     arguments, questions = "observation, state, deterministic=True", []
-    if MASK_KEY in takes and not has_mask(agent.observation_space):
+    if isinstance(takes.get(MASK_KEY), spaces.MultiBinary) and not has_mask(agent.observation_space):
         masks = (
             f'info["{MASK_KEY}"]' if description["env"]["masks_in_info"] else 'env.get_wrapper_attr("action_masks")()'
         )
         arguments += ", action_masks=masks"
         questions.append(f"    masks = {masks}")
-    if BOUNDS_KEY in takes:
-        arguments += ", action_bounds=bounds"
-        questions.append('    bounds = env.get_wrapper_attr("action_bounds")()')
+    for name in (name for name in ("bounds", "totals") if f"action_{name}" in takes):
+        arguments += f", action_{name}={name}"
+        questions.append(f'    {name} = env.get_wrapper_attr("action_{name}")()')
     lines = [
         *imports,
         "from sb3_hybrid import load_from_hub",

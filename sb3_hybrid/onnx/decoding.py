@@ -6,7 +6,9 @@ import numpy as np
 import torch as th
 from gymnasium import spaces
 
+from sb3_hybrid.actions.constraints.masks import MASK_KEY, only_present
 from sb3_hybrid.actions.constraints.moving_bounds import BOUNDS_KEY
+from sb3_hybrid.actions.constraints.moving_totals import TOTALS_KEY
 from sb3_hybrid.actions.layout.layout import Layout
 from sb3_hybrid.actions.layout.tree import Node
 from sb3_hybrid.agent.preprocessing import Tensors
@@ -31,19 +33,29 @@ class HybridDecoder:
             for node in self.nodes
         ]
         #: The path of each choice, and its number of options.
-        self.choices = [(choice.path, choice.n) for choice in layout.tree.choices]
+        self.choices = [(choice.path, choice.n) for choice in layout.tree.visible_choices]
 
-    def as_observed(self, constraints: Tensors) -> Tensors:
-        """Return the constraints as the policy saw them in training, with bounds cut to the declared ranges."""
-        low, high = th.tensor(self.layout.low), th.tensor(self.layout.high)
-        return {
-            key: _clip(value, low, high) if key == BOUNDS_KEY else value.long() for key, value in constraints.items()
-        }
+    def as_observed(self, constraints: Tensors, observation: Tensors) -> Tensors:
+        """Return the constraints as the policy saw them in training: cut to what is declared, and to what is there."""
+        layout, seen = self.layout, {key: value.long() for key, value in constraints.items()}
+        for key, ends in (BOUNDS_KEY, (layout.low, layout.high)), (TOTALS_KEY, layout.declared_totals):
+            if key in constraints:
+                seen[key] = _clip(constraints[key], *map(th.tensor, ends))
+        if layout.tree.hidden:
+            present, tables = (
+                layout.entities.presence(observation, th),
+                map(th.tensor, layout.entities.presence_tables()),
+            )
+            flags = (present[:, :1] | True).expand(-1, layout.routing.n_options)
+            if MASK_KEY in constraints:
+                flags = th.cat([constraints[MASK_KEY], flags[:, constraints[MASK_KEY].shape[1] :]], 1)
+            seen[MASK_KEY] = only_present(th, flags, present, *tables).long()
+        return seen
 
     def __call__(self, flat: th.Tensor, constraints: Tensors) -> tuple[list[th.Tensor], th.Tensor]:
         """Return the outputs, and the option that each choice took."""
         bounds = constraints.get(BOUNDS_KEY)
-        choices, values = self._tensors.decode_arrays(flat.clamp(-1, 1), bounds)
+        choices, values = self._tensors.decode_arrays(flat.clamp(-1, 1), bounds, constraints.get(TOTALS_KEY))
         return [self._leaf(node, choices, values, bounds) for node in self.nodes], choices
 
     def _leaf(self, node: Node, choices: th.Tensor, values: th.Tensor, bounds: th.Tensor | None) -> th.Tensor:

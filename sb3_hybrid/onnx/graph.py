@@ -48,6 +48,12 @@ class AgentGraph(nn.Module):
             key: Port.batched(key, bool if key == MASK_KEY else space.dtype, space.shape)
             for key, space in actions.constraint_spaces.items()
         }
+        if isinstance(actions, HybridActions) and (hidden := actions.layout.tree.hidden):
+            # The graph works out which entities are there, so it takes only the env's own flags
+            size = actions.constraint_spaces[MASK_KEY].shape[0] - 2 * sum(node.size for node in hidden)  # type: ignore[index]
+            self.constraints[MASK_KEY] = Port.batched(MASK_KEY, bool, (size,))
+            if "action_masks" not in actions.constraints.questions:
+                del self.constraints[MASK_KEY]
         self._memory, self._frames = [], {}
         if isinstance(self.policy, RecurrentActorCriticPolicy):
             shape = (self.policy.lstm_actor.num_layers, BATCH, self.policy.lstm_actor.hidden_size)
@@ -83,7 +89,7 @@ class AgentGraph(nn.Module):
         self, parts: Tensors, constraints: Tensors, memory: tuple[th.Tensor, ...]
     ) -> tuple[tuple[Any, ...], dict[str, Any]]:
         if isinstance(self.decoder, HybridDecoder):
-            parts, keywords = parts | self.decoder.as_observed(constraints), {}
+            parts, keywords = parts | self.decoder.as_observed(constraints, parts), {}
         else:
             keywords = {"action_masks": constraints[MASK_KEY]} if constraints else {}
         observation = self._inputs.assemble(parts)

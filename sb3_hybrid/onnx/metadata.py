@@ -5,6 +5,7 @@ from typing import Any
 
 from sb3_hybrid.actions.constraints.masks import MASK_KEY, TABLES_KEY
 from sb3_hybrid.actions.constraints.moving_bounds import BOUNDS_KEY
+from sb3_hybrid.actions.constraints.moving_totals import TOTALS_KEY
 from sb3_hybrid.actions.layout.schema import describe_space
 from sb3_hybrid.agent.actions import HybridActions
 from sb3_hybrid.agent.agent import Agent
@@ -53,6 +54,9 @@ def _constraints(agent: Agent, graph: AgentGraph) -> dict[str, list[dict[str, An
             axes = [tree.choices[each].path for each in (*leaders, follower)]
             table = {"path": axes[-1], "start": offset // 8, "axes": axes, "shape": order.table_shape(follower)}
             parts[TABLES_KEY].append(table)
+    if TOTALS_KEY in parts:
+        totals = enumerate(agent.actions.layout.totals)
+        parts[TOTALS_KEY] = [{"path": total.node.path, "start": index, "size": 1} for index, total in totals]
     if BOUNDS_KEY in parts:
         parts[BOUNDS_KEY] = [
             {"path": box.path, "start": box.first, "size": box.size} for box in tree.of_kind("parameter")

@@ -25,7 +25,7 @@ def option_probabilities(
     :param counts: How many options each has.
     """
     if isinstance(policy, ConstrainedPolicy) and policy.samples_choices:
-        return list(policy.outputs(*arguments).scores.log_probs(choices).exp().split(counts, 1))
+        return list(policy.outputs(*arguments).scores.log_probs(choices)[:, : sum(counts)].exp().split(counts, 1))
     if isinstance(policy, ActorCriticPolicy | MaskableActorCriticPolicy):  # one of SB3's own
         result: Any = policy.get_distribution(*arguments, **keywords)
         distribution = result[0] if isinstance(policy, RecurrentActorCriticPolicy) else result

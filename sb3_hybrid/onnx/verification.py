@@ -30,7 +30,15 @@ def check_agreement(agent: Agent, graph: AgentGraph, content: bytes, float32: bo
     session = _open(content)
     for rows in slice(CHECKED_BATCH), slice(CHECKED_BATCH, None):
         leaves, limits = ({key: array[rows] for key, array in each.items()} for each in (raw, constraints))
-        results = _run(session, ports, [*leaves.values(), *(limits[key] for key in graph.constraints), *graph_state])
+        results = _run(
+            session,
+            ports,
+            [
+                *leaves.values(),
+                *(limits[key][:, : port.shape[1]] for key, port in graph.constraints.items()),
+                *graph_state,
+            ],
+        )
         actions, state = run_policy(agent, agent.inputs.convert(leaves), limits, state, None, deterministic=True)
         graph_state = results[len(results) - len(graph_state) :]
         for port, result, (expected, tolerance) in zip(

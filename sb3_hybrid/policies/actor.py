@@ -10,6 +10,8 @@ from torch.nn import functional as F
 
 from sb3_hybrid.distributions.followers import CONTEXT_SIZE, FollowerNet
 from sb3_hybrid.distributions.hybrid import LOG_SQRT_2PI
+from sb3_hybrid.policies.entity_parts import make_actor
+from sb3_hybrid.policies.wiring import Wiring
 
 LOG_STD_RANGE = (-10.0, 2.0)
 
@@ -23,6 +25,7 @@ class HybridActor(nn.Module):
     :param net_arch: The widths of the hidden layers.
     :param activation_fn: Their activation.
     :param followers: For a layout with ``drawn_after``. Its context is then a last group of outputs.
+    :param wiring: For a layout with entities, which get an entity network in place of the MLP.
     """
 
     optimizer: th.optim.Optimizer
@@ -34,10 +37,17 @@ class HybridActor(nn.Module):
         net_arch: list[int],
         activation_fn: type[nn.Module],
         followers: FollowerNet | None = None,
+        wiring: Wiring | None = None,
     ):
         super().__init__()
-        starts = starts if followers is None else [*starts, th.zeros(CONTEXT_SIZE)]
         self.features_extractor = features_extractor
+        self.layers: Any
+        self.followers: Any
+        if wiring is not None:
+            self.layers, self.followers = make_actor(wiring, starts, net_arch, activation_fn)
+            self._sizes = [*map(len, starts), *([] if self.followers is None else [self.followers.n_outputs])]
+            return
+        starts = starts if followers is None else [*starts, th.zeros(CONTEXT_SIZE)]
         self._sizes = [len(start) for start in starts]
         *hidden, output = create_mlp(features_extractor.features_dim, sum(self._sizes), net_arch, activation_fn)
         assert isinstance(output, nn.Linear)

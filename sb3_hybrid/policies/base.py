@@ -1,6 +1,6 @@
 """What every hybrid policy needs: the layout on its device, masks from observations, and a prior over options."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Container, Mapping, Sequence
 from functools import partial
 from typing import Any, ClassVar, NamedTuple
 
@@ -13,12 +13,15 @@ from stable_baselines3.common.type_aliases import PyTorchObs
 from sb3_hybrid.actions.constraints.constraints import Constraints
 from sb3_hybrid.actions.constraints.masks import MASK_KEY, TABLES_KEY
 from sb3_hybrid.actions.constraints.moving_bounds import BOUNDS_KEY
+from sb3_hybrid.actions.constraints.moving_totals import TOTALS_KEY
 from sb3_hybrid.actions.layout.layout import Layout
 from sb3_hybrid.actions.space import require_hybrid
-from sb3_hybrid.distributions.followers import FollowerNet, OptionScores
+from sb3_hybrid.distributions.followers import OptionScores
 from sb3_hybrid.distributions.tensor_layout import TensorLayout
 from sb3_hybrid.policies.extractors import ConstraintExtractor
-from sb3_hybrid.policies.normalizer import NormalizingPolicy
+from sb3_hybrid.policies.normalizer import NormalizingPolicy, ObservationNormalizer, measured_spaces
+from sb3_hybrid.policies.resizing import check_resizable
+from sb3_hybrid.policies.wiring import number_places, shared_numbers
 
 OptionPrior = Sequence[float] | Mapping[str, Sequence[float]] | None
 
@@ -43,10 +46,30 @@ class PolicySpaces:
 
     :param user: The policy's name, for error messages.
     :param use_sde: Refused if true.
+    :param takes: Which of ``"entities"``, ``"teams"`` and ``"sets"`` the policy can use. The others are refused.
     """
 
-    def __init__(self, observation_space: spaces.Space, action_space: spaces.Space, user: str, use_sde: bool = False):
-        self.layout = require_hybrid(action_space, user).layout
+    def __init__(
+        self,
+        observation_space: spaces.Space,
+        action_space: spaces.Space,
+        user: str,
+        use_sde: bool = False,
+        takes: Container[str] = (),
+    ):
+        self.layout = layout = require_hybrid(action_space, user).layout
+        for name, is_declared, what, fix in (
+            ("teams", layout.entities.is_team, "learn a PettingZoo game", "Use HybridPPO."),
+            (
+                "entities",
+                layout.entities,
+                "use this env's entities",
+                "Use HybridPPO, HybridSAC, PPO, A2C or TRPO. Or pass entities={} to the wrapper.",
+            ),
+            ("sets", layout.sets, "keep bits to a total (sums_to)", "Use HybridPPO, PPO, A2C, TRPO or RecurrentPPO."),
+        ):
+            if is_declared and name not in takes:
+                raise ValueError(f"{user} cannot {what}. {fix}")
         if use_sde:
             raise ValueError(f"{user} does not support gSDE, which has no notion of a choice. Set use_sde=False.")
         self.constraints = Constraints.carried_by(observation_space, self.layout)
@@ -66,8 +89,11 @@ class PolicySpaces:
         """The followers' packed tables."""
         return observations[TABLES_KEY] if TABLES_KEY in self.constraints.spaces else None
 
+    def totals(self, observations: Any) -> th.Tensor | None:
+        return observations[TOTALS_KEY] if self.constraints.moving_totals else None
+
     def option_scores(
-        self, observations: Any, scores: th.Tensor, context: th.Tensor | None = None, net: FollowerNet | None = None
+        self, observations: Any, scores: th.Tensor, context: th.Tensor | None = None, net: th.nn.Module | None = None
     ) -> OptionScores:
         """An actor's scores with the observations' masks, from which to pick choices or get log-probabilities."""
         layout = self.tensors(scores.device)
@@ -109,10 +135,32 @@ class ConstrainedPolicy(NormalizingPolicy):
         return ()
 
     def make_features_extractor(self) -> BaseFeaturesExtractor:
-        if self.spaces.constraints.spaces.keys() <= {MASK_KEY}:
+        if not self.spaces.constraints.spaces.keys() & {TABLES_KEY, BOUNDS_KEY}:
             return super().make_features_extractor()
         make = partial(self.features_extractor_class, **self.features_extractor_kwargs)
         return ConstraintExtractor(self.observation_space, self.spaces.constraints, make)
+
+    def _make_normalizer(self) -> ObservationNormalizer:
+        layout, parts = self.spaces.layout, measured_spaces(self.observation_space, self.normalize_images)
+        if not layout.entities:
+            return ObservationNormalizer(parts)
+        by_key = number_places(self.observation_space, self.spaces.constraints)
+        places = [place for key in parts for place in by_key[key]]
+        bits = np.array([layout.entities.row_presence[rows[0]] if rows else -1 for rows, _ in places], np.int64)
+        flags = np.where(bits < 0, -1, layout.routing.choice_first_option[bits] + 1)
+        return ObservationNormalizer(parts, shared_numbers(layout, places), flags)
+
+    def resized(self, observation_space: spaces.Space, action_space: spaces.Space) -> "ConstrainedPolicy":
+        """A policy with these weights, for spaces with other counts of the same entities."""
+        check_resizable((self.observation_space, self.action_space), (observation_space, action_space))
+        arguments = self._get_constructor_parameters() | {
+            "observation_space": observation_space,
+            "action_space": action_space,
+        }
+        with th.random.fork_rng(devices=[]):
+            twin = type(self)(**arguments)
+        twin.load_state_dict(self.state_dict())
+        return twin.to(self.device)
 
     def _add_normalizer(self) -> None:
         super()._add_normalizer()

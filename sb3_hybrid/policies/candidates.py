@@ -156,6 +156,8 @@ class CandidateSource:
 def list_settings(layout: Layout, limit: int) -> np.ndarray | None:
     """Each distinct setting of the choices, with 0 for inactive ones; None if there are more than ``limit``."""
     settings = np.zeros((1, layout.routing.n_choices), np.int64)
+    if layout.tree.hidden:  # each setting of these would be listed, though the mask leaves only one
+        return None
     # Varying one choice can make another active, so go round until nothing is new
     while True:
         known = len(settings)

@@ -13,6 +13,8 @@ from torch import nn
 from sb3_hybrid.actions.constraints.constraints import Constraints
 from sb3_hybrid.actions.constraints.masks import TABLES_KEY
 from sb3_hybrid.actions.constraints.moving_bounds import BOUNDS_KEY
+from sb3_hybrid.distributions.followers import read_bits
+from sb3_hybrid.policies.wiring import linking_flags
 
 # NatureCNN's strides leave nothing of a smaller picture
 NATURE_CNN_MIN_SIDE = 36
@@ -70,7 +72,8 @@ class ConstraintExtractor(BaseFeaturesExtractor):
     """
     Goes around a policy's own extractor when observations carry more than flags.
 
-    The followers' packed tables are dropped. Moving bounds are mapped from their declared ranges to [-1, 1].
+    The followers' packed tables are dropped, apart from the flags that link entities. Moving bounds are mapped from
+    their declared ranges to [-1, 1].
 
     :param make_inner: Builds the policy's extractor, given the observation space that it will see.
     :ivar bounds_scaling: What to subtract from the bounds, and then to multiply them by. None if there are no bounds,
@@ -81,8 +84,9 @@ class ConstraintExtractor(BaseFeaturesExtractor):
         self, observation_space: Any, constraints: Constraints, make_inner: Callable[..., BaseFeaturesExtractor]
     ):
         inner = make_inner(spaces.Dict([(key, part) for key, part in observation_space.items() if key != TABLES_KEY]))
-        super().__init__(observation_space, inner.features_dim)
-        self.inner = inner
+        linking_bits = linking_flags(constraints)[0]
+        super().__init__(observation_space, inner.features_dim + len(linking_bits))
+        self.inner, self.linking_bits = inner, linking_bits
         self.bounds_scaling: np.ndarray | None = None
         if constraints.moving_bounds:
             low, high = constraints.layout.low, constraints.layout.high
@@ -93,7 +97,11 @@ class ConstraintExtractor(BaseFeaturesExtractor):
         if self.bounds_scaling is not None:
             middle, scale = (th.as_tensor(row, device=seen[BOUNDS_KEY].device) for row in self.bounds_scaling)
             seen[BOUNDS_KEY] = ((seen[BOUNDS_KEY] - middle) * scale).clamp(-1, 1)
-        return self.inner(seen)
+        features = self.inner(seen)
+        if not len(self.linking_bits):
+            return features
+        bits = th.as_tensor(self.linking_bits, device=features.device).expand(features.shape[0], -1)
+        return th.cat([features, read_bits(observations[TABLES_KEY], bits).to(features.dtype)], 1)
 
 
 def default_extractor(observation_space: spaces.Space, normalize_images: bool = True) -> type[BaseFeaturesExtractor]:

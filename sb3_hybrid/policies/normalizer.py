@@ -15,6 +15,8 @@ from sb3_hybrid.actions.constraints.masks import MASK_KEY
 from sb3_hybrid.actions.wrappers.observations import OBSERVATION_KEY
 
 CLIP = 10.0
+# A lone value counts for at most this many standard deviations in the statistics
+GLITCH = 20.0
 # A spread this small beside the mean is rounding error
 CONSTANT = 1e-13
 # The same for returns, which are float32
@@ -41,6 +43,8 @@ class ObservationNormalizer(nn.Module):
     never varied becomes 0. Until the first :meth:`update`, features are only clipped.
 
     :param parts: What :func:`measured_spaces` returns.
+    :param statistics: For each of their numbers, which statistic it has, if the rows of entities share some.
+    :param flags: For each of those numbers, the flag of the mask that says whether its row is there, or -1.
     """
 
     count: th.Tensor
@@ -48,21 +52,28 @@ class ObservationNormalizer(nn.Module):
     variance: th.Tensor
     scale: th.Tensor
 
-    def __init__(self, parts: dict[str, spaces.Box]):
+    def __init__(self, parts: dict[str, spaces.Box], statistics: Any = None, flags: Any = None):
         super().__init__()
         ends = np.cumsum([0, *(part.low.size for part in parts.values())]).tolist()
-        #: Where each key's features are in the statistics.
+        self._shared, self._flags = statistics, flags
+        n_statistics = ends[-1] if statistics is None else int(statistics.max(initial=-1)) + 1
+        #: Where each key's numbers are among all of them.
         self.slices = {key: slice(*ends[i : i + 2]) for i, key in enumerate(parts)}
         self.register_buffer("count", th.zeros(1, dtype=th.float64))
         for name, start in ("mean", 0.0), ("variance", 0.0), ("scale", 1.0):
-            self.register_buffer(name, th.full((ends[-1],), start, dtype=th.float64))
+            self.register_buffer(name, th.full((n_statistics,), start, dtype=th.float64))
+
+    def statistics_of(self, key: str) -> Any:
+        """Where a key's numbers are in the statistics."""
+        return self.slices[key] if self._shared is None else self._shared[self.slices[key]]
 
     def forward(self, observations: Any) -> Any:
         if not isinstance(observations, dict):
             return self({OBSERVATION_KEY: observations})[OBSERVATION_KEY]
         result = dict(observations)
-        for key, part in self.slices.items():
-            raw = observations[key]
+        for key in self.slices:
+            raw, part = observations[key], self.statistics_of(key)
+            part = part if isinstance(part, slice) else th.as_tensor(part, device=raw.device)
             mean, scale = (statistic[part].reshape(raw.shape[1:]) for statistic in (self.mean, self.scale))
             result[key] = ((raw.double() - mean) * scale).float().clamp(-CLIP, CLIP)
         return result
@@ -74,15 +85,40 @@ class ObservationNormalizer(nn.Module):
             return
         batch = np.hstack([parts[key].reshape(len(parts[key]), -1) for key in self.slices], dtype=np.float64)
         count, mean, variance = (each.cpu().numpy() for each in (self.count, self.mean, self.variance))
+        own = slice(None) if self._shared is None else self._shared
+        batch = _without_glitches(batch - mean[own], np.sqrt(variance[own]))
+        if self._shared is None:
+            share, shift, batch_variance = len(batch) / (count + len(batch)), batch.mean(0), batch.var(0)
+        else:
+            counted = (
+                np.ones(batch.shape)
+                if self._flags.max() < 0
+                else (parts[MASK_KEY][:, self._flags] != 0) | (self._flags < 0)
+            )
+            sizes = np.bincount(own, counted.sum(0))
+            shift = np.bincount(own, (batch * counted).sum(0)) / sizes.clip(1)
+            batch_variance = np.bincount(own, (np.square(batch - shift[own]) * counted).sum(0)) / sizes.clip(1)
+            is_new = (variance == 0) & (mean == 0)
+            share = np.where(is_new, 1.0, len(batch) / (count + len(batch))) * (sizes > 0)
         # Chan's formula for the moments of two samples together
-        share, shift = len(batch) / (count + len(batch)), batch.mean(0) - mean
-        variance = (1 - share) * (variance + share * shift**2) + share * batch.var(0)
+        variance = (1 - share) * (variance + share * shift**2) + share * batch_variance
         mean = mean + share * shift
         spread = np.sqrt(variance)
         scale = np.divide(1, spread, out=np.zeros_like(spread), where=spread > CONSTANT * np.abs(mean))
         for buffer, value in (self.mean, mean), (self.variance, variance), (self.scale, scale):
             buffer.copy_(th.from_numpy(value))
         self.count += len(batch)
+
+
+def _without_glitches(deviations: np.ndarray, spread: np.ndarray) -> np.ndarray:
+    """Limit the few values that lie far beyond both a feature's known spread and the rest of the batch."""
+    sizes, n_left_out = np.abs(deviations), 1 + len(deviations) // 200
+    suspects = np.flatnonzero((sizes.max(0) > GLITCH * spread) & (spread > 0))
+    if len(suspects):
+        usual = np.sort(sizes[:, suspects], 0)[-1 - n_left_out] if len(sizes) > n_left_out else 0
+        limit = GLITCH * np.maximum(spread[suspects], usual / 3)
+        deviations[:, suspects] = deviations[:, suspects].clip(-limit, limit)
+    return deviations
 
 
 class ValueHead(nn.Linear):
@@ -136,9 +172,10 @@ class NormalizingPolicy(BasePolicy):
         self.normalizer = None
 
     def _add_normalizer(self) -> None:
-        self.normalizer = ObservationNormalizer(measured_spaces(self.observation_space, self.normalize_images))
-        if isinstance(head := getattr(self, "value_net", None), nn.Linear):
-            self.add_module("value_net", ValueHead(head))
+        self.normalizer = self._make_normalizer()
+
+    def _make_normalizer(self) -> ObservationNormalizer:
+        return ObservationNormalizer(measured_spaces(self.observation_space, self.normalize_images))
 
     def _get_constructor_parameters(self) -> dict[str, Any]:
         own = {} if self.normalizer is None else {"normalize_observations": True}

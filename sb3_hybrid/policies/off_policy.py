@@ -3,6 +3,7 @@
 from abc import abstractmethod
 from collections.abc import Iterable, Mapping
 from copy import deepcopy
+from functools import partial
 from typing import Any, ClassVar, TypeVar
 
 import numpy as np
@@ -19,6 +20,8 @@ from sb3_hybrid.policies.actor import HybridActor, inverting_clamp, squashed_gau
 from sb3_hybrid.policies.base import ConstrainedPolicy, OptionPrior, Outputs, PolicySpaces, prior_logits
 from sb3_hybrid.policies.candidates import Candidates, CandidateSource
 from sb3_hybrid.policies.critic import HybridCritic
+from sb3_hybrid.policies.entity_network import DEFAULT_WIDTHS
+from sb3_hybrid.policies.entity_parts import EntityCritic, wire
 from sb3_hybrid.policies.extractors import default_extractor
 
 Network = TypeVar("Network", bound=nn.Module)
@@ -50,6 +53,7 @@ class ActorCriticPair(ConstrainedPolicy):
     #: Whether the actor scores the options.
     scores_options: ClassVar[bool] = True
     default_n_critics: ClassVar[int] = 2
+    takes: ClassVar[tuple[str, ...]] = ()
 
     def __init__(
         self,
@@ -72,7 +76,9 @@ class ActorCriticPair(ConstrainedPolicy):
         optimizer_kwargs: dict[str, Any] | None = None,
         **kwargs: Any,
     ):
-        self.spaces = PolicySpaces(observation_space, action_space, type(self).__name__, use_sde)
+        self.spaces = PolicySpaces(
+            observation_space, action_space, type(self).__name__.removesuffix("Policy"), use_sde, self.takes
+        )
         n_critics = self.default_n_critics if n_critics is None else n_critics
         if n_critics < 1:
             raise ValueError(f"n_critics is {n_critics}. Use 1, or 2 for twin critics.")
@@ -89,7 +95,9 @@ class ActorCriticPair(ConstrainedPolicy):
             optimizer_kwargs=optimizer_kwargs,
             **kwargs,
         )
-        self.net_arch = [256, 256] if net_arch is None else net_arch
+        self.net_arch = (
+            (DEFAULT_WIDTHS if self.spaces.layout.entities else [256, 256]) if net_arch is None else net_arch
+        )
         self.activation_fn = activation_fn
         self.n_critics = n_critics
         self.critic_parameter_gain = critic_parameter_gain
@@ -103,21 +111,21 @@ class ActorCriticPair(ConstrainedPolicy):
     def _build(self, lr_schedule: Schedule) -> None:
         actor_arch, critic_arch = get_actor_critic_arch(self.net_arch)
         shared, extractor = self.share_features_extractor, self.make_features_extractor()
+        layout, constraints, space = self.spaces.layout, self.spaces.constraints, self.observation_space
         self.actor = HybridActor(
             extractor if shared else self.make_features_extractor(),
-            self._actor_starts(th.zeros(self.spaces.layout.routing.n_heads)),
+            self._actor_starts(th.zeros(layout.routing.n_heads)),
             actor_arch,
             self.activation_fn,
-            FollowerNet.for_layout(self.spaces.layout) if self.scores_options else None,
+            FollowerNet.for_layout(layout) if self.scores_options else None,
+            wire(extractor, constraints, space) if layout.entities else None,
         )
-        self.critic = HybridCritic(
-            extractor,
-            self.spaces.layout.routing,
-            critic_arch,
-            self.activation_fn,
-            self.n_critics,
-            self.critic_parameter_gain,
+        make_critic: Any = (
+            partial(EntityCritic, extractor, constraints, space)
+            if layout.entities
+            else partial(HybridCritic, extractor, layout.routing)
         )
+        self.critic = make_critic(critic_arch, self.activation_fn, self.n_critics, self.critic_parameter_gain)
         self._build_targets()
         of_critic = set(self.critic.parameters())
         of_actor = [weight for weight in self.actor.parameters() if weight not in of_critic]
@@ -243,6 +251,7 @@ class HybridSACPolicy(ActorCriticPair):
     """
 
     samples_choices = True
+    takes = ("entities",)
 
     def __init__(
         self,

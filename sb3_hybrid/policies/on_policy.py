@@ -1,8 +1,8 @@
 """The actor-critic policy for PPO, A2C, TRPO and HybridPPO."""
 
-from collections.abc import Callable
-from typing import Any
+from typing import Any, ClassVar
 
+import numpy as np
 import torch as th
 from gymnasium import spaces
 from stable_baselines3.common.distributions import DiagGaussianDistribution
@@ -13,9 +13,13 @@ from torch import nn
 
 from sb3_hybrid.actions.layout.routing import CompactActions
 from sb3_hybrid.distributions.followers import CONTEXT_SIZE, FollowerNet, OptionScores, gumbel_noise
-from sb3_hybrid.distributions.hybrid import HybridDistribution, Parts
+from sb3_hybrid.distributions.hybrid import HybridDistribution, Noise, Parts
 from sb3_hybrid.policies.base import ConstrainedPolicy, OptionPrior, Outputs, PolicySpaces, prior_logits
+from sb3_hybrid.policies.entity_network import DEFAULT_WIDTHS
+from sb3_hybrid.policies.entity_parts import EntityNetworks, SumOfStreams, make_actor, wire
 from sb3_hybrid.policies.extractors import default_extractor
+from sb3_hybrid.policies.normalizer import ValueHead
+from sb3_hybrid.policies.wiring import head_places, shared_numbers
 
 # Means are squashed to a little beyond ±1: they reach both ends, but cannot run so far that no sample comes back
 MEAN_LIMIT = 1.25
@@ -46,13 +50,23 @@ class HybridHeadPolicy(ActorCriticPolicy, ConstrainedPolicy):  # type: ignore[mi
     """
 
     samples_choices = True
-    #: HybridPPO puts its own source of noise here while it collects a rollout.
-    choice_noise: Callable[[th.Tensor], th.Tensor] | None = None
+    takes: ClassVar[tuple[str, ...]] = ("sets",)
+    follower_net: Any
+    #: HybridPPO puts its own sources of noise here while it collects a rollout.
+    choice_noise: Noise | None = None
+    parameter_noise: Noise | None = None
 
     def __init__(self, arguments: dict[str, Any]):
         kwargs = {name: value for name, value in arguments.items() if name not in ("self", "__class__")}
         observation_space = kwargs["observation_space"]
-        self.spaces = PolicySpaces(observation_space, kwargs["action_space"], type(self).__name__, kwargs["use_sde"])
+        self.spaces = PolicySpaces(
+            observation_space, kwargs["action_space"], type(self).__name__, kwargs["use_sde"], self.takes
+        )
+        self.start_near_zero = float(kwargs.pop("start_near_zero", 0.0))
+        if not 0 <= self.start_near_zero <= 1:
+            raise ValueError(f"start_near_zero is {self.start_near_zero}. Give a number from 0 to 1.")
+        if self.spaces.layout.entities and kwargs["net_arch"] is None:
+            kwargs["net_arch"] = DEFAULT_WIDTHS
         self.option_prior, normalize = kwargs.pop("option_prior"), kwargs.pop("normalize_observations")
         self.state_dependent_std = bool(kwargs.pop("state_dependent_std"))
         if kwargs["features_extractor_class"] is None:
@@ -63,19 +77,49 @@ class HybridHeadPolicy(ActorCriticPolicy, ConstrainedPolicy):  # type: ignore[mi
 
     def _build(self, lr_schedule: Schedule) -> None:
         layout = self.spaces.layout
-        self.follower_net = FollowerNet.for_layout(layout)
-        # The output layer gives each option's logit, each head's mean and shift of log std, and the followers' context
         n_options, n_heads = layout.routing.n_options, layout.routing.n_heads
-        self._output_sizes = [
-            n_options,
-            n_heads,
-            n_heads * self.state_dependent_std,
-            CONTEXT_SIZE * layout.has_followers,
-        ]
-        self.action_dist = _HeadFactory(sum(self._output_sizes), n_heads)
-        super()._build(lr_schedule)
-        assert isinstance(self.action_net, nn.Linear)
-        self.action_net.bias.data[:n_options] += prior_logits(layout, self.option_prior)
+        means = MEAN_LIMIT * th.atanh(
+            self.start_near_zero / MEAN_LIMIT * th.tensor(layout.zero_slots[layout.routing.head_slot])
+        )
+        # The outputs are each option's logit, each head's mean and shift of log std, and the followers' context
+        starts = [prior_logits(layout, self.option_prior), means] + [th.zeros(n_heads)] * self.state_dependent_std
+        #: Which of ``log_std`` each head has.
+        self.head_stds = shared_numbers(layout, head_places(layout)) if layout.entities else np.arange(n_heads)
+        if layout.entities:
+            n_context = self._build_for_entities(starts, lr_schedule)
+        else:
+            self.follower_net, n_context = FollowerNet.for_layout(layout), CONTEXT_SIZE * layout.has_followers
+            self.action_dist = _HeadFactory(sum(map(len, starts)) + n_context, n_heads)
+            super()._build(lr_schedule)
+            assert isinstance(self.action_net, nn.Linear)
+            self.action_net.bias.data[: n_options + n_heads] += th.cat(starts[:2])
+        self._output_sizes = [n_options, n_heads, n_heads * self.state_dependent_std, n_context]
+
+    def _build_for_entities(self, starts: list[th.Tensor], lr_schedule: Schedule) -> int:
+        """Return the size of the followers' context."""
+        arch: Any = self.net_arch if isinstance(self.net_arch, dict) else dict.fromkeys(("pi", "vf"), self.net_arch)
+        wiring = wire(self.pi_features_extractor, self.spaces.constraints, self.observation_space)
+        actor, self.follower_net = make_actor(wiring, starts, arch.get("pi", []), self.activation_fn)
+        self.mlp_extractor = EntityNetworks(actor, arch.get("vf", []), self.activation_fn)  # type: ignore[assignment]
+        self.action_net, self.value_net = nn.Identity(), SumOfStreams()  # type: ignore[assignment]
+        self.log_std = nn.Parameter(th.full((int(self.head_stds.max()) + 1,), float(self.log_std_init)))
+        self.optimizer = self.optimizer_class(self.parameters(), lr=lr_schedule(1), **self.optimizer_kwargs)  # type: ignore[call-arg]
+        return 0 if self.follower_net is None else self.follower_net.n_outputs
+
+    def value_heads(self) -> list[tuple[Any, np.ndarray]]:
+        """Each last layer of the critic, with the streams of reward that it values. Without own rewards there is one."""
+        if not isinstance(self.mlp_extractor, EntityNetworks):
+            return [(self.value_net, np.arange(1))]
+        critic = self.mlp_extractor.value_net
+        return [(head, places.ravel()) for head, places in zip(critic.heads, critic.places, strict=True)]
+
+    def _add_normalizer(self) -> None:
+        super()._add_normalizer()
+        if isinstance(self.mlp_extractor, EntityNetworks):
+            critic = self.mlp_extractor.value_net
+            critic.heads = nn.ModuleList(ValueHead(head) for head, _ in self.value_heads())
+        elif isinstance(self.value_net, nn.Linear):
+            self.value_net = ValueHead(self.value_net)
 
     def set_training_mode(self, mode: bool) -> None:
         # NaN logits would take the first option for ever, and no step could tell. Clipping the gradient's norm spreads
@@ -94,18 +138,29 @@ class HybridHeadPolicy(ActorCriticPolicy, ConstrainedPolicy):  # type: ignore[mi
         }
         if self.state_dependent_std:
             own["state_dependent_std"] = True
+        if self.start_near_zero:
+            own["start_near_zero"] = self.start_near_zero
         return super()._get_constructor_parameters() | own
 
     def _get_action_dist_from_latent(self, latent_pi: th.Tensor) -> HybridDistribution:  # type: ignore[override]
         layout = self.spaces.tensors(latent_pi.device)
         logits, mean, shift, context = self.action_net(latent_pi).split(self._output_sizes, 1)
         scores = OptionScores(layout, logits, context=context, net=self.follower_net)
-        log_std = self.log_std + _squash(shift, SHIFT_LIMIT) if self.state_dependent_std else self.log_std
+        log_std = (
+            self.log_std[th.as_tensor(self.head_stds, device=mean.device)]
+            if self.spaces.layout.entities
+            else self.log_std
+        )
+        log_std = log_std + _squash(shift, SHIFT_LIMIT) if self.state_dependent_std else log_std
         return HybridDistribution(layout, scores, _squash(mean, MEAN_LIMIT), log_std)
 
     def _masked(self, distribution: Any, obs: PyTorchObs) -> HybridDistribution:
-        mask = self.spaces.mask(obs)
-        return distribution if mask is None else distribution.masked(mask, self.spaces.tables(obs))
+        mask, totals = self.spaces.mask(obs), self.spaces.totals(obs)
+        return (
+            distribution
+            if mask is None and totals is None
+            else distribution.masked(mask, self.spaces.tables(obs), totals)
+        )
 
     def _features(self, obs: PyTorchObs) -> tuple[th.Tensor, th.Tensor]:
         features = self.extract_features(obs)
@@ -123,7 +178,9 @@ class HybridHeadPolicy(ActorCriticPolicy, ConstrainedPolicy):  # type: ignore[mi
         self, obs: PyTorchObs, distribution: HybridDistribution, deterministic: bool
     ) -> tuple[th.Tensor, th.Tensor]:
         """Flat actions and their log-probabilities."""
-        selection = distribution.draw(deterministic, self.choice_noise or gumbel_noise)
+        selection = distribution.draw(
+            deterministic, self.choice_noise or gumbel_noise, self.parameter_noise or th.randn_like
+        )
         self.spaces.check_playable(obs, selection.actions.choices)
         return distribution.flatten(selection), distribution.log_prob(selection)
 
@@ -139,16 +196,20 @@ class HybridPolicy(HybridHeadPolicy):
     Actor-critic policy for a :class:`HybridActionSpace`, with vector, image or Dict observations.
 
     Each choice is categorical. Each parameter is Gaussian, with a mean and a standard deviation for every option that
-    it serves. Arguments that are not described here are those of SB3's ``ActorCriticPolicy``.
+    it serves. Arguments that are not described here are those of SB3's ``ActorCriticPolicy``. With entities,
+    ``net_arch`` gives the widths of each row's layers, which are three of 32 by default.
 
     :param log_std_init: Starting log standard deviation, on the flat scale where a range is [-1, 1].
     :param state_dependent_std: Let the observation widen or narrow each parameter's noise.
+    :param start_near_zero: How far to start each parameter from the middle of its range toward 0, as a share.
     :param option_prior: Relative starting weights of a choice's options: a list if the space has one choice, or lists
         by path. Uniform by default.
     :param features_extractor_class: By default, the one that suits the observation space.
     :param normalize_observations: Keep running statistics of observations. An algorithm's ``normalize=True`` sets it.
     :param use_sde: gSDE is refused, so ``full_std``, ``use_expln`` and ``squash_output`` have no use either.
     """
+
+    takes = ("sets", "entities", "teams")
 
     def __init__(
         self,
@@ -161,6 +222,7 @@ class HybridPolicy(HybridHeadPolicy):
         ortho_init: bool = True,
         log_std_init: float = -1.0,
         state_dependent_std: bool = False,
+        start_near_zero: float = 0.0,
         option_prior: OptionPrior = None,
         features_extractor_class: type[BaseFeaturesExtractor] | None = None,
         features_extractor_kwargs: dict[str, Any] | None = None,
@@ -190,6 +252,12 @@ class HybridPolicy(HybridHeadPolicy):
 
     def value(self, obs: PyTorchObs, *memory: Any) -> th.Tensor:
         return self.predict_values(obs).flatten()
+
+    def stream_values(self, obs: PyTorchObs) -> th.Tensor:
+        """The value of each stream of reward, ``(batch, n_streams)``. They add up to :meth:`value`."""
+        if not isinstance(self.mlp_extractor, EntityNetworks):
+            return self.predict_values(obs)
+        return self.mlp_extractor.forward_critic(self._features(obs)[1])
 
     def evaluate_actions(self, obs: PyTorchObs, actions: th.Tensor) -> tuple[th.Tensor, th.Tensor, th.Tensor]:
         distribution, values = self._heads(obs, *self._features(obs))

@@ -61,9 +61,8 @@ class Stepper(VecEnvWrapper):
         self, venv: VecEnv, decode: Decode | None = None, episodes: Episodes | None = None, evaluating: bool = False
     ):
         super().__init__(venv)
-        #: Kept up to date only where :func:`can_seed` holds.
         self.episodes = episodes or Episodes(self.num_envs)
-        #: The envs' steps, and the time that they have taken, likewise.
+        #: The envs' steps, and the time that they have taken, where :func:`can_seed` holds.
         self.n_steps, self.env_seconds = 0, 0.0
         #: Sees the actions that the innermost VecEnv is given, before it may change them.
         self.on_actions: Callable[[Any], None] | None = None
@@ -72,18 +71,19 @@ class Stepper(VecEnvWrapper):
         if can_seed(venv):
             base: Any = venv.unwrapped
             self._base = _Dummy(base) if isinstance(base, DummyVecEnv) else base
-        self.step = venv.step if self._base is None else self._connect(decode)  # type: ignore[method-assign, assignment]
+        self.step = self._step_whole if self._base is None else self._connect(decode)  # type: ignore[method-assign, assignment]
 
     def plan(self, seeds: PerEpisode | None = None, limits: PerEpisode | None = None) -> None:
         """
         Replace the plan. It holds from the next reset of each env, and ``limits`` for the current episodes too.
 
         :param seeds: The seed of each episode, which is asked for an episode ahead. None continues the env's stream.
+            Unless :func:`can_seed` holds, only each env's first episode gets its seed.
         :param limits: The most steps that each episode may last. One that is cut short ends as by a time limit, with
             ``info[CUT_SHORT]`` and without a ``Monitor``'s record.
         """
-        if (seeds is not None and self._base is None) or (limits is not None and not can_limit(self.venv)):
-            raise ValueError(f"The episodes of this {type(self.venv).__name__} cannot be seeded or cut short.")
+        if limits is not None and not can_limit(self.venv):
+            raise ValueError(f"The episodes of this {type(self.venv).__name__} cannot be cut short.")
         self.episodes.plan(seeds, limits)
 
     @property
@@ -96,6 +96,8 @@ class Stepper(VecEnvWrapper):
 
     def reset(self) -> VecEnvObs:
         """Episodes are counted from 0 again."""
+        base = self.venv.unwrapped
+        base._seeds = self.episodes.restart(getattr(base, "_seeds", [None] * self.num_envs))
         return self.venv.reset() if self._base is None else self._leading_to(reset=self._reset_base).reset()
 
     def step_async(self, actions: np.ndarray) -> None:
@@ -108,8 +110,6 @@ class Stepper(VecEnvWrapper):
         return Stepper, (self.venv, None, self.episodes, self._evaluating)  # a copy of `step` would step the old envs
 
     def _reset_base(self) -> VecEnvObs:
-        base = self.venv.unwrapped
-        base._seeds = self.episodes.restart(base._seeds)
         try:
             return self._base.reset()
         except Exception as error:
@@ -119,6 +119,12 @@ class Stepper(VecEnvWrapper):
     def _say_where(self, error: Exception) -> None:
         if self._base.failure is not None:
             add_note(error, self.episodes.describe_failure(*self._base.failure))
+
+    def _step_whole(self, actions: Any) -> VecEnvStepReturn:
+        self.episodes.begin_step()
+        outcome = self.venv.step(actions)
+        self.episodes.end(np.flatnonzero(outcome[2]).tolist())
+        return outcome
 
     def _step_base(self, actions: Any) -> VecEnvStepReturn:
         base, episodes, training = self._base, self.episodes, not self._evaluating

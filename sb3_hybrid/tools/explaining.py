@@ -7,7 +7,6 @@ import numpy as np
 import torch as th
 from stable_baselines3.common.base_class import BaseAlgorithm
 
-from sb3_hybrid.actions.constraints.moving_bounds import BOUNDS_KEY
 from sb3_hybrid.actions.layout.layout import Layout
 from sb3_hybrid.actions.layout.routing import CompactActions
 from sb3_hybrid.actions.wrappers.inputs import ModelInputs
@@ -47,6 +46,7 @@ def explain(
     deterministic: bool = True,
     action_masks: Any = None,
     action_bounds: Any = None,
+    action_totals: Any = None,
 ) -> Explanation:
     """
     Return the action, each option's probability and parameters, and the value, for one observation.
@@ -61,7 +61,8 @@ def explain(
     layout, space = policy.spaces.layout, policy.action_space
     inputs = getattr(model, "_inputs", None) or ModelInputs(layout, model.observation_space)
     policy.set_training_mode(False)
-    obs: Any = policy.obs_to_tensor(inputs(observation, action_masks, action_bounds))[0]
+    answers = {"action_masks": action_masks, "action_bounds": action_bounds, "action_totals": action_totals}
+    obs: Any = policy.obs_to_tensor(inputs(observation, **answers))[0]
     if (size := len(next(iter(obs.values())) if isinstance(obs, dict) else obs)) != 1:
         raise ValueError(f"explain takes one observation, not a batch of {size}. Call it for each.")
 
@@ -74,13 +75,15 @@ def explain(
     choices = picked.cpu().numpy()
     if not policy.samples_choices:
         probs = np.isin(np.arange(len(probs)), choices + layout.routing.choice_first_option).astype(np.float32)
-    bounds = obs[BOUNDS_KEY].cpu().numpy() if inputs.constraints.moving_bounds else None
+    limits = inputs.constraints.limits({key: obs[key].cpu().numpy() for key in inputs.constraints.spaces})
     means = per_head[0].cpu().numpy()
     return Explanation(
-        action=space.build_actions(choices, _parameters(layout, choices, means, bounds))[0],  # type: ignore[attr-defined]
-        probabilities={choice.path: probs[layout.options_of(i)] for i, choice in enumerate(layout.tree.choices)},
+        action=space.build_actions(choices, _parameters(layout, choices, means, limits))[0],  # type: ignore[attr-defined]
+        probabilities={
+            choice.path: probs[layout.options_of(i)] for i, choice in enumerate(layout.tree.visible_choices)
+        },
         value=_in_env_units(model, value.item()),
-        _rows=_table(layout, choices, probs, means, bounds),
+        _rows=_table(layout, choices, probs, means, limits),
     )
 
 
@@ -90,14 +93,14 @@ def _in_env_units(model: Any, value: float) -> float:
     return value * getattr(model, "reward_scale", 1.0)
 
 
-def _parameters(layout: Layout, choices: np.ndarray, means: np.ndarray, bounds: np.ndarray | None) -> np.ndarray:
+def _parameters(layout: Layout, choices: np.ndarray, means: np.ndarray, limits: tuple[Any, Any]) -> np.ndarray:
     """All parameters in native units, when the choices are these."""
     head, active = layout.routing.heads(choices)
-    return layout.decode_arrays(layout.expand(CompactActions(choices, means[head].clip(-1, 1) * active)), bounds)[1]
+    return layout.decode_arrays(layout.expand(CompactActions(choices, means[head].clip(-1, 1) * active)), *limits)[1]
 
 
 def _table(
-    layout: Layout, choices: np.ndarray, probs: np.ndarray, means: np.ndarray, bounds: np.ndarray | None
+    layout: Layout, choices: np.ndarray, probs: np.ndarray, means: np.ndarray, limits: tuple[Any, Any]
 ) -> list[tuple[str, ...]]:
     names = [
         (node.element_path(i) if node.size > 1 else node.path) or "(action)"
@@ -107,7 +110,7 @@ def _table(
 
     def listed(setting: np.ndarray, which: np.ndarray) -> str:
         try:
-            values = _parameters(layout, setting, means, bounds)[0]
+            values = _parameters(layout, setting, means, limits)[0]
         except ValueError:  # this option leaves a total out of reach
             return ""
         shown = np.flatnonzero(which & layout.active_parameters(setting)[0])
@@ -116,7 +119,7 @@ def _table(
 
     rows: list[tuple[str, ...]] = []
     free = np.ones(len(names), bool)
-    for index, choice in enumerate(layout.tree.choices[:MAX_CHOICES_SHOWN]):
+    for index, choice in enumerate(layout.tree.visible_choices[:MAX_CHOICES_SHOWN]):
         own, follows = probs[layout.options_of(index)], layout.parameters_following(index)
         free &= ~follows
         label = (choice.path or "(action)") + " (inactive)" * (not layout.active_choices(choices)[0, index])

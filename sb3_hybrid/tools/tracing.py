@@ -13,9 +13,11 @@ from stable_baselines3.common.vec_env import VecEnv, VecNormalize
 from sb3_hybrid.actions import HybridActionSpace
 from sb3_hybrid.actions.constraints.constraints import Constraints
 from sb3_hybrid.actions.layout.active_when import Rules
+from sb3_hybrid.actions.layout.entities import Entities, parse_kinds
 from sb3_hybrid.actions.layout.tree import Node, Tree
 from sb3_hybrid.actions.wrappers.adapters import take_row
-from sb3_hybrid.actions.wrappers.discovery import VecEnvReader
+from sb3_hybrid.actions.wrappers.discovery import VecEnvReader, declared_entities
+from sb3_hybrid.actions.wrappers.observed_rows import resolve_entities
 from sb3_hybrid.evaluation.episodes.metrics import MetricRule
 from sb3_hybrid.evaluation.episodes.players import Player
 from sb3_hybrid.evaluation.episodes.playing import Agent, Step, envs_for, make_player, play
@@ -149,8 +151,11 @@ class _ActionColumns:
         if layouts := [space.layout for space in known if isinstance(space, HybridActionSpace)]:
             self._tree, self._rules = layouts[0].tree, layouts[0].rules
         else:
-            self._tree = Tree(env.action_space)
-            self._rules = Rules(self._tree, VecEnvReader(env).get("active_when"))
+            self._tree, reader = Tree(env.action_space), VecEnvReader(env)
+            declared = declared_entities(reader.get("entities"))
+            observed = reader.get("observation_space") if declared else env.observation_space
+            entities = Entities(self._tree, parse_kinds(resolve_entities(declared, observed)[0]))
+            self._rules = Rules(self._tree, reader.get("active_when"), entities)
 
     def __call__(self, action: Any) -> dict[str, Any]:
         values = dict(_leaves(self._tree.root, action))
@@ -164,7 +169,9 @@ class _ActionColumns:
         for node in self._tree.nodes.values():
             names = element_names(f"action.{node.path}".rstrip("."), node.size)
             for element, rule in enumerate(self._rules.of_node(node)):
-                active = all(taken.get(choice) in options for choice, options in self._rules.complete(rule))
+                active = all(
+                    taken.get(choice) in options for choice, options in self._rules.visible(self._rules.complete(rule))
+                )
                 row[names[element]] = values[node][element] if active else math.nan
         return row
 

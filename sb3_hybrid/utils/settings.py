@@ -32,10 +32,11 @@ POSITIVE = Range("a positive number", TINY)
 COUNT = Range("a whole number from 1 up", 1, whole=True)
 
 RANGES = {
-    **dict.fromkeys(("gamma", "gae_lambda", "tau"), SHARE),
+    **dict.fromkeys(("gamma", "gae_lambda"), SHARE.or_else("auto")),
+    **dict.fromkeys(("tau", "average_last"), SHARE),
     **dict.fromkeys(("exploration_initial_eps", "exploration_final_eps", "exploration_fraction"), SHARE),
     **dict.fromkeys(("vf_coef", "bounds_coef", "exploration_noise", "target_policy_noise"), WEIGHT),
-    **dict.fromkeys(("n_steps", "n_epochs", "buffer_size", "policy_delay", "stats_window_size"), COUNT),
+    **dict.fromkeys(("episodes_per_seed", "n_epochs", "buffer_size", "policy_delay", "stats_window_size"), COUNT),
     **dict.fromkeys(("batch_size", "target_update_interval"), COUNT.or_else(None)),
     **dict.fromkeys(("target_kl", "updates_per_step"), POSITIVE.or_else(None)),
     **dict.fromkeys(("learning_starts", "target_noise_clip", "max_exact_options"), WEIGHT._replace(high=math.inf)),
@@ -44,6 +45,11 @@ RANGES = {
     "clip_range": POSITIVE.or_else(scheduled=True),
     "clip_range_vf": POSITIVE.or_else(None, scheduled=True),
     "max_grad_norm": POSITIVE,
+    "n_steps": COUNT.or_else("auto"),
+    "kl_coef": POSITIVE.or_else(None, scheduled=True),
+    "ent_coef_offset": FINITE.or_else(scheduled=True),
+    "ent_coef_learning_rate": WEIGHT.or_else(None, scheduled=True),
+    "parameter_noise_steps": Range("1 or more", 1, others=("auto",), scheduled=True),
     "n_envs": COUNT.or_else(None),
     "n_workers": COUNT.or_else("auto"),
     "gradient_steps": Range("a whole number from 0 up, or -1 for one a step", -1, whole=True),

@@ -1,6 +1,6 @@
-"""What an env allows on one step: its masks and moving bounds, as entries of an observation."""
+"""What an env allows on one step: its masks, moving bounds and moving totals, as entries of an observation."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -8,80 +8,102 @@ from gymnasium import spaces
 
 from sb3_hybrid.actions.constraints.masks import MASK_KEY, TABLES_KEY, Masks
 from sb3_hybrid.actions.constraints.moving_bounds import BOUNDS_KEY, bounds_space, has_bounds, read_bounds
+from sb3_hybrid.actions.constraints.moving_totals import TOTALS_KEY, has_totals, read_totals, totals_space
 from sb3_hybrid.actions.layout.layout import Layout
 from sb3_hybrid.actions.layout.native import read_action
 from sb3_hybrid.actions.layout.sums import Limits
 
 Entries = dict[str, np.ndarray]
 
+#: The env's methods, which are also the keywords of ``predict``, with the entry that each one's answer becomes.
+QUESTIONS = {"action_masks": MASK_KEY, "action_bounds": BOUNDS_KEY, "action_totals": TOTALS_KEY}
+
 
 class Constraints:
     """
-    Reads what ``action_masks()`` and ``action_bounds()`` return, and holds actions to it. False if there is neither.
+    Reads what an env answers to the ``QUESTIONS``, and holds actions to it. False if it adds nothing to observations.
 
     Wrappers, ``predict`` and shared agents all go through this class.
 
-    :param masks: The env's masks, if it has any.
+    :param masks: The env's masks, if it has any. Entities that may be absent have masks in any case.
     :param moving_bounds: Whether it has ``action_bounds()``.
+    :param moving_totals: Whether it has ``action_totals()``.
     """
 
-    def __init__(self, layout: Layout, masks: Masks | None = None, moving_bounds: bool = False):
-        self.layout, self.masks, self.moving_bounds = layout, masks, moving_bounds
+    def __init__(
+        self, layout: Layout, masks: Masks | None = None, moving_bounds: bool = False, moving_totals: bool = False
+    ):
+        if masks is None and layout.entities.has_presence:
+            masks = Masks(layout, from_env=False)
+        self.layout, self.masks, self.moving_bounds, self.moving_totals = layout, masks, moving_bounds, moving_totals
         #: The entries that these constraints add to an observation space.
         self.spaces: dict[str, spaces.Space] = {} if masks is None else dict(masks.spaces)
         if moving_bounds:
             if not layout.tree.n_parameters:
                 raise ValueError("The env has action_bounds(), but its action space has no float or integer Box.")
             self.spaces[BOUNDS_KEY] = bounds_space(layout)
+        if moving_totals:
+            self.spaces[TOTALS_KEY] = totals_space(layout)
+        asks = masks is not None and masks.from_env, moving_bounds, moving_totals
+        #: Those of the ``QUESTIONS`` that the env answers.
+        self.questions = [name for name, is_asked in zip(QUESTIONS, asks, strict=True) if is_asked]
 
     @classmethod
     def carried_by(cls, observation_space: spaces.Space, layout: Layout) -> "Constraints":
         """The constraints in a model's observation space."""
-        return cls(layout, Masks.carried_by(observation_space, layout), has_bounds(observation_space, layout))
+        masks = Masks.carried_by(observation_space, layout)
+        return cls(layout, masks, has_bounds(observation_space, layout), has_totals(observation_space, layout))
 
     def __bool__(self) -> bool:
         return bool(self.spaces)
 
-    def read(self, masks: Any, bounds: Any, in_layout_order: bool = False) -> Entries:
+    def read(
+        self,
+        answers: Mapping[str, Sequence[Any]],
+        observations: Any = None,
+        in_layout_order: bool = False,
+        final: bool = False,
+    ) -> Entries:
         """
-        Return one env's entries. Constraints that no action can meet are refused.
+        Return the entries of a batch of envs. Constraints that no action can meet are refused.
 
+        :param answers: By question, what each env gave. The entries of one that is missing are left out.
+        :param observations: Their converted observations, which say what entities are there.
         :param in_layout_order: Accept concatenated flags even if a Dict holds several choices.
+        :param final: These are episodes' last observations, which often allow no action.
         """
-        entries = {} if self.masks is None else self.masks.entries(masks, in_layout_order)
-        if self.masks is not None:
-            self.masks.check_playable(entries[MASK_KEY][None])
-        if self.moving_bounds:
-            entries[BOUNDS_KEY] = read_bounds(self.layout, bounds)
-            self._check_sums(entries[BOUNDS_KEY][None])
+        layout, entries = self.layout, {}
+        if self.masks is not None and ("action_masks" in answers or not self.masks.from_env):
+            present = layout.entities.presence(observations) if layout.entities.has_presence else None
+            entries = self.masks.batch_entries(answers.get("action_masks"), in_layout_order, present)
+            if not final:
+                self.masks.check_playable(entries[MASK_KEY])
+        for name, read in ("action_bounds", read_bounds), ("action_totals", read_totals):
+            if name in answers:
+                try:
+                    entries[name] = np.array([read(layout, each) for each in answers[name]])
+                except (TypeError, ValueError):
+                    if not final:
+                        raise
+                    entries[name] = np.array([read(layout, {}) for _ in answers[name]])
+        if layout.totals and entries and not final:
+            self._check_totals(entries)
         return entries
 
-    def read_final(self, masks: Any, bounds: Any, in_layout_order: bool = False) -> Entries:
-        """Like :meth:`read`, for an episode's last observation, which often allows no action."""
-        entries = {} if self.masks is None else self.masks.entries({} if masks is None else masks, in_layout_order)
-        if self.moving_bounds:
-            try:
-                entries[BOUNDS_KEY] = read_bounds(self.layout, bounds)
-            except (TypeError, ValueError):
-                entries[BOUNDS_KEY] = read_bounds(self.layout, {})
-        return entries
-
-    def read_batch(self, masks: Any, bounds: Any, in_layout_order: bool = False) -> Entries:
-        """Return stacked entries, from lists of what each env gave. The entries of one that is None are left out."""
-        entries = {}
-        if self.masks is not None and masks is not None:
-            entries = self.masks.batch_entries(masks, in_layout_order)
-            self.masks.check_playable(entries[MASK_KEY])
-        if self.moving_bounds and bounds is not None:
-            entries[BOUNDS_KEY] = np.array([read_bounds(self.layout, each) for each in bounds])
-            self._check_sums(entries[BOUNDS_KEY])
-        return entries
+    def read_limits(self, ask: Callable[[str], Sequence[Any]]) -> Entries:
+        """The moving bounds and totals alone, of envs whose observations are not at hand."""
+        reads = ("action_bounds", read_bounds), ("action_totals", read_totals)
+        return {
+            name: np.array([read(self.layout, each) for each in ask(name)])
+            for name, read in reads
+            if name in self.questions
+        }
 
     def decode(self, flat: np.ndarray, entries: Mapping[str, Any] | None) -> tuple[np.ndarray, np.ndarray]:
         """``Layout.decode_arrays`` under a batch of entries, if there are any. A masked option is refused."""
         if not entries:
             return self.layout.decode_arrays(flat)
-        choices, values = self.layout.decode_arrays(flat, entries[BOUNDS_KEY] if self.moving_bounds else None)
+        choices, values = self.layout.decode_arrays(flat, *self.limits(entries))
         self._check_legal(choices, entries)
         return choices, values
 
@@ -93,15 +115,19 @@ class Constraints:
 
         :param check_ranges: Refuse a parameter outside its declared range too.
         """
-        bounds = entries[BOUNDS_KEY] if entries and self.moving_bounds else None
+        entries = entries or {}
+        limits = self.limits(entries)
+        present = self.masks.presence(entries[MASK_KEY]) if self.masks and MASK_KEY in entries else None
         rows = [
-            read_action(self.layout, native, None if bounds is None else bounds[index], check_ranges)
-            for index, native in enumerate(natives)
+            read_action(
+                self.layout, native, check_ranges, *(each if each is None else each[row] for each in (*limits, present))
+            )
+            for row, native in enumerate(natives)
         ]
         choices, values = map(np.array, zip(*rows, strict=True))
         if entries:
             self._check_legal(choices, entries)
-        return self.layout.encode_arrays(choices, values, bounds)
+        return self.layout.encode_arrays(choices, values, *limits)
 
     def sample(self, generator: np.random.Generator, size: int, entries: Any) -> np.ndarray:
         """
@@ -110,21 +136,43 @@ class Constraints:
         :param entries: A batch of entries, or of observations that carry them.
         """
         layout, scores = self.layout, generator.random((size, self.layout.routing.n_options))
-        if self.masks is not None and entries:
+        if self.masks is not None:
+            scores[:, : self.masks.size] -= 2 * (entries[MASK_KEY] == 0)
             choices = self.masks.best_legal(scores, entries[MASK_KEY], entries.get(TABLES_KEY))
         else:
             choices = layout.best_options(scores)
+        choices = layout.fit_sets(choices, scores, entries[TOTALS_KEY] if self.moving_totals else None)
         return layout.assemble(choices, generator.uniform(-1, 1, (size, layout.tree.n_parameters)))
+
+    def limits(self, entries: Mapping[str, Any]) -> tuple[Any, Any]:
+        """The bounds and the totals among entries, or None for those that do not move."""
+        bounds = entries.get(BOUNDS_KEY) if self.moving_bounds else None
+        return bounds, entries.get(TOTALS_KEY) if self.moving_totals else None
 
     def _check_legal(self, choices: np.ndarray, entries: Mapping[str, Any]) -> None:
         if self.masks is not None and MASK_KEY in entries:
+            if self.layout.sets:  # first, since a total that is out of reach leaves only masked options
+                self._check_totals(entries, self.layout.active_choices(choices))
             self.masks.check_legal(entries[MASK_KEY], choices, entries.get(TABLES_KEY))
 
-    def _check_sums(self, bounds: np.ndarray) -> None:
-        for total in self.layout.sums:
-            if not any(self.layout.rules.of_node(total.node)):  # the others depend on the action
-                low, high = bounds[:, 0, total.columns], bounds[:, 1, total.columns]
-                total.check_reach(Limits(low, high, np.ones(low.shape, bool), total.least, total.most))
+    def _check_totals(self, entries: Mapping[str, Any], active_choices: np.ndarray | None = None) -> None:
+        """Refuse totals that are out of reach. Those of leaves with rules have to wait for an action."""
+        layout, (bounds, totals) = self.layout, self.limits(entries)
+        totals = layout.declared_totals[None] if totals is None else totals
+        for index, total in enumerate(layout.totals):
+            is_set = total in layout.sets
+            if not is_set if active_choices is not None else any(layout.rules.of_node(total.node)):
+                continue
+            if not is_set:
+                ranges = np.array([[layout.low, layout.high]]) if bounds is None else bounds
+                low, high = ranges[:, 0, total.columns], ranges[:, 1, total.columns]
+            elif self.masks is not None and MASK_KEY in entries:
+                low, high = self.masks.bit_ranges(entries[MASK_KEY], total.columns)
+            else:
+                low, high = np.zeros((1, total.node.size)), np.ones((1, total.node.size))
+            low, high, least, most = np.broadcast_arrays(low, high, totals[:, :1, index], totals[:, 1:, index])
+            active = np.ones(low.shape, bool) if active_choices is None else active_choices[:, total.columns]
+            total.check_reach(Limits(low, high, active, least[:, :1], most[:, :1]))
 
 
 def mask_in_info(info: Mapping[str, Any]) -> Any:

@@ -44,7 +44,7 @@ class MaskParser:
     def __init__(self, layout: Layout):
         self._layout, self._tree = layout, layout.tree
         self._edges = np.cumsum([0] + [choice.n for choice in self._tree.choices]).tolist()
-        ends = [end for end in self._tree.mask_ends if end]
+        ends = [end for end in self._tree.mask_ends[:3] if end]
         self._end_by_length = {self._edges[end]: end for end in ends}
         self._ambiguous = {end: bool(unordered_dicts(self._tree, end)) for end in ends}
         # An env lists bits where they stand in the space, and the layout numbers them last

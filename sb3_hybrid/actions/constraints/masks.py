@@ -1,6 +1,5 @@
 """Action masks as observations carry them, and the checks of actions against them."""
 
-from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
@@ -20,16 +19,30 @@ def has_mask(observation_space: spaces.Space) -> bool:
     return isinstance(observation_space, spaces.Dict) and MASK_KEY in observation_space.spaces
 
 
+def only_present(xp: Any, flags: Any, present: Any, stands_for: Any, belongs_to: Any, is_first: Any) -> Any:
+    """
+    Mask the options that stand for absent rows, leave each choice of an absent row one option, and set the hidden bits.
+
+    :param xp: ``numpy`` or ``torch``. The last three are ``Entities.presence_tables``.
+    """
+    present = xp.concatenate([present, present[:, :1] | True], 1)
+    n_visible = flags.shape[1] - 2 * (present.shape[1] - 1)
+    flags = xp.concatenate([flags[:, :n_visible], ~is_first[None, n_visible:] & (flags[:, :1] | True)], 1)
+    is_there = present[:, belongs_to]
+    return (is_there & flags & present[:, stands_for]) | (~is_there & is_first)
+
+
 class Masks:
     """
     Turns an env's masks into entries of an observation, and checks actions against those.
 
     :param n_covered: Carry flags for at least this many choices. Bits come last, and need none unless they are masked.
+    :param from_env: False if the env has no masks, and these only say which entities are there.
     """
 
-    def __init__(self, layout: Layout, n_covered: int = 0):
-        tree = layout.tree
-        if not tree.choices:
+    def __init__(self, layout: Layout, n_covered: int = 0, from_env: bool = True):
+        tree, self.from_env = layout.tree, from_env
+        if from_env and not tree.n_visible:
             raise ValueError(
                 "The env has action masks, but its action space has no Discrete, MultiDiscrete, MultiBinary or OneOf "
                 "to mask. Remove the masks."
@@ -38,13 +51,17 @@ class Masks:
         self._prune = Pruner(layout) if layout.has_followers else None
         if layout.has_followers:
             n_covered = max(n_covered, tree.mask_ends[1], max(layout.draw_order.linked) + 1)
+        if tree.hidden:
+            n_covered, self.presence_tables = len(tree.choices), layout.entities.presence_tables()
         self.n_covered = next(end for end in tree.mask_ends if end >= max(n_covered, 1))
         self._choices = tree.choices[: self.n_covered]
         self.size = sum(choice.n for choice in self._choices)
         self._first_option = layout.routing.choice_first_option[: len(self._choices)]
         self._always_active = np.array([not rule for rule in layout.rules.of_choice[: len(self._choices)]])
         #: The entries that masks add to an observation space.
-        self.spaces: dict[str, spaces.Space] = {MASK_KEY: spaces.MultiBinary(self.size)}
+        self.spaces: dict[str, spaces.Space] = {
+            MASK_KEY: spaces.MultiBinary(self.size) if from_env else spaces.Box(0, 1, (self.size,), np.int8)
+        }
         if layout.has_followers:
             self.spaces[TABLES_KEY] = spaces.Box(0, 255, (layout.draw_order.n_bytes,), np.uint8)
 
@@ -55,7 +72,8 @@ class Masks:
             return None
         assert isinstance(observation_space, spaces.Dict)
         ends = {(layout.options_of(end - 1).stop,): end for end in layout.tree.mask_ends if end}
-        masks = cls(layout, ends.get(observation_space[MASK_KEY].shape, 0))  # type: ignore[arg-type]
+        flags: Any = observation_space[MASK_KEY]
+        masks = cls(layout, ends.get(flags.shape, 0), not (layout.tree.hidden and isinstance(flags, spaces.Box)))
         for key, expected in masks.spaces.items():
             found = observation_space.spaces.get(key)
             if found is None or found.shape != expected.shape:
@@ -66,23 +84,45 @@ class Masks:
                 )
         return masks
 
-    def entries(self, masks: Any, in_layout_order: bool = False) -> dict[str, np.ndarray]:
+    def entries(self, masks: Any, in_layout_order: bool = False, present: Any = None) -> dict[str, np.ndarray]:
         """
         Return one env's masks as entries of an observation. Options that lead to a dead end are masked too.
 
         :param masks: The flags, concatenated or in a dict by path. A choice that the dict leaves out is unrestricted.
         :param in_layout_order: Accept concatenated flags even if a Dict holds several choices.
+        :param present: The hidden bits, if the layout has any.
         """
         given = self._parse(masks, in_layout_order)
+        if present is not None:
+            given.flags = only_present(np, given.flags[None], present[None], *self.presence_tables)[0]
+            is_free = np.append(present, True)[self.presence_tables[1]][self._first_option]
+            given.tables = {choice: table for choice, table in given.tables.items() if is_free[choice]}
         tables = {} if self._prune is None else {TABLES_KEY: self._prune(given.flags, given.tables)}
         return {MASK_KEY: self._carried(given.flags), **tables}
 
-    def batch_entries(self, masks: Sequence[Any], in_layout_order: bool = False) -> dict[str, np.ndarray]:
-        """The stacked :meth:`entries` of many envs."""
-        if self._prune is None and (flags := self._parse.flat_batch(masks, in_layout_order)) is not None:
-            return {MASK_KEY: self._carried(flags)}
-        rows = [self.entries(each, in_layout_order) for each in masks]
+    def batch_entries(self, masks: Any, in_layout_order: bool = False, present: Any = None) -> dict[str, np.ndarray]:
+        """The stacked :meth:`entries` of many envs. ``masks`` is None if they have none."""
+        if self._prune is None:
+            flags = np.ones((1, self.size), bool) if masks is None else self._parse.flat_batch(masks, in_layout_order)
+            if flags is not None:
+                flags = flags if present is None else only_present(np, flags, present, *self.presence_tables)
+                return {MASK_KEY: self._carried(flags)}
+        masks = [{}] * len(present) if masks is None else masks
+        rows = [
+            self.entries(each, in_layout_order, None if present is None else present[i]) for i, each in enumerate(masks)
+        ]
         return {key: np.array([row[key] for row in rows]) for key in self.spaces}
+
+    def presence(self, flags: np.ndarray) -> np.ndarray:
+        """The hidden bits that a batch of flags sets."""
+        return flags[:, self._first_option[self._layout.tree.n_visible :] + 1]
+
+    def bit_ranges(self, flags: np.ndarray, bits: slice) -> tuple[np.ndarray, np.ndarray]:
+        """The lowest and the highest value that a batch of flags leaves each of these bits."""
+        first = self._layout.routing.choice_first_option[bits]
+        if first[0] >= self.size:
+            return np.zeros((1, len(first))), np.ones((1, len(first)))
+        return 1.0 * (flags[:, first] == 0), 1.0 * (flags[:, first + 1] != 0)
 
     def read(self, masks: Any, in_layout_order: bool = False) -> np.ndarray:
         """The flags among :meth:`entries`."""
@@ -143,7 +183,7 @@ class Masks:
                 "The action mask rules out a value of a bit, but the masks that set up this env or model had no flags "
                 "for bits. Give them in every mask from the first, all True while a bit is free."
             )
-        return flags[..., : self.size].view(np.int8)
+        return np.ascontiguousarray(flags[..., : self.size]).view(np.int8)
 
     def _active(self, choices: np.ndarray) -> np.ndarray:
         return self._layout.active_choices(choices)[:, : len(self._choices)]

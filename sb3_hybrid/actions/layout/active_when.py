@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 from gymnasium import spaces
 
+from sb3_hybrid.actions.layout.entities import Entities
 from sb3_hybrid.actions.layout.positional import ExplicitRules
 from sb3_hybrid.actions.layout.tree import Node, Tree
 
@@ -21,9 +22,11 @@ class Rules:
 
     :param tree: The action space.
     :param active_when: The user's rules, with ``"by_position"`` spelt out.
+    :param entities: The rows of the action space, if it has any.
     """
 
-    def __init__(self, tree: Tree, active_when: ActiveWhen):
+    def __init__(self, tree: Tree, active_when: ActiveWhen, entities: Entities | None = None):
+        entities = entities or Entities(tree, {})
         self._tree = tree
         self.of_choice: list[Rule] = [()] * len(tree.choices)
         self.of_parameter: list[Rule] = [()] * tree.n_parameters
@@ -36,7 +39,16 @@ class Rules:
                 f'active_when is {active_when!r}. Give "by_position", or a dict such as {{"power": {{"verb": [1]}}}}.'
             )
         for path, conditions in (active_when or {}).items():
-            self._restrict(*tree.find(path, "active_when"), self._parse(path, conditions))
+            if not isinstance(conditions, Mapping):
+                raise TypeError(
+                    f'active_when[{path!r}] is {conditions!r}. Name the choice and its values, as in {{"verb": [1, 2]}}.'
+                )
+            for part, named in entities.row_by_row(path, list(conditions), "active_when"):
+                rule = self._parse(part, dict(zip(named, conditions.values(), strict=True)))
+                self._restrict(*tree.find(part, "active_when"), rule)
+        for parameter in np.flatnonzero(entities.parameter_row >= 0):
+            if (bit := int(entities.row_presence[entities.parameter_row[parameter]])) >= 0:
+                self.of_parameter[parameter] += ((bit, (1,)),)
 
         self._inherited: dict[int, Rule] = {}
         parents = {choice: [parent for parent, _ in rule] for choice, rule in enumerate(self.of_choice) if rule}
@@ -64,13 +76,17 @@ class Rules:
 
     def in_native_terms(self, rule: Rule) -> dict[str, list[int]]:
         choices = self._tree.choices
-        return {choices[choice].path: [choices[choice].start + i for i in options] for choice, options in rule}
+        return {choices[c].path: [choices[c].start + i for i in options] for c, options in self.visible(rule)}
+
+    def visible(self, rule: Rule) -> Rule:
+        """A rule without its conditions on hidden bits."""
+        return tuple(condition for condition in rule if condition[0] < self._tree.n_visible)
 
     def explicit(self) -> ExplicitRules:
         """The same rules as an ``active_when`` dict, in one standard form however they were written."""
         explicit = {}
         for node in self._tree.nodes.values():
-            rules = self.of_node(node)
+            rules = list(map(self.visible, self.of_node(node)))
             if len(set(rules)) == 1:
                 explicit[node.path] = rules[0]
             else:
@@ -79,14 +95,13 @@ class Rules:
 
     def _parse(self, path: str, conditions: Any) -> Rule:
         argument = f"active_when[{path!r}]"
-        if not isinstance(conditions, Mapping):
-            raise TypeError(f'{argument} is {conditions!r}. Name the choice and its values, as in {{"verb": [1, 2]}}.')
         rule: Rule = ()
         for choice_path, values in conditions.items():
             named = self._tree.find_choices(choice_path, argument)
             if len(named) != 1:
                 raise ValueError(
-                    f"{argument}: {choice_path!r} holds {len(named)} choices. Name one: '{choice_path}[0]'."
+                    f"{argument}: {choice_path!r} holds {len(named)} choices. Name one: '{choice_path}[0]'. "
+                    "For a rule that holds row by row, declare both leaves as one kind of entities."
                 )
             index = named[0]
             choice = self._tree.choices[index]

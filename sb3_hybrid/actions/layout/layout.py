@@ -9,12 +9,13 @@ from gymnasium import spaces
 
 from sb3_hybrid.actions.layout.active_when import ActiveWhen, Rules
 from sb3_hybrid.actions.layout.bounds import Bounds, bounded_space
+from sb3_hybrid.actions.layout.entities import Declaration, Entities, describe_kinds, parse_kinds
 from sb3_hybrid.actions.layout.order import DrawnAfter, DrawOrder
 from sb3_hybrid.actions.layout.positional import positional_rules
 from sb3_hybrid.actions.layout.routing import CompactActions, RuleTable, build_routing
 from sb3_hybrid.actions.layout.scaling import Scaling
 from sb3_hybrid.actions.layout.schema import build_space, describe_space
-from sb3_hybrid.actions.layout.sums import SumsTo, parse_sums
+from sb3_hybrid.actions.layout.sums import BitSum, Limits, SumsTo, parse_sums
 from sb3_hybrid.actions.layout.tree import Tree
 from sb3_hybrid.files.formats import ACTION_SPACE
 
@@ -58,6 +59,7 @@ class Layout:
         bounds: Bounds = None,
         drawn_after: DrawnAfter = None,
         sums_to: SumsTo = None,
+        entities: Declaration = None,
         *,
         weighted_sums: bool = True,
         integer_bits: bool = True,
@@ -67,10 +69,16 @@ class Layout:
             active_when = positional_rules(declared)
         self.tree = Tree(bounded_space(declared, bounds), integer_bits)
         self.integer_bits = self.tree.mask_ends[1] < self.tree.mask_ends[2]
-        self.rules = Rules(self.tree, active_when)
-        self.draw_order = DrawOrder(self.tree, self.rules, drawn_after)
+        self.entities = Entities(self.tree, parse_kinds(entities))
+        self.rules = Rules(self.tree, active_when, self.entities)
+        self.draw_order = DrawOrder(self.tree, self.rules, drawn_after, self.entities)
         self.has_followers = bool(self.draw_order.declared)
-        self.sums = parse_sums(self.tree, self.rules, sums_to, weighted_sums)
+        #: All that ``sums_to`` declares: first the ``sums`` of parameters, and then the ``sets`` of bits.
+        self.totals = parse_sums(self.tree, self.rules, sums_to, weighted_sums)
+        self.sums = [total for total in self.totals if not isinstance(total, BitSum)]
+        self.sets = [total for total in self.totals if isinstance(total, BitSum)]
+        self.declared_totals = np.array([[total.least for total in self.totals], [total.most for total in self.totals]])
+        self._check_sets()
         self.weighted_sums = weighted_sums and any(not total.is_integer for total in self.sums)
         self.n_slots = self.tree.n_slots + self.weighted_sums
 
@@ -82,7 +90,8 @@ class Layout:
         self.half_range = (self.high + self.is_integer - self.low) / 2
         self.middle = self.low + self.half_range
         self.scaling = Scaling(self.low, self.high, self.is_integer, self.sums, self.rules)
-        self.routing = build_routing(self.tree, self.rules, self.n_slots, self.parameter_slot, self.low < self.high)
+        followed, varies = self.entities.followed_choices(self.rules.of_choice), self.low < self.high
+        self.routing = build_routing(self.tree, self.rules, self.n_slots, self.parameter_slot, varies, followed)
 
         self._parameters = _as_slice(self.parameter_slot)
         self._scores = _as_slice(self.routing.option_score_slot)
@@ -93,21 +102,32 @@ class Layout:
         self._blank = np.full(self.n_slots + 1, -1, np.float32)
         self._blank[self.parameter_slot] = 0
 
+    def _check_sets(self) -> None:
+        """Sets are drawn after all other choices, and apart from each other."""
+        bits = {bit: total for total in self.sets for bit in range(total.columns.start, total.columns.stop)}
+        for bit, total in bits.items():
+            if bit in self.draw_order.linked or bits.keys() & self.rules.conditions(bit).keys():
+                raise ValueError(
+                    f"sums_to: the bits of {total.node.name} are drawn together, after all other choices. So they cannot "
+                    "take part in drawn_after, or be active_when other such bits. Remove one of these declarations."
+                )
+
     @cached_property
     def declaration(self) -> dict[str, Any]:
         """The native space and what was declared about it, as JSON values."""
         constraints = {
             "drawn_after": self.draw_order.explicit(),
-            "sums_to": {total.node.path: [total.least, total.most] for total in self.sums},
+            "sums_to": {total.node.path: [total.least, total.most] for total in self.totals},
         }
         declaration = {"space": describe_space(self.tree.root.space), "active_when": self.rules.explicit()}
-        return declaration | constraints if any(constraints.values()) else declaration
+        declaration |= constraints if any(constraints.values()) else {}
+        return declaration | ({"entities": describe_kinds(self.entities.kinds)} if self.entities else {})
 
     @cached_property
     def description(self) -> dict[str, Any]:
         """The declaration and how it is encoded, in the oldest format that holds them. It decides equality."""
         encoding = {name: True for name in ("weighted_sums", "integer_bits") if getattr(self, name)}
-        needs_3 = encoding or any(total.is_integer for total in self.sums)
+        needs_3 = encoding or self.entities or any(total.is_integer for total in self.totals)
         return (
             {"format_version": 3 if needs_3 else 2 if "sums_to" in self.declaration else 1}
             | self.declaration
@@ -122,6 +142,7 @@ class Layout:
             description["active_when"],
             drawn_after=description.get("drawn_after"),
             sums_to=description.get("sums_to"),
+            entities=description.get("entities"),
             weighted_sums=description.get("weighted_sums", False),
             integer_bits=description.get("integer_bits", False),
         )
@@ -132,6 +153,15 @@ class Layout:
 
     def __eq__(self, other: object) -> bool:
         return self is other or (isinstance(other, Layout) and self.description == other.description)
+
+    @cached_property
+    def zero_slots(self) -> np.ndarray:
+        """The value of each slot, and of the scratch slot, that is nearest to a parameter of 0. A sum's are shares."""
+        slots = np.zeros(self.n_slots + 1, np.float32)
+        slots[self.parameter_slot] = (-self.middle / self.half_range.clip(1e-300)).clip(-1, 1)
+        for total in self.sums:
+            slots[self.parameter_slot[total.columns]] = 0
+        return slots
 
     def options_of(self, choice: int) -> slice:
         """Where a choice's options lie in an array with a value for each option."""
@@ -173,10 +203,30 @@ class Layout:
         rank = np.where(scores < best[:, routing.option_choice], routing.n_options, self._option_rank)
         return np.minimum.reduceat(rank, routing.choice_first_option, 1)
 
-    def choices(self, flat: np.ndarray) -> np.ndarray:
+    def choices(self, flat: np.ndarray, totals: np.ndarray | None = None) -> np.ndarray:
         """The option that each choice takes in flat actions, counted from 0."""
-        scores = flat[:, self._scores]
-        return self.best_options(scores * self.routing.option_score_sign if self._has_bits else scores)
+        scores = flat[:, self._scores] * self.routing.option_score_sign if self._has_bits else flat[:, self._scores]
+        choices = self.best_options(scores)
+        return self.fit_sets(choices, scores, totals) if self.sets else choices
+
+    def fit_sets(self, choices: Any, scores: Any, totals: Any = None, xp: Any = np, routing: Any = None) -> Any:
+        """
+        Give each set of bits the legal values with the highest sum of the options' ``scores``.
+
+        :param totals: The current ones, ``(batch, 2, n_totals)``.
+        :param xp: ``numpy``, or ``torch`` with the ``routing`` and ``totals`` as tensors.
+        """
+        totals = self.declared_totals[None] if totals is None else totals
+        active = (routing or self.routing).active_choices(choices) if self.sets else None
+        for index, bits in enumerate(self.sets, start=len(self.sums)):
+            own, ends = scores[:, self.options_of_set(bits)], totals[:, :, index]
+            on = bits.pick(xp, own[:, 1::2] - own[:, ::2], active[:, bits.columns], ends[:, :1], ends[:, 1:])
+            choices = xp.concatenate([choices[:, : bits.columns.start], 1 * on, choices[:, bits.columns.stop :]], 1)
+        return choices
+
+    def options_of_set(self, bits: BitSum) -> slice:
+        first = self.options_of(bits.node.first).start
+        return slice(first, first + 2 * bits.node.size)
 
     def compact(self, flat: np.ndarray) -> CompactActions:
         """Keep only what counts in flat actions. Parameters are not clipped."""
@@ -200,14 +250,15 @@ class Layout:
         flat[rows, slots] = actions.parameters
         return flat[:, :-1]
 
-    def decode_arrays(self, flat: np.ndarray, bounds: np.ndarray | None = None) -> tuple[np.ndarray, np.ndarray]:
+    def decode_arrays(self, flat: np.ndarray, bounds: Any = None, totals: Any = None) -> tuple[np.ndarray, np.ndarray]:
         """
         Return option indices ``(batch, n_choices)`` and all parameters in native units ``(batch, n_parameters)``.
 
         :param bounds: The current limits, ``(batch, 2, n_parameters)``, as observations carry them.
+        :param totals: Likewise, ``(batch, 2, n_totals)``.
         """
         if self.weighted_sums and flat.shape[1:] == (self.tree.n_slots,):  # from a model saved in format 2
-            return self._with_shifted_sums.decode_arrays(flat, bounds)
+            return self._with_shifted_sums.decode_arrays(flat, bounds, totals)
         if flat.ndim != 2 or flat.shape[1] != self.n_slots:
             raise ValueError(
                 f"A flat action of this space has shape ({self.n_slots},), not {flat.shape[1:]}. "
@@ -220,12 +271,20 @@ class Layout:
                 f"The action has a NaN for {node.name}. If a model produced it, its weights have diverged: "
                 "lower the learning rate, or scale the observations and rewards."
             )
-        choices = self.choices(flat)
-        return choices, self.scaling.decode(np, flat[:, self._parameters].astype(np.float64), choices, bounds)
+        choices = self.choices(flat, totals)
+        for index, bits in enumerate(self.sets, start=len(self.sums)):
+            ends, active = (
+                (self.declared_totals[None] if totals is None else totals)[..., index],
+                self.active_choices(choices)[:, bits.columns],
+            )
+            bits.check_reach(Limits(0 * active, 1 * active, active, ends[:, :1], ends[:, 1:]))
+        return choices, self.scaling.decode(np, flat[:, self._parameters].astype(np.float64), choices, bounds, totals)
 
-    def encode_arrays(self, choices: np.ndarray, values: np.ndarray, bounds: np.ndarray | None = None) -> np.ndarray:
+    def encode_arrays(
+        self, choices: np.ndarray, values: np.ndarray, bounds: Any = None, totals: Any = None
+    ) -> np.ndarray:
         """The inverse of :meth:`decode_arrays`. Values out of range are clipped."""
-        return self.assemble(choices, self.scaling.encode(values, choices, bounds))
+        return self.assemble(choices, self.scaling.encode(values, choices, bounds, totals))
 
     def recode(self, flat: np.ndarray, source: "Layout", bounds: np.ndarray | None = None) -> np.ndarray:
         """This layout's flat actions for those of ``source``, which has the same declaration in another format."""

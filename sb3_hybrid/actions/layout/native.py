@@ -57,13 +57,15 @@ class NativeBuilder:
 
 
 def read_action(
-    layout: Layout, native: Any, bounds: np.ndarray | None = None, check_ranges: bool = True
+    layout: Layout, native: Any, check_ranges: bool = True, bounds: Any = None, totals: Any = None, present: Any = None
 ) -> tuple[np.ndarray, np.ndarray]:
     """
     Return one native action's option indices and parameter values. An action that misses a total is refused.
 
-    :param bounds: The current limits, ``(2, n_parameters)``. An active parameter beyond them is refused.
     :param check_ranges: Refuse a parameter outside its declared range, instead of clipping it.
+    :param bounds: The current limits, ``(2, n_parameters)``. An active parameter beyond them is refused.
+    :param totals: The current totals, ``(2, n_totals)``.
+    :param present: The hidden bits, which say what entities are there. By default, all are.
     """
     choices = np.zeros(layout.routing.n_choices, np.int64)
     values = layout.middle - layout.is_integer / 2
@@ -82,12 +84,17 @@ def read_action(
             choices[node.first : node.first + node.size] = _read_options(node, value)
 
     read(layout.tree.root, native)
-    if bounds is not None or layout.sums:
+    if layout.tree.hidden:
+        entities, choices[layout.tree.n_visible :] = layout.entities, 1 if present is None else present
+        bits = np.append(entities.row_presence, -1)[entities.choice_row]
+        choices[(bits >= 0) & (choices[bits] == 0)] = 0  # whatever an absent row was given, it means nothing
+    if bounds is not None or layout.totals:
         active = layout.active_parameters(choices[None])[0]
         if bounds is not None:
             _check_bounds(layout, values, active, bounds)
-        for total in layout.sums:
-            total.check_values(values[total.columns], active[total.columns], total.least, total.most)
+        for total, ends in zip(layout.totals, (layout.declared_totals if totals is None else totals).T, strict=True):
+            own = (choices, layout.active_choices(choices[None])[0]) if total in layout.sets else (values, active)
+            total.check_values(*(each[total.columns] for each in own), *ends)
     return choices, values
 
 

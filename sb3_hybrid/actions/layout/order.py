@@ -4,11 +4,11 @@ import graphlib
 import math
 from collections import Counter
 from collections.abc import Mapping, Sequence
-from typing import Any
 
 import numpy as np
 
 from sb3_hybrid.actions.layout.active_when import Rules
+from sb3_hybrid.actions.layout.entities import Entities
 from sb3_hybrid.actions.layout.tree import Tree
 
 DrawnAfter = Mapping[str, str | Sequence[str]] | None
@@ -40,9 +40,9 @@ class DrawOrder:
     :ivar depth: The number of followers in the longest chain.
     """
 
-    def __init__(self, tree: Tree, rules: Rules, drawn_after: DrawnAfter):
+    def __init__(self, tree: Tree, rules: Rules, drawn_after: DrawnAfter, entities: Entities):
         self._tree, self._rules = tree, rules
-        self.declared = _parse(tree, drawn_after)
+        self.declared = _parse(tree, drawn_after, entities)
         order = self._sort()
         self.leaders_of = self._add_leaders(order)
         linked = set(self.leaders_of).union(*self.leaders_of.values())
@@ -127,16 +127,18 @@ def _depths(earlier: Mapping[int, Sequence[int]]) -> dict[int, int]:
     return depths
 
 
-def _parse(tree: Tree, drawn_after: DrawnAfter) -> dict[int, tuple[int, ...]]:
+def _parse(tree: Tree, drawn_after: DrawnAfter, entities: Entities) -> dict[int, tuple[int, ...]]:
     if not isinstance(drawn_after, Mapping | None):
         raise TypeError(f'drawn_after is {drawn_after!r}. Give each follower its leader, as in {{"target": "unit"}}.')
     declared: dict[int, tuple[int, ...]] = {}
-    for path, given in (drawn_after or {}).items():
+    listed = [
+        (path, given if isinstance(given, list | tuple) else [given]) for path, given in (drawn_after or {}).items()
+    ]
+    for path, paths in (entry for each in listed for entry in entities.row_by_row(*each, "drawn_after")):
         argument = f"drawn_after[{path!r}]"
-        paths: Any = given if isinstance(given, list | tuple) else [given]
         leaders = tuple(choice for each in paths for choice in tree.find_choices(each, argument))
         if not leaders or len(set(leaders)) < len(leaders):
-            raise ValueError(f"{argument} is {given!r}. Name at least one leader, and each only once.")
+            raise ValueError(f"{argument} is {paths!r}. Name at least one leader, and each only once.")
         for follower in tree.find_choices(path, "drawn_after"):
             if follower in declared:
                 raise ValueError(

@@ -8,6 +8,7 @@ Index tables that say, for a batch of choices, which parameters count and which 
 Every table grows in proportion to the space, and every lookup handles all choices at once.
 """
 
+import functools
 import warnings
 from collections import defaultdict
 from collections.abc import Callable
@@ -152,11 +153,12 @@ def take_in_rows(values: Array, index: Array) -> Array:
 
 
 def build_routing(
-    tree: Tree, rules: Rules, n_slots: int, parameter_slot: np.ndarray, varies: np.ndarray
+    tree: Tree, rules: Rules, n_slots: int, parameter_slot: np.ndarray, varies: np.ndarray, followed: np.ndarray
 ) -> Routing[np.ndarray]:
     """
     :param parameter_slot: Each parameter's slot.
     :param varies: False for a parameter whose range is one value. It gets no head, so it is never active.
+    :param followed: The choice that each parameter follows if it has no rule, or -1.
     """
     rule_numbers: dict[Rule, int] = defaultdict(lambda: len(rule_numbers))
     rule_numbers[()] = 0
@@ -165,7 +167,7 @@ def build_routing(
     choice_rule = np.array([rule_numbers[rules.complete(rule)] for rule in rules.of_choice] or [0])
 
     heads = [np.empty((3, 0), np.int64)]
-    for choice, options, rule, parameters in _parameter_groups(tree, rules, varies):
+    for choice, options, rule, parameters in _parameter_groups(tree, rules, varies, followed):
         owners = np.array([sizes.sum()]) if choice is None else first_option[choice] + np.array(options)
         option, slot = np.meshgrid(owners, parameter_slot[parameters])
         heads.append(np.stack([option.ravel(), slot.ravel(), np.full(slot.size, rule_numbers[rule])]))
@@ -205,24 +207,21 @@ def build_routing(
 
 
 def _parameter_groups(
-    tree: Tree, rules: Rules, varies: np.ndarray
+    tree: Tree, rules: Rules, varies: np.ndarray, followed: np.ndarray
 ) -> list[tuple[int | None, tuple[int, ...], Rule, list[int]]]:
     """Group parameters as (the choice they follow, the options they serve, the rest of their rule, parameters)."""
-    by_rule = defaultdict(list)
+    by_rule, every_option = defaultdict(list), functools.cache(lambda n: tuple(range(n)))
     for parameter in np.flatnonzero(varies).tolist():
-        by_rule[rules.of_parameter[parameter]].append(parameter)
-
-    real = [i for i in range(tree.n_k_way) if tree.choices[i].n > 1] or list(range(tree.n_k_way, len(tree.choices)))
-    only_choice: Rule = ()
-    if len(real) == 1 and not rules.of_choice[real[0]]:
-        only_choice = ((real[0], tuple(range(tree.choices[real[0]].n))),)
+        rule, usual = rules.of_parameter[parameter], int(followed[parameter])
+        if not rules.visible(rule) and usual >= 0:
+            rule = ((usual, every_option(tree.choices[usual].n)), *rule)
+        by_rule[rules.of_parameter[parameter], rule].append(parameter)
 
     groups: list[tuple[int | None, tuple[int, ...], Rule, list[int]]] = []
     spare = SPARE_HEADS + 8 * tree.n_slots
-    for own_rule, parameters in by_rule.items():
-        named = own_rule or only_choice
+    for (own_rule, named), parameters in by_rule.items():
         complete = dict(rules.complete(named))
-        choice = max((choice for choice, _ in named), key=lambda choice: len(complete[choice]), default=None)
+        choice = max(dict(rules.visible(named)), key=lambda choice: len(complete[choice]), default=None)
         copies = 0 if choice is None else (len(complete[choice]) - 1) * len(parameters)
         if choice is not None and copies <= spare:
             spare -= copies
@@ -244,7 +243,7 @@ def _option_tables(tree: Tree, n_slots: int) -> dict[str, np.ndarray]:
     """A k-way option is scored by its own slot. A bit's two options are scored by one slot, with opposite signs."""
     slots = [node.first_slot + np.arange(node.option_counts.sum()) for node in tree.of_kind("choice")]
     signs = [np.ones(len(part)) for part in slots]
-    for node in sorted(tree.of_kind("bit"), key=lambda node: node.first):
+    for node in sorted(tree.of_kind("bit") + tree.hidden, key=lambda node: node.first):
         slots.append(node.first_slot + np.arange(2 * node.size) // 2)
         signs.append(np.tile([-1, 1], node.size))
     slot, sign = (np.concatenate(slots), np.concatenate(signs)) if tree.choices else (np.array([0]), np.array([0]))

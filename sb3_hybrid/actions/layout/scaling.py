@@ -16,7 +16,8 @@ class Scaling:
     Scales slots onto the declared or the current ranges, and makes sums meet their totals.
 
     :meth:`decode` serves NumPy and torch, so that an exported graph computes what the wrapper does. ``bounds`` is
-    always None or ``(batch, 2, n_parameters)``: the current lows and highs, within the declared ranges.
+    always None or ``(batch, 2, n_parameters)``: the current lows and highs, within the declared ranges. So is
+    ``totals``, with a column for each sum.
     """
 
     def __init__(self, low: np.ndarray, high: np.ndarray, is_integer: np.ndarray, sums: list[Sum], rules: Rules):
@@ -41,7 +42,7 @@ class Scaling:
         twin._totals = function(self._totals)
         return twin
 
-    def decode(self, xp: Any, slots: Any, choices: Any, bounds: Any = None) -> Any:
+    def decode(self, xp: Any, slots: Any, choices: Any, bounds: Any = None, totals: Any = None) -> Any:
         """
         Return ``(batch, n_parameters)`` values in native units.
 
@@ -58,13 +59,13 @@ class Scaling:
         if self._has_integers:
             values = xp.where(is_integer, xp.floor(values), values)
         values = xp.minimum(xp.maximum(values, low), high)
-        for total, limits in self._limits(choices, low, high):
+        for total, limits in self._limits(choices, low, high, totals):
             if xp is np:
                 total.check_reach(limits)
             values[:, total.columns] = total.decode(xp, slots[:, total.columns].clip(-1, 1), limits)
         return values
 
-    def encode(self, values: np.ndarray, choices: np.ndarray, bounds: np.ndarray | None = None) -> np.ndarray:
+    def encode(self, values: np.ndarray, choices: np.ndarray, bounds: Any = None, totals: Any = None) -> np.ndarray:
         """Return the slots that decode to ``values``, or to the nearest values in range."""
         *_, low, high, is_integer = self.rows
         if bounds is not None:
@@ -72,12 +73,12 @@ class Scaling:
         half_range = (high + is_integer - low) / 2
         offsets = np.clip(values, low, high) + is_integer / 2 - (low + half_range)
         slots = offsets / np.where(half_range > 0, half_range, 1)
-        for total, limits in self._limits(choices, low, high):
+        for total, limits in self._limits(choices, low, high, totals):
             slots[:, total.columns] = total.encode(values[:, total.columns], limits)
         return slots.clip(-1, 1)
 
-    def _limits(self, choices: Any, low: Any, high: Any) -> Iterator[tuple[Sum, Limits]]:
+    def _limits(self, choices: Any, low: Any, high: Any, totals: Any) -> Iterator[tuple[Sum, Limits]]:
         for index, (total, table, rule) in enumerate(self._sums):
-            columns, ends = total.columns, self._totals[:, :, index]
+            columns, ends = total.columns, (self._totals if totals is None else totals)[:, :, index]
             active = table.rules_hold(choices)[:, rule]
             yield total, Limits(low[:, columns], high[:, columns], active, ends[:, :1], ends[:, 1:])

@@ -7,6 +7,14 @@ import numpy as np
 from gymnasium import spaces
 
 
+class BoundedSequence(spaces.Sequence):
+    """A list of at most ``count`` items."""
+
+    def __init__(self, space: spaces.Space, count: int, stack: bool = False):
+        super().__init__(space, stack=stack)
+        self.count = int(count)
+
+
 def describe_space(space: spaces.Space) -> dict[str, Any]:
     """Return the JSON values from which :func:`build_space` rebuilds ``space``, with Dict keys in the same order."""
     if isinstance(space, spaces.Dict):
@@ -14,6 +22,9 @@ def describe_space(space: spaces.Space) -> dict[str, Any]:
     if isinstance(space, spaces.Tuple | spaces.OneOf):
         kind = "Tuple" if isinstance(space, spaces.Tuple) else "OneOf"
         return {"type": kind, "spaces": [describe_space(child) for child in space.spaces]}
+    if isinstance(space, BoundedSequence):
+        items = describe_space(space.feature_space)
+        return {"type": "Sequence", "space": items, "count": space.count, "stack": space.stack}
     if isinstance(space, spaces.Discrete):
         return {"type": "Discrete", "n": int(space.n), "start": int(space.start), "dtype": str(space.dtype)}
     if isinstance(space, spaces.MultiDiscrete):
@@ -35,6 +46,8 @@ def build_space(description: dict[str, Any]) -> spaces.Space:
     if kind in ("Tuple", "OneOf"):
         children = [build_space(child) for child in description["spaces"]]
         return spaces.Tuple(children) if kind == "Tuple" else spaces.OneOf(children)
+    if kind == "Sequence":
+        return BoundedSequence(build_space(description["space"]), description["count"], description["stack"])
     if kind == "MultiBinary":
         return spaces.MultiBinary(description["n"])
     if kind not in ("Discrete", "MultiDiscrete", "Box"):

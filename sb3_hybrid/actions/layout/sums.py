@@ -6,12 +6,13 @@ Functions that take ``xp`` work on NumPy arrays or on torch tensors, given that 
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
+from numbers import Real
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from sb3_hybrid.actions.layout.active_when import Rules
-from sb3_hybrid.actions.layout.bounds import parse_pair
+from sb3_hybrid.actions.layout.bounds import FLOAT_LIMIT, parse_pair
 from sb3_hybrid.actions.layout.routing import take_in_rows
 from sb3_hybrid.actions.layout.tree import Node, Tree
 
@@ -24,6 +25,8 @@ EDGE = 0.9
 # In place of a weight of 0, so that such elements share what the others cannot take
 LEAST_WEIGHT = 1e-20
 TINY = 1e-30
+# Drawing a set of bits takes a table of their number times their total
+MAX_COUNTS = 1_000_000
 
 
 class Limits(NamedTuple):
@@ -133,6 +136,16 @@ class ShiftedSum(Sum):
         return (2 * (values - start) - width) / np.maximum(self.STRETCH * width, TINY)
 
 
+class BitSum(Sum):
+    """A leaf of bits, of whose active ones between ``least`` and ``most`` are 1. ``columns`` are among the choices."""
+
+    def pick(self, xp: Any, gains: Any, active: Any, least: Any, most: Any) -> Any:
+        """The legal set with the greatest sum of ``gains``, as flags. If none is legal, the nearest."""
+        gains = xp.where(active, gains, -1 / TINY)
+        count = _clip(xp, _total(gains > 0), least, most)
+        return ((-gains).argsort(1).argsort(1) < count) & active
+
+
 def range_text(least: float, most: float) -> str:
     return f"{least:g}" if least == most else f"between {least:g} and {most:g}"
 
@@ -168,22 +181,37 @@ def parse_sums(tree: Tree, rules: Rules, sums_to: SumsTo, weighted: bool = True)
     sums = []
     for path, given in (sums_to or {}).items():
         node, element = tree.find(path, "sums_to")
-        if node.kind != "parameter" or element is not None or not node.size:
-            raise ValueError(f"sums_to: {path!r} is not a whole Box. Put the values to add up in one.")
-        total = (ShiftedSum if node.space.dtype.kind == "f" and not weighted else Sum)(
-            node, *parse_total(node, given, f"sums_to[{path!r}]")
-        )
-        low, high = (np.ravel(end).astype(np.float64)[None] for end in (node.space.low, node.space.high))
+        if node.kind not in ("parameter", "bit") or element is not None or not node.size:
+            raise ValueError(f"sums_to: {path!r} is not a whole Box or MultiBinary. Put the values to add up in one.")
+        kind = BitSum if node.kind == "bit" else ShiftedSum if node.space.dtype.kind == "f" and not weighted else Sum
+        total = kind(node, *parse_total(node, given, f"sums_to[{path!r}]"))
+        ends = getattr(node.space, "low", np.zeros(node.size)), getattr(node.space, "high", np.ones(node.size))
+        low, high = (np.ravel(end).astype(np.float64)[None] for end in ends)
+        if node.kind == "bit":
+            _check_bits(total, low < high)
         if len(set(rules.of_node(node))) > 1:  # any element may be left out, until an action says which
             low, high = np.minimum(low, 0), np.maximum(high, 0)
         total.check_reach(Limits(low, high, np.ones(low.shape, bool), total.least, total.most))
         sums.append(total)
-    return sorted(sums, key=lambda total: total.node.first)
+    return sorted(sums, key=lambda total: (total.node.kind == "bit", total.node.first))
 
 
-def parse_total(node: Node, given: Any, argument: str) -> tuple[float, float]:
-    """The least and the most that a total may be. Those of integers are rounded inward."""
-    least, most = parse_pair(given if isinstance(given, list | tuple) or np.ndim(given) else (given, given), argument)
+def _check_bits(total: Sum, is_free: np.ndarray) -> None:
+    if not is_free.all():
+        raise ValueError(f"sums_to: {total.node.name} has a bit that is pinned. Free it, and fix it with a mask.")
+    if total.node.size * min(total.most, total.node.size) > MAX_COUNTS:
+        raise ValueError(
+            f"sums_to: {total.node.size:,} bits times a total of {total.most:,.0f} pass the limit of {MAX_COUNTS:,}. "
+            f"Split {total.node.name} into several leaves."
+        )
+
+
+def parse_total(node: Node, given: Any, argument: str, finite: bool = True) -> tuple[float, float]:
+    """The least and the most that a total may be, rounded inward for integers. ``finite=False`` allows infinity."""
+    pair = given if isinstance(given, list | tuple) or np.size(given) > 1 else (given, given)
+    if not finite and all(isinstance(end, Real | np.ndarray) and np.size(end) == 1 for end in pair):
+        pair = [min(max(np.asarray(end).item(), -FLOAT_LIMIT), FLOAT_LIMIT) for end in pair]
+    least, most = parse_pair(pair, argument)
     if node.space.dtype.kind != "f":
         least, most = np.ceil(least) + 0, np.floor(most)
         if least > most:

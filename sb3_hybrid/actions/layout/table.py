@@ -36,15 +36,17 @@ def _cells(layout: Layout, node: Node, element: int) -> tuple[str, str, str]:
     if node.kind == "parameter":
         kind, rule = str(node.space.dtype), layout.rules.of_parameter[index]
         extent = f"[{layout.low[index]:g}, {layout.high[index]:g}]"
-        extent += "".join(
-            f", sums to {range_text(total.least, total.most)}" for total in layout.sums if total.node is node
-        )
     else:
         kind = "one of" if isinstance(node.space, spaces.OneOf) else node.kind
         choice, rule = layout.tree.choices[index], layout.rules.of_choice[index]
         extent = f"{choice.start}..{choice.start + choice.n - 1}"
         if leaders := layout.draw_order.declared.get(index):
             extent += ", drawn after " + " and ".join(layout.tree.choices[i].path or "(action)" for i in leaders)
+    extent += "".join(f", sums to {range_text(each.least, each.most)}" for each in layout.totals if each.node is node)
+    row = (layout.entities.parameter_row if node.kind == "parameter" else layout.entities.choice_row)[index]
+    extent += "" if row < 0 else f", for each {layout.entities.name_of(row)}"
+    if node.kind == "choice" and index in layout.entities.targets:
+        extent += f", picks a {layout.entities.name_of(layout.entities.targets[index][1])}"
     conditions = [
         f"{path or '(action)'} = {values[0]}" if len(values) == 1 else f"{path or '(action)'} in {values}"
         for path, values in layout.rules.in_native_terms(rule).items()

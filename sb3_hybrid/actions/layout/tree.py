@@ -84,7 +84,8 @@ class Tree:
 
     :param space: The native action space.
     :param integer_bits: Read an integer ``Box(0, 1)`` as bits, and not as numbers.
-    :ivar mask_ends: Where the k-way choices end, then the bits, then the integer bits. Masks cover up to one of these.
+    :ivar mask_ends: Where the k-way choices end, then the bits, the integer bits and any hidden bits. Masks cover up
+        to one of these.
     """
 
     def __init__(self, space: spaces.Space, integer_bits: bool = True):
@@ -105,10 +106,25 @@ class Tree:
                 self.choices += [Choice(node.element_path(i), n, start) for i, (n, start) in enumerate(ranges)]
             self.mask_ends.append(len(self.choices))
         self.n_k_way = self.mask_ends[0]
+        #: Bits that are no part of the native action. They come after its choices, and after its slots.
+        self.hidden: list[Node] = []
+        self.n_visible = len(self.choices)
         self.n_parameters = 0
         for node in self.of_kind("parameter"):
             node.first = self.n_parameters
             self.n_parameters += node.size
+
+    def add_hidden_bits(self, name: str, size: int) -> range:
+        """Return their numbers."""
+        node = Node(name, spaces.MultiBinary(size), "bit", size, self.n_slots, len(self.choices))
+        self.hidden.append(node)
+        self.choices += [Choice(node.element_path(i), 2, 0) for i in range(size)]
+        self.mask_ends[3:], self.n_slots = [len(self.choices)], self.n_slots + size
+        return range(node.first, node.first + size)
+
+    @property
+    def visible_choices(self) -> list[Choice]:
+        return self.choices[: self.n_visible]
 
     def of_kind(self, kind: Kind) -> list[Node]:
         return [node for node in self.nodes.values() if node.kind == kind]

@@ -18,12 +18,15 @@ from sb3_hybrid.actions.layout.tree import Tree
 from sb3_hybrid.actions.space import HybridActionSpace
 from sb3_hybrid.actions.wrappers.adapters import GymnasiumVecEnv, take_row
 from sb3_hybrid.actions.wrappers.observations import ObservationAdapter
+from sb3_hybrid.actions.wrappers.observed_rows import resolve_entities
 
 MaskSource = Literal["observation", "method", "info"] | None
 
 
 class EnvReader:
     """Asks one env for its attributes."""
+
+    has_sub_envs = True
 
     def __init__(self, env: Any):
         self.env = env
@@ -88,13 +91,13 @@ class VecEnvReader(EnvReader):
         self._in_workers = isinstance(runner, SubprocVecEnv | gym.vector.AsyncVectorEnv)
         self._can_apply = hasattr(type(self._base), "apply")  # our own VecEnv, whose workers survive an error
         in_process = isinstance(runner, DummyVecEnv | gym.vector.SyncVectorEnv)
-        self._has_sub_envs = self._in_workers or self._can_apply or in_process
+        self.has_sub_envs = self._in_workers or self._can_apply or in_process
 
     def name(self, index: int = 0) -> str:
         name = type(self._base).__name__
         if isinstance(self._base, DummyVecEnv):
             name = EnvReader(self._base.envs[index]).name()
-        elif self._has_sub_envs:
+        elif self.has_sub_envs:
             name = self._base.env_method("__str__", indices=[index])[0]
         return f"{name} (env {index} of the VecEnv)"
 
@@ -107,7 +110,7 @@ class VecEnvReader(EnvReader):
     def serves(self, name: str) -> bool:
         if not self.has(name):
             return False
-        if self._has_sub_envs or self.get(name) is not None:
+        if self.has_sub_envs or self.get(name) is not None:
             return True
         # A stub get_attr answers None to everything, so only env_method can tell
         with contextlib.suppress(Exception):
@@ -140,7 +143,7 @@ class VecEnvReader(EnvReader):
             )
         if isinstance(self._base, SubprocVecEnv) and self._base.env_is_wrapped(gym.Wrapper, 0)[0]:
             return self._base.env_is_wrapped(_HasBoundsMethod, 0)[0]  # type: ignore[arg-type]
-        if self._has_sub_envs or self.get("action_bounds") is not None:
+        if self.has_sub_envs or self.get("action_bounds") is not None:
             return super().has_bounds_method()
         return self.serves("action_bounds")  # through env_method alone
 
@@ -156,26 +159,46 @@ class VecEnvReader(EnvReader):
         vars(self._base).update(pending)
 
 
-def declared_space(reader: EnvReader, bounds: Any, **options: Any) -> HybridActionSpace:
-    """The env's flat action space. An option that is None is taken from the env's attribute of that name."""
+def declared_spaces(reader: EnvReader, bounds: Any, **options: Any) -> tuple[HybridActionSpace, spaces.Space]:
+    """
+    The env's flat action space, and its observation space with the most that each list can hold.
+
+    An option that is None is taken from the env's attribute of that name.
+    """
+    entities = options.pop("entities")
+    entities = declared_entities(reader.get("entities")) if entities is None else entities
     options = {name: reader.get(name) if given is None else given for name, given in options.items()}
+    options["entities"], observed = resolve_entities(entities, reader.env.observation_space)
     space = HybridActionSpace(reader.env.action_space, bounds=bounds, **options)
     if space.layout.integer_bits and _has_moving_bounds(reader):
-        return space.without_integer_bits()  # action_bounds() may limit any integer Box
-    return space
+        return space.without_integer_bits(), observed  # action_bounds() may limit any integer Box
+    return space, observed
+
+
+def declared_entities(attribute: Any) -> Any:
+    """Many simulators keep their own objects under the name ``entities``. Those are no declaration."""
+    is_own = isinstance(attribute, Mapping) and any(
+        isinstance(kind, Mapping) and kind.keys() & {"observation", "action", "chosen_by"}
+        for kind in attribute.values()
+    )
+    return attribute if is_own else None
 
 
 def check_spaces(env: gym.Env) -> None:
     """Refuse spaces that no wrapper could take, without resetting the env."""
     if not isinstance(env.action_space, HybridActionSpace):
         Tree(env.action_space)
-        ObservationAdapter(env.observation_space)
+        declaration = declared_entities(EnvReader(env).get("entities"))
+        ObservationAdapter(resolve_entities(declaration, env.observation_space)[1])
 
 
 def check_rewrapping(reader: EnvReader, bounds: Any, masks: str | None, **options: Any) -> None:
     """A second wrapper does nothing, so options that differ from the first one's would be lost."""
     space, given = reader.env.action_space, {name: value for name, value in options.items() if value is not None}
     same = masks is None or has_mask(reader.env.observation_space)
+    if "entities" in given:
+        native = reader.get("native_observation_space") or reader.env.observation_space
+        given["entities"] = resolve_entities(given["entities"], native)[0]
     if given or bounds is not None:
         current = {name: space.layout.description.get(name) for name in options}
         same &= HybridActionSpace(space.native_space, bounds=bounds, **current | given) == space
@@ -185,7 +208,7 @@ def check_rewrapping(reader: EnvReader, bounds: Any, masks: str | None, **option
 
 def find_constraints(reader: EnvReader, layout: Layout, masks: str | None) -> tuple[Constraints, MaskSource]:
     """
-    The env's masks and moving bounds, and where the masks come from.
+    The env's constraints, and where the masks come from.
 
     :param masks: The wrapper's option.
     """
@@ -199,7 +222,14 @@ def find_constraints(reader: EnvReader, layout: Layout, masks: str | None) -> tu
         source, n_covered = "observation", _covered_by_observation(reader, layout)
     elif reader.serves("action_masks"):
         source, n_covered = "method", _covered_by_method(reader, layout)
-    return Constraints(layout, source and Masks(layout, n_covered), _has_moving_bounds(reader)), source
+    has_totals = bool(layout.totals) and reader.serves("action_totals")
+    if not layout.totals and reader.has_sub_envs and reader.has("action_totals"):
+        warnings.warn(
+            f"{reader.name()} has action_totals(), which is being ignored. Declare each total's widest range in "
+            'sums_to, as in {"ship": (0, 100)}.',
+            stacklevel=3,
+        )
+    return Constraints(layout, source and Masks(layout, n_covered), _has_moving_bounds(reader), has_totals), source
 
 
 def _has_moving_bounds(reader: EnvReader) -> bool:

@@ -124,7 +124,7 @@ class IgnoredConstraintGuard:
 
     def __init__(self, reader: EnvReader, constraints: Constraints):
         self._reader = reader
-        self._watch_info, self._watch_space = constraints.masks is None, not constraints.moving_bounds
+        self._watch_info, self._watch_space = "action_masks" not in constraints.questions, not constraints.moving_bounds
         self._limits, self._steps = self._read_limits(), 0
 
     def check(self, info: Mapping[str, Any]) -> None:

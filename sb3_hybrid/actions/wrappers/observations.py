@@ -7,6 +7,7 @@ import numpy as np
 from gymnasium import spaces
 
 from sb3_hybrid.actions.constraints.masks import MASK_KEY, has_mask
+from sb3_hybrid.actions.wrappers.lists import has_lists, pad, padded_space
 
 # The key of an observation that was not a Tuple or Dict, once masks or bounds join it
 OBSERVATION_KEY = "observation"
@@ -20,7 +21,7 @@ RESERVED_KEYS = {
 
 class _Leaf(NamedTuple):
     address: tuple[Any, ...]
-    native_ndim: int
+    native_shape: tuple[int, ...]
     space: spaces.Space
     start: Any
 
@@ -34,6 +35,12 @@ class _Leaf(NamedTuple):
         if self.start is not None:
             value = np.asarray(value - self.start)
         if value.shape != self.space.shape:
+            if value.size != np.prod(self.space.shape or ()):
+                raise ValueError(
+                    f"An observation{list(self.address) or ''} has shape {value.shape}, and should have "
+                    f"{self.native_shape}. Correct observation_space. If this env is of another size than a model's, "
+                    "declare entities and load the model with it."
+                )
             return value.reshape(self.space.shape or ())
         return value if value.shape else value[()]
 
@@ -54,7 +61,8 @@ class ObservationAdapter:
     """
 
     def __init__(self, native_space: spaces.Space, mask_size: int = 0, extra: Mapping[str, spaces.Space] | None = None):
-        self.native_space = native_space
+        self.native_space, self._has_lists = native_space, has_lists(native_space)
+        native_space = padded_space(native_space)
         self._leaves: dict[str, _Leaf] = {}
         self._collect(native_space, ())
         extra = ({MASK_KEY: spaces.MultiBinary(mask_size)} if mask_size else {}) | dict(extra or {})
@@ -69,9 +77,14 @@ class ObservationAdapter:
         """For each converted key, the keys and positions that lead to its leaf in a native observation."""
         return {key: leaf.address for key, leaf in self._leaves.items()}
 
+    def native_shape(self, key: str) -> tuple[int, ...]:
+        return self._leaves[key].native_shape
+
     @property
     def changes_space(self) -> bool:
         """Whether SB3 needs this conversion, masks and other extra entries apart."""
+        if self._has_lists:
+            return True
         native = self.native_space.spaces if isinstance(self.native_space, spaces.Dict) else None
         if native is None:
             native = {OBSERVATION_KEY: self.native_space}
@@ -81,17 +94,19 @@ class ObservationAdapter:
 
     def convert(self, observation: Any) -> Any:
         """Convert one observation."""
+        observation = pad(self.native_space, observation, False) if self._has_lists else observation
         if not self._is_dict:
             return self._leaves[OBSERVATION_KEY].read(observation)
         return {key: leaf.read(observation) for key, leaf in self._leaves.items()}
 
     def convert_batch(self, observations: Any) -> Any:
         """Convert a VecEnv's observations."""
+        observations = pad(self.native_space, observations, True) if self._has_lists else observations
         converted = {key: leaf.read_batch(observations) for key, leaf in self._leaves.items()}
         return converted if self._is_dict else converted[OBSERVATION_KEY]
 
     def restore(self, converted: dict[str, Any]) -> Any:
-        """The inverse of :meth:`convert`."""
+        """The inverse of :meth:`convert`, apart from the padding of lists."""
         keys = {address: key for key, address in self.addresses.items()}
 
         def build(space: Any, address: tuple[Any, ...]) -> Any:
@@ -105,11 +120,12 @@ class ObservationAdapter:
                 return {key: build(child, (*address, key)) for key, child in space.items()}
             return tuple(build(child, (*address, index)) for index, child in enumerate(space))
 
-        return build(self.native_space, ())
+        return build(padded_space(self.native_space), ())
 
     def is_batch(self, observation: Any) -> bool:
         """Whether a native observation has a batch axis."""
-        return all(np.ndim(leaf.find(observation)) > leaf.native_ndim for leaf in self._leaves.values())
+        observation = pad(self.native_space, observation) if self._has_lists else observation
+        return all(np.ndim(leaf.find(observation)) > len(leaf.native_shape) for leaf in self._leaves.values())
 
     def _collect(self, space: spaces.Space, address: tuple[Any, ...]) -> None:
         if isinstance(space, spaces.Dict | spaces.Tuple):
@@ -121,7 +137,7 @@ class ObservationAdapter:
         key += "_" * (key in RESERVED_KEYS)
         if key in self._leaves:
             raise ValueError(f"Two parts of the observation would both be called {key!r}. Rename one of their keys.")
-        self._leaves[key] = _Leaf(address, len(space.shape or ()), *_standardise(space, key))
+        self._leaves[key] = _Leaf(address, space.shape or (), *_standardise(space, key))
 
 
 def _standardise(space: spaces.Space, key: str) -> tuple[spaces.Space, Any]:
@@ -135,6 +151,11 @@ def _standardise(space: spaces.Space, key: str) -> tuple[spaces.Space, Any]:
         return spaces.Box(space.low.reshape(1), space.high.reshape(1), dtype=np.dtype(space.dtype).type), None
     if isinstance(space, spaces.Box | spaces.MultiBinary):
         return space, None
+    if isinstance(space, spaces.Sequence):
+        raise TypeError(
+            f"The observation's {key!r} is a Sequence. Declare what it lists, and the most that it can hold: "
+            f"entities = {{'item': {{'observation': [{'' if key == OBSERVATION_KEY else key.replace('/', '.')!r}], 'count': 50}}}}"
+        )
     raise TypeError(
         f"Unsupported observation space: {key!r} is a {type(space).__name__}. Drop it, or turn it into a Box, "
         "with a Gymnasium ObservationWrapper inside HybridActionWrapper."

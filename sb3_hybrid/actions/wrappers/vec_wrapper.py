@@ -3,6 +3,7 @@
 from typing import Any, Literal
 
 import numpy as np
+from gymnasium import spaces
 from stable_baselines3.common.vec_env import VecEnv, VecEnvWrapper, unwrap_vec_normalize
 from stable_baselines3.common.vec_env.base_vec_env import VecEnvObs, VecEnvStepReturn
 
@@ -10,12 +11,13 @@ from sb3_hybrid.actions.constraints.constraints import Entries, mask_in_info
 from sb3_hybrid.actions.constraints.masks import MASK_KEY
 from sb3_hybrid.actions.layout.active_when import ActiveWhen
 from sb3_hybrid.actions.layout.bounds import Bounds
+from sb3_hybrid.actions.layout.entities import Declaration
 from sb3_hybrid.actions.layout.forms import as_env_takes_it, check_flat, is_native
 from sb3_hybrid.actions.layout.order import DrawnAfter
 from sb3_hybrid.actions.layout.sums import SumsTo
 from sb3_hybrid.actions.space import HybridActionSpace
-from sb3_hybrid.actions.wrappers.adapters import ActionSender, adapt_env, take_row
-from sb3_hybrid.actions.wrappers.discovery import VecEnvReader, check_rewrapping, declared_space, find_constraints
+from sb3_hybrid.actions.wrappers.adapters import ActionSender, adapt_env, as_batch, take_row
+from sb3_hybrid.actions.wrappers.discovery import VecEnvReader, check_rewrapping, declared_spaces, find_constraints
 from sb3_hybrid.actions.wrappers.guards import FiniteGuard, IgnoredConstraintGuard, NormalizerGuard
 from sb3_hybrid.actions.wrappers.observations import ObservationAdapter
 
@@ -26,12 +28,12 @@ class VecHybridActionWrapper(VecEnvWrapper):
     """
     :class:`HybridActionWrapper` for a whole VecEnv, which decodes all its actions at once.
 
-    Masks and moving bounds are read with ``env_method``, as MaskablePPO does. A VecEnv has reset an env before it can
+    Masks, moving bounds and totals are read with ``env_method``, as MaskablePPO does. A VecEnv has reset an env before it can
     be asked, so an episode's last observation carries those of the step before.
 
     :param venv: An SB3 VecEnv, a Gymnasium ``VectorEnv``, or one of SuperSuit's vector envs.
-    :param active_when: As for :class:`HybridActionWrapper`. So are ``bounds``, ``drawn_after``, ``sums_to`` and
-        ``masks``.
+    :param active_when: As for :class:`HybridActionWrapper`. So are ``bounds``, ``drawn_after``, ``sums_to``,
+        ``entities`` and ``masks``.
     :param batched_actions: True if ``venv`` takes a tuple or dict of arrays with a row for each env, and False if it
         takes a list with an action for each. By default the first step finds out.
     """
@@ -46,6 +48,7 @@ class VecHybridActionWrapper(VecEnvWrapper):
         *,
         drawn_after: DrawnAfter = None,
         sums_to: SumsTo = None,
+        entities: Declaration = None,
         masks: Literal["info"] | None = None,
         batched_actions: bool | None = None,
     ):
@@ -55,7 +58,8 @@ class VecHybridActionWrapper(VecEnvWrapper):
                 f"VecHybridActionWrapper takes an SB3 VecEnv, not a {type(venv).__name__}. "
                 "Build one with make_vec_env(), or use HybridActionWrapper for a single env."
             )
-        options: dict[str, Any] = {"active_when": active_when, "drawn_after": drawn_after, "sums_to": sums_to}
+        options: dict[str, Any] = {"active_when": active_when, "drawn_after": drawn_after}
+        options |= {"sums_to": sums_to, "entities": entities}
         self._reader = VecEnvReader(venv)
         self._converts = not isinstance(venv.action_space, HybridActionSpace)
         if not self._converts:
@@ -63,14 +67,14 @@ class VecHybridActionWrapper(VecEnvWrapper):
             super().__init__(venv)
             return
 
-        action_space = declared_space(self._reader, bounds, **options)
+        action_space, observed = declared_spaces(self._reader, bounds, **options)
         self.constraints, self._mask_source = find_constraints(self._reader, action_space.layout, masks)
         normalizer = unwrap_vec_normalize(venv)
         self._normalizer_guard = None if normalizer is None else NormalizerGuard(normalizer, self._reader.name)
         if normalizer is not None and normalizer.norm_obs and MASK_KEY in (normalizer.norm_obs_keys or ()):
             raise ValueError(f"VecNormalize would corrupt {MASK_KEY!r}. Leave it out of norm_obs_keys.")
         self._entries: Entries | None = None  # the constraints on the next actions
-        self._adapter = ObservationAdapter(venv.observation_space, extra=self.constraints.spaces)
+        self._adapter = ObservationAdapter(observed, extra=self.constraints.spaces)
         #: Whether observations differ from the VecEnv's own.
         self.changes_observations = bool(self.constraints) or self._adapter.changes_space
         self._sender = ActionSender(venv, batched_actions)
@@ -78,6 +82,11 @@ class VecHybridActionWrapper(VecEnvWrapper):
         self._finite = FiniteGuard(observation_space, self._reader.name, skip=self.constraints.spaces)
         self._ignored = IgnoredConstraintGuard(self._reader, self.constraints)
         super().__init__(venv, observation_space, action_space)
+
+    @property
+    def native_observation_space(self) -> spaces.Space:
+        """The observation space before conversion."""
+        return self._adapter.native_space if self._converts else self.venv.observation_space
 
     def __getstate__(self) -> dict[str, Any]:
         # SB3 lists the class's members by name, with values that it never reads and that cannot be copied
@@ -133,9 +142,8 @@ class VecHybridActionWrapper(VecEnvWrapper):
         return self.action_space.build_actions(*self.constraints.decode(flat, self._current_entries()))
 
     def _current_entries(self) -> Entries | None:
-        if self._entries is None and self.constraints.moving_bounds:  # the envs were reset before they were wrapped
-            return self.constraints.read_batch(None, self._reader.ask("action_bounds"))
-        return self._entries
+        # There are none if the envs were reset before they were wrapped
+        return self.constraints.read_limits(self._reader.ask) if self._entries is None else self._entries
 
     def _observe(self, native: Any, rewards: np.ndarray | None, dones: np.ndarray, infos: Infos) -> Any:
         if self._normalizer_guard is not None:
@@ -143,31 +151,33 @@ class VecHybridActionWrapper(VecEnvWrapper):
         observations = self._adapter.convert_batch(native) if self.changes_observations else native
         self._finite.check_batch(observations, rewards)
         if self.constraints.spaces:
-            self._entries = self._read_constraints(native, dones, infos)
+            self._entries = self._read_constraints(native, observations, dones, infos)
             observations.update({key: value.copy() for key, value in self._entries.items()})
         return observations
 
-    def _read_constraints(self, observations: Any, dones: np.ndarray, infos: Infos) -> Entries:
-        masks: Any = None
-        if self._mask_source == "method":
-            masks = self._reader.ask("action_masks")
-        elif self._mask_source == "observation":
-            masks = observations[MASK_KEY]
-            masks = masks if isinstance(masks, np.ndarray) else [take_row(masks, i) for i in range(self.num_envs)]
-        elif self._mask_source == "info":
+    def _read_constraints(self, native: Any, observations: Any, dones: np.ndarray, infos: Infos) -> Entries:
+        source, questions = self._mask_source, self.constraints.questions
+        answers: dict[str, Any] = {
+            name: self._reader.ask(name) for name in questions if name != "action_masks" or source == "method"
+        }
+        if source == "observation":
+            masks = native[MASK_KEY]
+            answers["action_masks"] = (
+                masks if isinstance(masks, np.ndarray) else [take_row(masks, i) for i in range(self.num_envs)]
+            )
+        elif source == "info":
             steps = zip(infos, self._inner_reset_infos(), dones, strict=True)
-            masks = [mask_in_info(reset_info if done else info) for info, reset_info, done in steps]
-        bounds = self._reader.ask("action_bounds") if self.constraints.moving_bounds else None
-        return self.constraints.read_batch(masks, bounds, in_layout_order=self._mask_source == "observation")
+            answers["action_masks"] = [mask_in_info(reset_info if done else info) for info, reset_info, done in steps]
+        return self.constraints.read(answers, observations, in_layout_order=source == "observation")
 
     def _convert_last(self, observation: Any, info: dict[str, Any], before: Entries) -> Any:
-        converted = self._adapter.convert(observation)
-        if before:
-            converted.update(before)
-        source = {"observation": observation, "info": info}.get(self._mask_source or "", {})
-        if self.constraints.masks is not None and MASK_KEY in source:
-            converted.update(self.constraints.masks.entries(source[MASK_KEY], self._mask_source == "observation"))
-        return converted
+        converted, source = self._adapter.convert(observation), self._mask_source
+        holder = {"observation": observation, "info": info}.get(source or "", {})
+        if MASK_KEY in holder or self.action_space.layout.tree.hidden:  # these are known of the last observation itself
+            answers = {"action_masks": [holder.get(MASK_KEY, {})]}
+            entries = self.constraints.read(answers, as_batch(converted), source == "observation", final=True)
+            before = before | take_row(entries, 0)
+        return converted | before if before else converted
 
     def _inner_reset_infos(self) -> Infos:
         """SB3's wrappers do not pass these on, so take them from the innermost layer that has them."""

@@ -10,12 +10,13 @@ from sb3_hybrid.actions.constraints.constraints import Entries, mask_in_info
 from sb3_hybrid.actions.constraints.masks import MASK_KEY
 from sb3_hybrid.actions.layout.active_when import ActiveWhen
 from sb3_hybrid.actions.layout.bounds import Bounds
+from sb3_hybrid.actions.layout.entities import Declaration
 from sb3_hybrid.actions.layout.forms import as_env_takes_it, check_flat, is_native
 from sb3_hybrid.actions.layout.order import DrawnAfter
 from sb3_hybrid.actions.layout.sums import SumsTo
 from sb3_hybrid.actions.space import HybridActionSpace
-from sb3_hybrid.actions.wrappers.adapters import adapt_env
-from sb3_hybrid.actions.wrappers.discovery import EnvReader, check_rewrapping, declared_space, find_constraints
+from sb3_hybrid.actions.wrappers.adapters import adapt_env, as_batch
+from sb3_hybrid.actions.wrappers.discovery import EnvReader, check_rewrapping, declared_spaces, find_constraints
 from sb3_hybrid.actions.wrappers.guards import FailedStepInfo, FiniteGuard, IgnoredConstraintGuard, in_vec_env_worker
 from sb3_hybrid.actions.wrappers.observations import ObservationAdapter
 
@@ -25,18 +26,20 @@ class HybridActionWrapper(gym.Wrapper, gym.utils.RecordConstructorArgs):
     Make an env with hybrid actions acceptable to SB3.
 
     Its action space becomes a :class:`HybridActionSpace`, and Tuple or nested observations become one Dict. If the env
-    has ``action_masks()`` or ``action_bounds()``, they travel in the observation, and an illegal action is refused.
-    So is a NaN or infinite observation or reward. ``step`` takes an array as a flat action, and a tuple, list or dict
+    has ``action_masks()``, ``action_bounds()`` or ``action_totals()``, they travel in the observation, and an illegal
+    action is refused. So is a NaN or infinite observation or reward. ``step`` takes an array as a flat action, and a tuple, list or dict
     as a native one. Wrapping twice is harmless.
 
-    ``active_when``, ``drawn_after`` and ``sums_to`` default to the env's own attributes of those names.
+    ``active_when``, ``drawn_after``, ``sums_to`` and ``entities`` default to the env's own attributes of those names.
 
     :param env: The env to wrap. One for the old ``gym`` package needs ``shimmy``.
     :param active_when: Which leaves matter for which choices: ``{"power": {"verb": [1, 2]}}``, or ``"by_position"``.
     :param bounds: One ``(low, high)`` pair for all elements without limits, or a pair per path, which may also narrow
         a finite range.
     :param drawn_after: Choices that are drawn knowing others: ``{"target": "unit"}``, or a list of leaders.
-    :param sums_to: Float Boxes whose active elements add up to a total, or to within a range: ``{"shares": 1.0}``.
+    :param sums_to: Boxes or bits whose active elements add up to a total, or to within a range: ``{"shares": 1.0}``.
+    :param entities: The parts of the spaces that have a row for each of many similar things:
+        ``{"user": {"observation": ["queue"], "action": ["watts"]}}``.
     :param masks: ``"info"`` reads masks from ``info["action_mask"]``.
     """
 
@@ -51,6 +54,7 @@ class HybridActionWrapper(gym.Wrapper, gym.utils.RecordConstructorArgs):
         *,
         drawn_after: DrawnAfter = None,
         sums_to: SumsTo = None,
+        entities: Declaration = None,
         masks: Literal["info"] | None = None,
     ):
         given, env = env, adapt_env(env)
@@ -59,7 +63,8 @@ class HybridActionWrapper(gym.Wrapper, gym.utils.RecordConstructorArgs):
                 f"HybridActionWrapper takes one Gymnasium env, not a {type(given).__name__}. "
                 "Build one with gym.make(), or use VecHybridActionWrapper for a vector env."
             )
-        options: dict[str, Any] = {"active_when": active_when, "drawn_after": drawn_after, "sums_to": sums_to}
+        options: dict[str, Any] = {"active_when": active_when, "drawn_after": drawn_after}
+        options |= {"sums_to": sums_to, "entities": entities}
         gym.utils.RecordConstructorArgs.__init__(self, bounds=bounds, masks=masks, **options)
         gym.Wrapper.__init__(self, env)
         self._reader = EnvReader(env)
@@ -68,11 +73,11 @@ class HybridActionWrapper(gym.Wrapper, gym.utils.RecordConstructorArgs):
             check_rewrapping(self._reader, bounds, masks, **options)
             return
 
-        self.action_space = declared_space(self._reader, bounds, **options)
+        self.action_space, observed = declared_spaces(self._reader, bounds, **options)
         self._layout = self.action_space.layout
         self._constraints, self._mask_source = find_constraints(self._reader, self._layout, masks)
         self._entries: Entries | None = None  # the constraints on the next action, as a batch of one
-        self._adapter = ObservationAdapter(env.observation_space, extra=self._constraints.spaces)
+        self._adapter = ObservationAdapter(observed, extra=self._constraints.spaces)
         self.observation_space = self._adapter.space
         self._finite = FiniteGuard(self._adapter.space, self._name, skip=self._constraints.spaces)
         #: What the env last returned, which is what a rule is given.
@@ -105,8 +110,8 @@ class HybridActionWrapper(gym.Wrapper, gym.utils.RecordConstructorArgs):
         return observation, reward, terminated, truncated, info
 
     def _to_native(self, action: Any) -> Any:
-        if self._entries is None and self._constraints.moving_bounds:  # the env was reset before it was wrapped
-            self._entries = self._constraints.read_batch(None, self._reader.ask("action_bounds"))
+        if self._entries is None:  # the env was reset before it was wrapped
+            self._entries = self._constraints.read_limits(self._reader.ask)
         if type(action) is not np.ndarray and is_native(self._layout, action):
             self._constraints.encode([action], self._entries, check_ranges=False)
             return as_env_takes_it(self._layout, action)
@@ -125,22 +130,25 @@ class HybridActionWrapper(gym.Wrapper, gym.utils.RecordConstructorArgs):
             self._failure, observation = self._failure or error, self._finite.cleaned(observation)
         self._ignored.check(info)
         if self._constraints.spaces:
-            entries = self._read_constraints(native, done, info)
-            self._entries = {key: value[None].copy() for key, value in entries.items()}
-            observation.update(entries)
+            self._entries = self._read_constraints(native, observation, done, info)
+            observation.update({key: value[0].copy() for key, value in self._entries.items()})
         return observation
 
-    def _read_constraints(self, observation: Any, done: bool, info: dict[str, Any]) -> Entries:
-        masks = None
-        if self._mask_source == "method":
-            (masks,) = self._reader.ask("action_masks")
-        elif self._mask_source == "observation":
-            masks = observation[MASK_KEY]
-        elif self._mask_source == "info":
-            masks = info.get(MASK_KEY) if done else mask_in_info(info)
-        (bounds,) = self._reader.ask("action_bounds") if self._constraints.moving_bounds else (None,)
-        read = self._constraints.read_final if done else self._constraints.read
-        return read(masks, bounds, in_layout_order=self._mask_source == "observation")
+    def _read_constraints(self, native: Any, observation: Any, done: bool, info: dict[str, Any]) -> Entries:
+        source = self._mask_source
+        answers = {
+            name: self._reader.ask(name)
+            for name in self._constraints.questions
+            if name != "action_masks" or source == "method"
+        }
+        if source == "observation":
+            answers["action_masks"] = [native[MASK_KEY]]
+        elif source == "info":
+            answers["action_masks"] = [info.get(MASK_KEY) if done else mask_in_info(info)]
+        if done and source is not None and answers["action_masks"][0] is None:
+            answers["action_masks"] = [{}]
+        batch = as_batch(observation) if self._layout.tree.hidden else None
+        return self._constraints.read(answers, batch, in_layout_order=source == "observation", final=done)
 
     def _name(self, _: int) -> str:
         return self._reader.name() + self._place

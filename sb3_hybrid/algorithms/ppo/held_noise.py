@@ -1,32 +1,49 @@
-"""``choice_noise_steps`` with torch. The engine does the same as it draws."""
+"""``choice_noise_steps`` and ``parameter_noise_steps``. The engine holds noise in the same way as it draws."""
 
 from collections.abc import Callable
 
 import numpy as np
 import torch as th
 
-from sb3_hybrid.distributions.followers import gumbel_noise
+from sb3_hybrid.algorithms.horizon import Horizon
+
+# Rewards that are more frequent than this show a stall at once
+FREQUENT = 30.0
+# An episode has this many independent pushes of each parameter at first
+PUSHES = 40
+EXPLORING_SHARE = 0.3
+
+
+def usual_choice_steps(horizon: Horizon, progress_remaining: float) -> float:
+    """Fresh noise explores best. But it also ends any stall by luck, which deterministic play will not have."""
+    return 20.0 if progress_remaining <= 0.5 and horizon.steps > FREQUENT else 1.0
+
+
+def usual_parameter_steps(horizon: Horizon, progress_remaining: float) -> float:
+    """Over a long episode fresh noise cancels out, and takes the agent nowhere new."""
+    return max(horizon.episode_steps / PUSHES * (1 - (1 - progress_remaining) / EXPLORING_SHARE), 1.0)
 
 
 class HeldNoise:
     """
-    The noise that samples each env's choices, over the steps of one rollout.
+    Keeps each env's noise over the steps of one rollout.
 
-    :param steps: How long an env keeps its noise, on average.
+    :param steps: How long an env keeps it, on average.
+    :param draw: Gives new noise in the shape of a tensor.
     :param episode_starts: Tells which envs have just begun an episode. They always get new noise.
     """
 
-    def __init__(self, steps: float, episode_starts: Callable[[], np.ndarray]):
-        self._steps, self._episode_starts = steps, episode_starts
+    def __init__(self, steps: float, draw: Callable[[th.Tensor], th.Tensor], episode_starts: Callable[[], np.ndarray]):
+        self._steps, self._draw, self._episode_starts = steps, draw, episode_starts
         self._held: th.Tensor | None = None
         self._last_starts: np.ndarray | None = None
 
-    def __call__(self, scores: th.Tensor) -> th.Tensor:
-        noise, episode_starts = gumbel_noise(scores), self._episode_starts()
-        # Each step has an array of its own, and one call: any other is a callback's
+    def __call__(self, like: th.Tensor) -> th.Tensor:
+        noise, episode_starts = self._draw(like), self._episode_starts()
+        # A second call within one step comes from a callback, and gets fresh noise
         if episode_starts is self._last_starts or len(noise) != len(episode_starts):
             return noise
-        self._last_starts, starts = episode_starts, th.as_tensor(episode_starts, device=scores.device).bool()
+        self._last_starts, starts = episode_starts, th.as_tensor(episode_starts, device=like.device).bool()
         if self._held is not None:
             renews = starts | (th.rand_like(starts, dtype=noise.dtype) < 1 / self._steps)
             noise = th.where(renews[:, None], noise, self._held)

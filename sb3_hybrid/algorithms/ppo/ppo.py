@@ -1,5 +1,6 @@
 """Proximal Policy Optimization for hybrid actions."""
 
+from functools import partial
 from typing import Any, ClassVar, TypeVar
 
 import numpy as np
@@ -9,27 +10,38 @@ from stable_baselines3.common.buffers import RolloutBuffer
 from stable_baselines3.common.callbacks import BaseCallback
 from stable_baselines3.common.policies import BasePolicy
 from stable_baselines3.common.type_aliases import MaybeCallback, Schedule
-from stable_baselines3.common.utils import explained_variance
+from stable_baselines3.common.utils import explained_variance, obs_as_tensor
 from stable_baselines3.common.vec_env import VecEnv
 
 from sb3_hybrid.actions.layout.routing import CompactActions
 from sb3_hybrid.algorithms.base import POLICY_NAMES, EnvArgument
 from sb3_hybrid.algorithms.option_usage import log_option_usage
 from sb3_hybrid.algorithms.ppo import entropy, preset
-from sb3_hybrid.algorithms.ppo.held_noise import HeldNoise
+from sb3_hybrid.algorithms.ppo.credit import Credit, Streams
+from sb3_hybrid.algorithms.ppo.held_noise import HeldNoise, usual_choice_steps, usual_parameter_steps
+from sb3_hybrid.algorithms.ppo.own_rewards import OwnRewards
 from sb3_hybrid.algorithms.ppo.reward_tape import RewardTape
+from sb3_hybrid.algorithms.ppo.shared_seeds import SharedSeeds, can_seed_every_episode
 from sb3_hybrid.algorithms.ppo.update import AutogradUpdate, Report, Settings
 from sb3_hybrid.algorithms.preset import PresetMixin, takes_preset
 from sb3_hybrid.buffers.rollout import HybridRolloutBuffer, merge_steps
+from sb3_hybrid.distributions.followers import gumbel_noise
 from sb3_hybrid.policies.normalizer import ValueHead
 from sb3_hybrid.policies.on_policy import HybridPolicy
 from sb3_hybrid.stepping.making import Workers
+from sb3_hybrid.stepping.seeds import training_seed
+from sb3_hybrid.stepping.stepper import Stepper, can_seed
+from sb3_hybrid.utils.settings import check_ranges
 
 SelfHybridPPO = TypeVar("SelfHybridPPO", bound="HybridPPO")
 
 # How far each rollout moves the running statistics of returns
 RETURN_STATISTICS_SHARE = 0.1
 PRETRAINED_TARGET_KL = 0.02
+# The share of the luck that is taken out of the critic's targets too. The rest still tells it the values' level.
+CRITICS_LUCK = 0.8
+# A row's own reward is only a hint. By this share of a run, the other rows' rewards count as much.
+HINTED_SHARE = 0.7
 
 
 class HybridPPO(PresetMixin, PPO):
@@ -50,16 +62,23 @@ class HybridPPO(PresetMixin, PPO):
         matter. ``predict`` takes raw observations, and logs stay in the env's units.
     :param cost_limits: Limits on costs, by ``info`` key: ``{"missed": 4}`` keeps that key's sum over an episode at
         4 or below, on average. The model learns what a unit of each cost is worth: see :attr:`cost_multipliers`.
+    :param gamma: ``"auto"`` follows the usual number of steps between rewards that matter. So it does for ``gae_lambda``.
+    :param episodes_per_seed: Start this many training episodes from each seed. They have the same luck, so each one
+        tells the others how much of their advantages was luck, and that is taken out.
+    :param kl_coef: Limit an update by a penalty of this weight on its KL divergence, in place of ``clip_range``.
     :param critic_learning_rate: Rate or schedule for the weights that only the value function uses.
         By default, ``learning_rate``.
     :param ent_coef_discrete: Entropy weight, or its schedule, for the choices. By default, ``ent_coef``. ``"auto"``
         steers their entropy toward ``target_entropy_discrete``.
+    :param ent_coef_offset: A number or schedule to add to a weight that is ``"auto"``.
     :param ent_coef_continuous: Entropy weight, or its schedule, for the parameters. By default, ``ent_coef``.
     :param target_entropy_discrete: A share of the entropy of choosing evenly among the legal options, or its schedule.
         ``"auto"`` falls from 0.9 to 0, which keeps options open until their parameters are good.
     :param choice_noise_steps: For how many steps, on average, an env keeps the noise that samples its choices in
         training, or a schedule. Above 1, a choice repeats in a state that does not change, as it does in deterministic
-        play, so the agent learns not to stall. ``"auto"`` is 1 in the first half of the run, and then 20.
+        play, so the agent learns not to stall. ``"auto"`` is 20 in the second half of a run with rare rewards.
+    :param parameter_noise_steps: The same for the parameters' noise, which then explores further. ``"auto"`` holds it
+        early in a run with long episodes.
     :param bounds_coef: The weight of a penalty on a mean outside its parameter's range, and on noise wider than that
         range. Samples there are clipped alike, so no reward can bring them back.
     :param separate_clipping: Clip the choices' and the parameters' probability ratios apart, as H-PPO does, instead
@@ -72,6 +91,11 @@ class HybridPPO(PresetMixin, PPO):
     rollout_buffer: HybridRolloutBuffer
 
     _learned = ("_steered_ent_coef",)
+    _follows_horizon = ("gamma", "gae_lambda")
+    _shared_seeds: SharedSeeds | None = None
+    _own_rewards: OwnRewards | None = None
+    #: What a test of the env showed, once.
+    _seeds_every_episode: tuple[Any, bool] | None = None
     _keeps_options = 'ent_coef_discrete="auto", or a target_entropy_discrete that falls more slowly'
     preset_n_envs, _n_envs_for = preset.N_ENVS, staticmethod(preset.n_envs_for)
     _recipe, _for_horizon = staticmethod(preset.recipe), staticmethod(preset.for_horizon)
@@ -86,8 +110,8 @@ class HybridPPO(PresetMixin, PPO):
         n_steps: int = 2048,
         batch_size: int = 64,
         n_epochs: int = 10,
-        gamma: float = 0.99,
-        gae_lambda: float = 0.95,
+        gamma: float | str = 0.99,
+        gae_lambda: float | str = 0.95,
         clip_range: float | Schedule = 0.2,
         clip_range_vf: float | Schedule | None = None,
         normalize_advantage: bool = True,
@@ -117,6 +141,10 @@ class HybridPPO(PresetMixin, PPO):
         choice_noise_steps: str | float | Schedule = 1,
         bounds_coef: float = 0.0,
         separate_clipping: bool = False,
+        episodes_per_seed: int = 1,
+        kl_coef: float | Schedule | None = None,
+        ent_coef_offset: float | Schedule = 0.0,
+        parameter_noise_steps: str | float | Schedule = 1,
         n_envs: int | None = None,
         n_workers: Workers = 1,
         force_autograd: bool = False,
@@ -131,6 +159,10 @@ class HybridPPO(PresetMixin, PPO):
         self.choice_noise_steps = choice_noise_steps
         self.bounds_coef = bounds_coef
         self.separate_clipping = separate_clipping
+        self.episodes_per_seed = episodes_per_seed
+        self.kl_coef = kl_coef
+        self.ent_coef_offset = ent_coef_offset
+        self.parameter_noise_steps = parameter_noise_steps
         self.force_autograd = force_autograd
         self._steered_ent_coef = entropy.START
         super().__init__(
@@ -188,11 +220,6 @@ class HybridPPO(PresetMixin, PPO):
                 group["params"] = [weight for weight in group["params"] if weight not in critic]
                 policy.optimizer.add_param_group({**group, "params": moved, "is_critic": True})
 
-    def _adopt(self, settings: dict[str, Any]) -> None:
-        super()._adopt(settings)
-        buffer = self.rollout_buffer  # which allocates itself anew for each rollout
-        buffer.buffer_size, buffer.gamma, buffer.gae_lambda = self.n_steps, self.gamma, self.gae_lambda
-
     def _fit_buffer(self) -> None:
         self.rollout_buffer.n_envs = self.n_envs
 
@@ -230,78 +257,137 @@ class HybridPPO(PresetMixin, PPO):
         self._end_learn()
         return self
 
+    def _plan_episodes(self, stepper: Stepper, resets_envs: bool) -> None:
+        shared, size = self._shared_seeds, int(self.episodes_per_seed)
+        if size == 1:
+            self._shared_seeds = None
+        elif resets_envs or shared is None or shared.size != size:
+            key = np.random.randint(2**31) if self.seed is None else self.seed
+            first_seed = training_seed(key, self._steps_before, self.num_timesteps * (not resets_envs), self._n_updates)
+            if resets_envs and (self._seeds_every_episode or [None])[0] is not self.env:
+                self._seeds_every_episode = self.env, can_seed_every_episode(stepper, self.policy, first_seed - 2**20)
+            every = can_seed(stepper.venv) and (self._seeds_every_episode or (None, True))[1]
+            self._shared_seeds = SharedSeeds(size, self.n_envs, first_seed, every)
+        stepper.plan(self._shared_seeds and self._shared_seeds.seed_of)
+
     def collect_rollouts(
         self, env: VecEnv, callback: BaseCallback, rollout_buffer: RolloutBuffer, n_rollout_steps: int
     ) -> bool:
-        if rollout_buffer is not self.rollout_buffer:
+        if (buffer := self.rollout_buffer) is not rollout_buffer:
             return super().collect_rollouts(env, callback, rollout_buffer, n_rollout_steps)
+        # These may have been fitted since the last rollout, for which the buffer allocates itself anew
+        buffer.buffer_size, buffer.gamma, buffer.gae_lambda = n_rollout_steps, self.gamma, self.gae_lambda
+        if self._shared_seeds is not None and self._stepper is not None:
+            self._shared_seeds.begin_rollout(self._stepper)
+        self._own_rewards = OwnRewards(self.action_space.layout) if len(self.policy.value_heads()) > 1 else None
+        if self._own_rewards is not None and getattr(self._vec_normalize_env, "norm_reward", False):
+            raise ValueError("VecNormalize would scale the reward, but not the entities' own. Use normalize=True.")
         if self._obstacle() is not None:
             return self._collect_with_torch(env, callback, n_rollout_steps)
-        from sb3_hybrid.algorithms.ppo.collection import collect_rollouts
-
         self.policy.set_training_mode(False)
-        rollout_buffer.reset()
+        buffer.reset()
         callback.on_rollout_start()
-        return collect_rollouts(self, env, callback, self.rollout_buffer, n_rollout_steps)
+        self._collector().hold_noise(*self._noise_steps())
+        return self._collector().collect(self, env, callback, buffer, n_rollout_steps)
+
+    def _collector(self) -> Any:
+        from sb3_hybrid.algorithms.ppo.collection import Collector
+
+        return self._training.twin(Collector, self.policy, self.n_envs)
 
     def _collect_with_torch(self, env: VecEnv, callback: BaseCallback, n_steps: int) -> bool:
-        buffer, env = self.rollout_buffer, self._stepped(env)
-        tape = None if self.preset is None and self.cost_limits is None else RewardTape(env)  # only they read it
-        if (steps := self._choice_noise_steps()) > 1:
-            self.policy.choice_noise = HeldNoise(steps, lambda: np.asarray(self._last_episode_starts))
+        buffer, policy, tape = self.rollout_buffer, self.policy, RewardTape(self._stepped(env))
+        policy.choice_noise, policy.parameter_noise = (
+            HeldNoise(steps, draw, lambda: np.asarray(self._last_episode_starts)) if steps > 1 else None
+            for steps, draw in zip(self._noise_steps(), (gumbel_noise, th.randn_like), strict=True)
+        )
         try:
-            completed = super().collect_rollouts(tape or env, callback, buffer, n_steps)
+            completed = super().collect_rollouts(tape, callback, buffer, n_steps)
         finally:
-            self.policy.choice_noise = None
-        if completed and tape is not None:
+            policy.choice_noise = policy.parameter_noise = None
+        if completed:
             buffer.bootstraps[:] = buffer.rewards - np.array(tape.rewards, np.float32)
         return completed
 
-    def _choice_noise_steps(self) -> float:
-        setting: Any = preset.choice_noise_steps if self.choice_noise_steps == "auto" else self.choice_noise_steps
-        if not (steps := self._scheduled(setting)) >= 1:
-            raise ValueError(f"choice_noise_steps is {steps:g}. Give 1 or more: 1 draws new noise on every step.")
-        return steps
+    def _noise_steps(self) -> list[float]:
+        usual = {"choice_noise_steps": usual_choice_steps, "parameter_noise_steps": usual_parameter_steps}
+        settings = {name: getattr(self, name) for name in usual}
+        steps = {
+            name: self._scheduled(partial(usual[name], self._horizon) if value == "auto" else value)
+            for name, value in settings.items()
+        }
+        check_ranges(steps)
+        return list(steps.values())
+
+    def _update_info_buffer(self, infos: list[dict[str, Any]], dones: np.ndarray | None = None) -> None:
+        super()._update_info_buffer(infos, dones)
+        if self._own_rewards is not None and dones is not None:
+            self._own_rewards.observe(infos, dones)
 
     def train(self) -> None:
         """Update the policy on the last rollout."""
         buffer = self.rollout_buffer
         self._split_log_probs()
-        self._take_in_rollout()
+        credit = self._credit(self._take_in_rollout())
         self.policy.set_training_mode(True)
         self._update_learning_rates()
         settings, update = self._current_settings(), self._make_update()
-        update.begin(buffer, settings)
 
         epochs: list[list[Report]] = []
         within_kl = True
-        while within_kl and len(epochs) < self.n_epochs:
-            epochs.append([])
-            self._n_updates += 1
-            for rows in buffer.minibatch_indices(self.batch_size):
-                report = Report._make(update.evaluate(rows))
-                epochs[-1].append(report)
-                if not (within_kl := self._within_target_kl(report, epoch=len(epochs) - 1)):
-                    break
-                if not update.step():
-                    raise self._diverged()
+        with update.threads():
+            update.begin(buffer, settings, credit)
+            while within_kl and len(epochs) < self.n_epochs:
+                epochs.append([])
+                self._n_updates += 1
+                for rows in buffer.minibatch_indices(self.batch_size):
+                    report = Report._make(update.evaluate(rows))
+                    epochs[-1].append(report)
+                    if not (within_kl := self._within_target_kl(report, epoch=len(epochs) - 1)):
+                        break
+                    if not update.step():
+                        raise self._diverged()
         means = Report(*np.mean([report for epoch in epochs for report in epoch], 0).tolist())
         if self.ent_coef_discrete == "auto":
             self._steer_entropy(means.entropy_discrete)
         self._log_update(means, epochs[-1], settings)
-        self._fit_horizon(buffer.rewards - buffer.bootstraps, buffer.episode_starts)
+        self._measure_horizon(buffer.rewards - buffer.bootstraps, buffer.episode_starts)
 
-    def _take_in_rollout(self) -> None:
-        """Charge for its costs, and add it to the running statistics."""
+    def _take_in_rollout(self) -> Streams:
+        """Charge for its costs, take its luck out, and add it to the running statistics."""
         buffer = self.rollout_buffer
+        rewards = buffer.rewards - buffer.bootstraps
+        if (limited := self._limit_rewards(rewards)) is not rewards and self._own_rewards is None:
+            buffer.penalize(rewards - limited)
         if self._multipliers is not None and self._multipliers.has_new_steps:
-            buffer.penalize(self._penalties(buffer.rewards - buffer.bootstraps))
+            buffer.penalize(self._penalties(limited))
+        streams, own_rewards, self._own_rewards = Streams.of(buffer), self._own_rewards, None
+        if own_rewards is not None:
+            streams = own_rewards.streams(buffer, self._stream_values, self._last_obs, self._last_episode_starts)
+        if self._shared_seeds is not None:
+            luck = self._shared_seeds.luck(streams.advantages, buffer.episode_starts)
+            streams = Streams(streams.advantages - luck, streams.values, streams.returns - CRITICS_LUCK * luck)
+            buffer.advantages[:] = streams.advantages.sum(2)
+            self.logger.record("train/luck_share", self._shared_seeds.luck_share)
         self._take_in(merge_steps(buffer.observations))
-        if isinstance(self.policy.value_net, ValueHead):
-            self.policy.value_net.rescale(buffer.returns, RETURN_STATISTICS_SHARE)
+        for head, own in self.policy.value_heads():
+            if isinstance(head, ValueHead):
+                head.rescale(streams.returns[..., own], RETURN_STATISTICS_SHARE)
         if self._summary is not None:
             actions = CompactActions(merge_steps(buffer.choices), merge_steps(buffer.parameters))
             self._summary.add_actions(actions, self._current_progress_remaining)
+        return streams
+
+    def _stream_values(self, observations: Any) -> np.ndarray:
+        if self._obstacle() is None:
+            return self._collector().critic.streams(observations)
+        with th.no_grad():
+            return self.policy.stream_values(obs_as_tensor(observations, self.device)).cpu().numpy()
+
+    def _credit(self, streams: Streams) -> Credit:
+        is_team = self.action_space.layout.entities.is_team
+        altruism = 0.0 if is_team else min((1 - self._current_progress_remaining) / HINTED_SHARE, 1.0) ** 2
+        return Credit.of(self.policy, self.rollout_buffer, streams, self.separate_clipping, altruism)
 
     def _split_log_probs(self) -> None:
         """SB3's collection loop stores joint log-probabilities. The policy is still the one that acted, so ask it."""
@@ -327,29 +413,26 @@ class HybridPPO(PresetMixin, PPO):
     def _current_settings(self) -> Settings:
         def entropy_weight(setting: Any) -> float:
             setting = self.ent_coef if setting is None else setting
-            return self._auto_ent_coef() if setting == "auto" else self._scheduled(setting)
+            return (
+                self._steered_ent_coef + self._scheduled(self.ent_coef_offset)
+                if setting == "auto"
+                else self._scheduled(setting)
+            )
 
-        head = self.policy.value_net
-        shift, scale = (head.shift.item(), head.scale.item()) if isinstance(head, ValueHead) else (0.0, 1.0)
         return Settings(
             clip_range=self._scheduled(self.clip_range),
             clip_range_vf=None if self.clip_range_vf is None else self._scheduled(self.clip_range_vf),
             ent_coef_discrete=entropy_weight(self.ent_coef_discrete),
             ent_coef_continuous=entropy_weight(self.ent_coef_continuous),
-            vf_coef=float(self.vf_coef) if scale else 0.0,  # until a reward comes, the critic has no units
+            vf_coef=float(self.vf_coef),
             max_grad_norm=float(self.max_grad_norm),
             normalize_advantage=self.normalize_advantage,
-            separate_clipping=self.separate_clipping,
             bounds_coef=float(self.bounds_coef),
-            value_shift=shift,
-            value_scale=scale or 1.0,
+            kl_coef=None if self.kl_coef is None else self._scheduled(self.kl_coef),
         )
 
-    def _auto_ent_coef(self) -> float:
-        if self.preset is None or self.target_entropy_discrete != "auto" or self._pretrained:
-            return self._steered_ent_coef
-        remaining, has_limits = self._current_progress_remaining, self.cost_limits is not None
-        return preset.adjust_ent_coef(self._steered_ent_coef, self._horizon.steps, remaining, has_limits)
+    def _excluded_save_params(self) -> list[str]:
+        return [*super()._excluded_save_params(), "_shared_seeds", "_own_rewards", "_seeds_every_episode"]
 
     def _steer_entropy(self, current: float) -> None:
         usual = entropy.PRETRAINED_TARGET if self._pretrained else entropy.DEFAULT_TARGET

@@ -61,6 +61,11 @@ class HybridSAC(PresetMixin, HybridOffPolicyAlgorithm):
     :param max_exact_options: With up to this many combinations of options, expectations sum over all of them.
     :param n_sampled_options: With more, the actor compares this many samples, and the target uses one.
     :param exact_target: If false, the target uses one sample even of few options, which is cheaper and noisier.
+    :param gamma: ``"auto"`` follows the length of episodes, and for ``n_steps`` the steps between rewards that matter.
+    :param ent_coef_learning_rate: Rate or schedule for the weights that are learned. By default, ``learning_rate``.
+    :param explore_survivors: Let random options favour those that have let an episode go on.
+    :param average_last: End on the mean of the actors in this last share of the run. Each alone swings about a limit
+        on cost, while their mean keeps it.
     """
 
     policy_aliases: ClassVar[dict[str, type[BasePolicy]]] = dict.fromkeys(POLICY_NAMES, HybridSACPolicy)
@@ -72,7 +77,11 @@ class HybridSAC(PresetMixin, HybridOffPolicyAlgorithm):
     max_exact_options: int
     n_sampled_options: int
     exact_target: bool
+    ent_coef_learning_rate: float | Schedule | None
+    explore_survivors: bool
+    average_last: float
 
+    _follows_horizon = ("gamma", "n_steps")
     preset_n_envs = preset.N_ENVS
     _recipe, _for_horizon = staticmethod(preset.recipe), staticmethod(preset.for_horizon)
     _survival: Survival | None = None
@@ -93,14 +102,14 @@ class HybridSAC(PresetMixin, HybridOffPolicyAlgorithm):
         learning_starts: int = 100,
         batch_size: int = 256,
         tau: float = 0.005,
-        gamma: float = 0.99,
+        gamma: float | str = 0.99,
         train_freq: int | tuple[int, str] = (1, "step"),
         gradient_steps: int = 1,
         action_noise: ActionNoise | None = None,
         replay_buffer_class: type[ReplayBuffer] | None = None,
         replay_buffer_kwargs: dict[str, Any] | None = None,
         optimize_memory_usage: bool = False,
-        n_steps: int = 1,
+        n_steps: int | str = 1,
         policy_kwargs: dict[str, Any] | None = None,
         stats_window_size: int = 100,
         tensorboard_log: str | None = None,
@@ -129,6 +138,9 @@ class HybridSAC(PresetMixin, HybridOffPolicyAlgorithm):
         max_exact_options: int = 16,
         n_sampled_options: int = 4,
         exact_target: bool = True,
+        ent_coef_learning_rate: float | Schedule | None = None,
+        explore_survivors: bool = False,
+        average_last: float = 0.0,
         n_envs: int | None = None,
         n_workers: Workers = 1,
         force_autograd: bool = False,
@@ -145,7 +157,7 @@ class HybridSAC(PresetMixin, HybridOffPolicyAlgorithm):
     def _setup_model(self) -> None:
         super()._setup_model()
         self._source = CandidateSource(self.policy.spaces, self.max_exact_options, self.n_sampled_options)
-        if self.preset is not None and self.policy.option_prior is None:
+        if self.explore_survivors and self.policy.option_prior is None:
             self._survival = self._survival or Survival(self.action_space.layout.routing.n_options)
         weights = {"ent_coef_discrete": self.ent_coef_discrete, "ent_coef_continuous": self.ent_coef_continuous}
         settings = {name: self.ent_coef if weight is None else weight for name, weight in weights.items()}
@@ -169,9 +181,9 @@ class HybridSAC(PresetMixin, HybridOffPolicyAlgorithm):
 
     def collect_rollouts(self, *args: Any, **kwargs: Any) -> RolloutReturn:
         rollout = super().collect_rollouts(*args, **kwargs)
-        # The multipliers hold the mean cost of successive actors at the limit, while each one alone swings about it
-        if self.preset and self._multipliers and self._current_progress_remaining < preset.AVERAGED_SHARE:
-            self._multipliers.keep_episodes()
+        if self._current_progress_remaining < self.average_last:
+            if self._multipliers is not None:
+                self._multipliers.keep_episodes()
             self._average = self._average or WeightAverage(self.actor)
             self._average.update()
             if self._current_progress_remaining == 0:
@@ -180,21 +192,18 @@ class HybridSAC(PresetMixin, HybridOffPolicyAlgorithm):
 
     def _update_schedules(self) -> None:
         super()._update_schedules()
-        rate = self._scheduled(self.lr_schedule)
-        if self.preset is not None and self.updates_per_step is not None:
-            n_updates = self._total_timesteps * self.updates_per_step / self.policy_delay
-            rate = preset.temperature_rate(n_updates) * self._current_progress_remaining
+        rate = self._scheduled(self.lr_schedule if self.ent_coef_learning_rate is None else self.ent_coef_learning_rate)
         update_learning_rate(self.temperatures.optimizer, rate * self._actor_rate_share())
 
     def _update_info_buffer(self, infos: list[dict[str, Any]], dones: np.ndarray | None = None) -> None:
         super()._update_info_buffer(infos, dones)
-        if self._preset_settings is not None and dones is not None:
+        if self._following and dones is not None:
             for index in dones.nonzero()[0].tolist():
                 self._horizon.add_end(infos[index].get("TimeLimit.truncated", False))
 
     def _take_in_steps(self, actions: np.ndarray, rewards: np.ndarray, dones: np.ndarray) -> None:
         super()._take_in_steps(actions, rewards, dones)
-        self._fit_horizon(rewards, dones)
+        self._measure_horizon(rewards, dones)
         if self._survival is not None:
             layout = self.action_space.layout
             self._survival.update(layout, layout.compact(actions).choices, dones.ravel())

@@ -20,6 +20,7 @@ from sb3_hybrid.evaluation.episodes.metrics import MetricRule, Metrics, check_me
 from sb3_hybrid.evaluation.episodes.normalization import check_statistics_fit, note_normalization
 from sb3_hybrid.evaluation.episodes.players import ModelPlayer
 from sb3_hybrid.evaluation.episodes.playing import make_eval_envs, play
+from sb3_hybrid.evaluation.episodes.sizes import at_size_of
 from sb3_hybrid.evaluation.episodes.statistics import Episode, EpisodeStats, excess_cost, outranks
 from sb3_hybrid.evaluation.episodes.success import Success, SuccessRule
 from sb3_hybrid.evaluation.records.history import Evaluation
@@ -152,7 +153,8 @@ class SuccessEvalCallback(EventCallback):
         return -math.inf if self.best_stats is None else self.best_stats.returns.mean
 
     def _init_callback(self) -> None:
-        check_eval_env(self.model, self.training_env, self.eval_env)
+        if at_size_of(self.model, self.eval_env)[0] is self.model:
+            check_eval_env(self.model, self.training_env, self.eval_env)
         check_statistics_fit(self.model.get_vec_normalize_env(), self.eval_env)
         note_normalization(self.model)
         folders = self.log_path, self.best_model_save_path, self.episodes_save_path
@@ -248,7 +250,7 @@ class SuccessEvalCallback(EventCallback):
         assert self._episodes is not None
         statistics = self.model.get_vec_normalize_env()
         episodes = play(
-            ModelPlayer(self.model, self.eval_env, statistics, deterministic=self.deterministic),
+            ModelPlayer(*at_size_of(self.model, self.eval_env), statistics, deterministic=self.deterministic),
             self.n_eval_episodes,
             self._rule,
             self._metrics,

@@ -106,8 +106,9 @@ def _questions(model: Any, env: VecEnv) -> dict[str, Question]:
             questions["action_masks"] = masks_from_infos
         elif env.has_attr("action_masks"):
             questions["action_masks"] = lambda *_: _stacked(reader.ask("action_masks"))
-    if _takes(model, "action_bounds", "action_bounds") and env.has_attr("action_bounds"):
-        questions["action_bounds"] = lambda *_: env.env_method("action_bounds")
+    for name in "action_bounds", "action_totals":
+        if _takes(model, name, name) and env.has_attr(name):
+            questions[name] = lambda *_, name=name: reader.ask(name)  # type: ignore[misc]
     return questions
 
 

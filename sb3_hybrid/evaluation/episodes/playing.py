@@ -22,6 +22,7 @@ from sb3_hybrid.evaluation.episodes.opening import Opening
 from sb3_hybrid.evaluation.episodes.players import ModelPlayer, Player
 from sb3_hybrid.evaluation.episodes.randomness import Seed
 from sb3_hybrid.evaluation.episodes.rules import RANDOM, RandomPlayer, RulePlayer
+from sb3_hybrid.evaluation.episodes.sizes import at_size_of
 from sb3_hybrid.evaluation.episodes.statistics import Episode, EpisodeStats, without_large_values
 from sb3_hybrid.evaluation.episodes.success import Success, SuccessRule
 from sb3_hybrid.files.writing import PathLike
@@ -136,7 +137,7 @@ def make_player(
             f"model must have a predict method, or be a rule (env, obs) -> action, or 'random', but is {model!r}. "
             "Load a file first: PPO.load(path)."
         )
-    vec_env = as_vec_env(env)
+    model, vec_env = at_size_of(model, as_vec_env(env))
     statistics = resolve_vec_normalize(model, vec_normalize, vec_env)
     if warn and statistics is None and shows_normalization(model):
         warnings.warn(

@@ -7,6 +7,7 @@ import numpy as np
 
 from sb3_hybrid.actions.layout.active_when import Rule
 from sb3_hybrid.actions.layout.layout import Layout
+from sb3_hybrid.buffers.rollout import stack_steps
 from sb3_hybrid.tools.checking.findings import Finding
 from sb3_hybrid.tools.checking.random_play import Player, Recording
 
@@ -80,7 +81,7 @@ class ParameterCheck:
 
     def _wrong_option(self, parameter: Parameter) -> Finding:
         """Describe a parameter that has an effect while it is inactive."""
-        for choice, declared in parameter.rule:
+        for choice, declared in self.layout.rules.visible(parameter.rule):
             missing = [
                 option
                 for option in range(self.layout.tree.choices[choice].n)
@@ -109,7 +110,10 @@ class ParameterCheck:
                 f"{parameter.name} had no effect on observations, rewards or endings while it was active. Check that "
                 "step() reads it, unless it matters only in states that random play does not reach."
             )
-        for choice in dict(parameter.rule) or range(len(self.layout.tree.choices)):
+        # Without a rule of its own, a row's parameter is asked only about the choices of its row and those of all
+        rows, own = self.layout.entities.choice_row, {-1, *self.layout.entities.parameter_row[parameter.columns[:1]]}
+        others = (choice for choice in range(self.layout.tree.n_visible) if rows[choice] in own)
+        for choice in dict(self.layout.rules.visible(parameter.rule)) or others:
             unused = self._unused_options(parameter, choice)
             if unused and (used := {*self._options(parameter, choice)} - {*unused}):
                 return Finding(
@@ -158,13 +162,16 @@ class ParameterCheck:
         for episode in np.unique(self.episode[changed.any(1)]):
             self.player.check_time()
             recording = self.recordings[episode]
-            actions, bounds = np.array(recording.actions), np.array(recording.bounds[:-1]) if recording.bounds else None
-            values, before = actions[:, slots], self.layout.decode_arrays(actions, bounds)[1][:, columns]
+            actions, limits = (
+                np.array(recording.actions),
+                self.player.constraints.limits(stack_steps(recording.entries[:-1])),
+            )
+            values, before = actions[:, slots], self.layout.decode_arrays(actions, *limits)[1][:, columns]
             # A quarter to three quarters of the way round the range
             moved = (values + 1 + self.rng.uniform(0.5, 1.5, values.shape)) % 2 - 1
             actions[:, slots] = np.where(changed[self.first_step[episode] :][: len(actions)], moved, values)
             # A moving bound or a total may hold a value in place, and then that step shows nothing
-            held = np.isclose(self.layout.decode_arrays(actions, bounds)[1][:, columns], before, rtol=1e-9, atol=0)
+            held = np.isclose(self.layout.decode_arrays(actions, *limits)[1][:, columns], before, rtol=1e-9, atol=0)
             actions[:, slots] = np.where(held, values, actions[:, slots])
             if not held.all():
                 yield recording, actions, int((~held).any(1).sum())

@@ -11,7 +11,6 @@ import numpy as np
 
 from sb3_hybrid.actions import HybridActionSpace
 from sb3_hybrid.actions.constraints.constraints import Constraints
-from sb3_hybrid.actions.constraints.moving_bounds import BOUNDS_KEY
 from sb3_hybrid.stepping.group import naming_old_api
 
 
@@ -40,18 +39,18 @@ class Recording:
     """What it takes to play an episode again, and to tell whether it went the same way."""
 
     seed: int
-    has_bounds: bool
+    #: The observations' entries that decoding needs.
+    keys: list[str]
     actions: list[np.ndarray] = field(default_factory=list)
     fingerprints: list[int] = field(default_factory=list)
-    bounds: list[np.ndarray] = field(default_factory=list)
+    entries: list[dict[str, np.ndarray]] = field(default_factory=list)
     ended: bool = False
 
     def add(self, step: Step) -> None:
         if step.action is not None:
             self.actions.append(step.action)
         self.fingerprints.append(step.fingerprint)
-        if self.has_bounds:
-            self.bounds.append(step.observation[BOUNDS_KEY].copy())
+        self.entries.append({key: step.observation[key].copy() for key in self.keys})
         self.ended = step.done
 
 

@@ -78,7 +78,7 @@ class Survey:
         return next(iter(self._rewards)) if len(self._rewards) == 1 and self.steps >= 100 else None
 
     def _play(self, seed: int) -> None:
-        recording = Recording(seed, self.player.constraints.moving_bounds)
+        recording = Recording(seed, [name for name in self.player.constraints.questions if name != "action_masks"])
         max_recorded = min(MAX_RECORDED_STEPS, MAX_RECORDED_SLOTS / self.player.space.layout.n_slots)
         accumulator = EpisodeAccumulator(1, success=self.success.success, success_at_any_step=self.success.any_step)
         for length, step in enumerate(islice(self.player.play(seed), MAX_STEPS - self.steps + 1)):

@@ -48,7 +48,10 @@ def fit_actor(policy: Any, steps: Step, n_updates: int) -> None:
     if on_policy:  # its noise is a weight of its own, and is set to the error that is left
         with th.no_grad():
             _, error, taught = errors(np.random.randint(len(steps.reward), size=16 * BATCH_SIZE))
-            heads, active = taught.head.flatten(), taught.head_active.flatten()
+            heads, active = (
+                th.as_tensor(policy.head_stds, device=policy.device)[taught.head.flatten()],
+                taught.head_active.flatten(),
+            )
             squares, counts = (
                 th.zeros_like(policy.log_std).index_add(0, heads, x) for x in (error.flatten() ** 2, active)
             )
@@ -61,8 +64,10 @@ def fit_actor(policy: Any, steps: Step, n_updates: int) -> None:
 
 def fit_values(model: Any, steps: Step, n_updates: int, n_rounds: int = 3) -> None:
     """Fit an on-policy critic to the discounted returns. Each round improves the values at which cut episodes end."""
-    policy, head = model.policy, model.policy.value_net
-    weights = [*head.parameters(), *policy.mlp_extractor.value_net.parameters()]
+    policy, ((head, _), *heads_of_rows) = model.policy, model.policy.value_heads()
+    weights = [*policy.value_net.parameters(), *policy.mlp_extractor.value_net.parameters()]
+    if heads_of_rows:  # the teacher's steps do not say whose the rewards were, so learn() fits this critic
+        return
     for _ in range(n_rounds):
         ends, returns, carried = np.flatnonzero(steps.last & ~steps.terminated), steps.reward.astype(np.float64), 0.0
         with th.no_grad():

@@ -6,6 +6,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from stable_baselines3.common.vec_env import DummyVecEnv, VecEnv, VecMonitor, VecTransposeImage
 
+from sb3_hybrid.actions.constraints.constraints import QUESTIONS
 from sb3_hybrid.actions.layout.routing import CompactActions
 from sb3_hybrid.actions.wrappers.adapters import take_row
 from sb3_hybrid.actions.wrappers.inputs import ModelInputs
@@ -133,9 +134,7 @@ def _episodes(teacher: Any) -> Iterable[tuple[list[Any], list[Any], np.ndarray, 
         for episode in teacher.iterate_episodes():
             n = len(episode.rewards)
             observations = [take_row(episode.observations, t) for t in range(n + 1)]
-            kept = {
-                key: value for key, value in (episode.infos or {}).items() if key in ("action_mask", "action_bounds")
-            }
+            kept = {key: value for key, value in (episode.infos or {}).items() if key in QUESTIONS.values()}
             actions, infos = [take_row(episode.actions, t) for t in range(n)], [take_row(kept, t) for t in range(n + 1)]
             yield observations, actions, episode.rewards, bool(episode.terminations[-1]), infos
     elif isinstance(teacher, Sequence) and all(isinstance(each, Trajectory) for each in teacher):
@@ -151,9 +150,8 @@ def _episodes(teacher: Any) -> Iterable[tuple[list[Any], list[Any], np.ndarray, 
 def _observe(model: Any, inputs: ModelInputs, observation: Any, info: dict[str, Any]) -> Any:
     """A recorded observation as the model takes it. Its masks and bounds are in it, or in its info."""
     constraints = inputs.constraints
-    masks = info.get("action_mask") if constraints.masks is not None else None
     try:
-        observation = inputs(observation, masks, info.get("action_bounds") if constraints.moving_bounds else None)
+        observation = inputs(observation, **{name: info.get(QUESTIONS[name]) for name in constraints.questions})
     except ValueError as error:
         if not constraints:
             raise

@@ -1,6 +1,6 @@
 """Batches of nested values, and what the adapters of vector envs share."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import gymnasium as gym
@@ -23,6 +23,11 @@ def take_row(batch: Any, index: int) -> Any:
     if isinstance(batch, dict):
         return {key: take_row(part, index) for key, part in batch.items()}
     return tuple(take_row(part, index) for part in batch) if isinstance(batch, tuple) else batch[index]
+
+
+def as_batch(arrays: Mapping[str, Any]) -> dict[str, np.ndarray]:
+    """One env's arrays as a batch of one."""
+    return {key: np.asarray(value)[None] for key, value in arrays.items()}
 
 
 class ActionSender:
