@@ -1,4 +1,4 @@
-"""``drawn_after``: pick a waiting job, then one of the machines that can run it."""
+"""``drawn_after`` and ``entities``: pick a waiting job, then one of the machines that can run it."""
 
 from typing import Any
 
@@ -33,6 +33,10 @@ class JobShop(gym.Env):
         self.action_space = spaces.Dict(
             job=spaces.Discrete(JOBS), machine=spaces.Discrete(MACHINES), speed=spaces.Box(0.5, 2, (1,))
         )
+        self.entities = {
+            "job": {"observation": ["[0:28]"], "count": JOBS, "chosen_by": ["job"]},
+            "machine": {"observation": ["[28:33]"], "chosen_by": ["machine"], "identity": True},  # each has its pace
+        }
         if constrained:
             self.drawn_after = {"machine": "job"}
             self.action_masks = self.able_machines

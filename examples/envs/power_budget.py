@@ -1,14 +1,13 @@
-"""``sums_to``: a base station splits its power among users, to keep their queues short."""
+"""``entities`` and ``sums_to``: a base station splits its power among users, to keep their queues short."""
 
-import math
 from typing import Any
 
 import gymnasium as gym
 import numpy as np
 from gymnasium import spaces
 
-USERS, BANDS, SLOTS, SLOT_SECONDS = 5, 2, 50, 0.01
-BUDGET_WATTS, BANDWIDTH, NOISE_WATTS = 20.0, 1e6, 4e-12  # each user has a subcarrier of this width in each band
+BANDS, SLOTS, SLOT_SECONDS = 2, 50, 0.01
+WATTS_A_USER, BANDWIDTH, NOISE_WATTS = 4.0, 1e6, 4e-12  # each user has a subcarrier of this width in each band
 MEAN_GAIN, MEAN_ARRIVAL = 1e-12, 10.0  # kilobits a slot for each user
 
 
@@ -23,58 +22,58 @@ class PowerBudget(gym.Env):
 
     :param constrained: Declare the budget. Otherwise the env clips each user's power to what those before have left.
     :param rescale: In place of clipping, scale all the powers so that they add up to the budget.
+    :param users: How many there are. The budget is 4 W for each.
     """
 
-    def __init__(self, constrained: bool = True, rescale: bool = False):
-        self.rescale = rescale
-        self.observation_space = spaces.Box(0, np.inf, (USERS + BANDS * USERS + 1,))
-        self.action_space = spaces.Dict(band=spaces.Discrete(BANDS), watts=spaces.Box(0, BUDGET_WATTS, (USERS,)))
+    def __init__(self, constrained: bool = True, rescale: bool = False, users: int = 5):
+        self.rescale, self.users, self.budget = rescale, users, WATTS_A_USER * users
+        self.observation_space = spaces.Box(0, np.inf, (users + BANDS * users + 1,))
+        self.action_space = spaces.Dict(band=spaces.Discrete(BANDS), watts=spaces.Box(0, self.budget, (users,)))
+        rows = [f"[{part * users}:{(part + 1) * users}]" for part in range(1 + BANDS)]
+        self.entities = {"user": {"observation": rows, "action": ["watts"]}}
         if constrained:
-            self.sums_to = {"watts": BUDGET_WATTS}
+            self.sums_to = {"watts": self.budget}
 
     def reset(self, *, seed: int | None = None, options: dict | None = None) -> tuple[np.ndarray, dict]:
         super().reset(seed=seed)
         rng = self.np_random
-        self.gains = rng.exponential(MEAN_GAIN, (SLOTS + 1, BANDS * USERS)).tolist()
-        self.arrivals = rng.exponential(MEAN_ARRIVAL, (SLOTS + 1, USERS)).tolist()
+        self.gains = rng.exponential(MEAN_GAIN, (SLOTS + 1, BANDS * self.users))
+        self.arrivals = rng.exponential(MEAN_ARRIVAL, (SLOTS + 1, self.users))
         self.queues, self.time, self.longest_queue = self.arrivals[0], 0, 0.0
         return self._observe(), {}
 
     def step(self, action: dict) -> tuple[np.ndarray, float, bool, bool, dict]:
-        asked, first = action["watts"].tolist(), int(action["band"]) * USERS
-        gains = self.gains[self.time][first : first + USERS]
+        asked, first = action["watts"].astype(float), int(action["band"]) * self.users
         if self.rescale:
-            total = sum(asked)
-            asked = [BUDGET_WATTS * (watts / total if total else 1 / USERS) for watts in asked]
-        powers = [min(asked[user], max(BUDGET_WATTS - sum(asked[:user]), 0.0)) for user in range(USERS)]
-        left = [max(self.queues[user] - kilobits(powers[user], gains[user]), 0.0) for user in range(USERS)]
-        self.time, self.longest_queue = self.time + 1, max(self.longest_queue, *left)
-        self.queues = [queue + new for queue, new in zip(left, self.arrivals[self.time], strict=True)]
-        info = {"backlog": sum(left)}
+            asked = self.budget * (asked / asked.sum() if asked.any() else np.full(self.users, 1 / self.users))
+        powers = np.minimum(asked, np.maximum(self.budget - asked.cumsum() + asked, 0.0))
+        left = np.maximum(self.queues - kilobits(powers, self.gains[self.time, first : first + self.users]), 0.0)
+        self.time, self.longest_queue = self.time + 1, max(self.longest_queue, left.max())
+        self.queues, info = left + self.arrivals[self.time], {"backlog": float(left.sum())}
         if done := self.time == SLOTS:
-            info["is_success"] = self.longest_queue < 100
+            info["is_success"] = bool(self.longest_queue < 100)
         return self._observe(), -info["backlog"], done, False, info
 
     def _observe(self) -> np.ndarray:
-        return np.float32([*self.queues, *self.gains[self.time], SLOTS - self.time])
+        return np.concatenate([self.queues, self.gains[self.time], [SLOTS - self.time]], dtype=np.float32)
 
 
-def kilobits(watts: float, gain: float) -> float:
-    """What a subcarrier carries in one slot."""
-    return BANDWIDTH * SLOT_SECONDS * math.log2(1 + watts * gain / NOISE_WATTS) / 1000
+def kilobits(watts: np.ndarray, gains: np.ndarray) -> np.ndarray:
+    """What subcarriers carry in one slot."""
+    return BANDWIDTH * SLOT_SECONDS / 1000 * np.log2(1 + watts * gains / NOISE_WATTS)
 
 
 def rule(env: gym.Env, obs: np.ndarray) -> dict[str, Any]:
-    """Hand the power out in twenty parts, each to the user whose queue it shortens most, and take the better band."""
-    queues, part, plans = obs[:USERS].tolist(), BUDGET_WATTS / 20, []
-    for band, gains in enumerate(obs[USERS:-1].reshape(BANDS, USERS).tolist()):
-        watts, sent = [0.0] * USERS, [0.0] * USERS
-        for _ in range(20):
-            more = [min(kilobits(watts[user] + part, gains[user]), queues[user]) for user in range(USERS)]
-            # A long queue counts for a little more, since a short one may not fill a later good slot
-            best = max(range(USERS), key=lambda user: (more[user] - sent[user]) * (30 + queues[user]))
-            watts[best], sent[best] = watts[best] + part, more[best]
-        plans.append((sum(sent), band, watts))
+    """Hand the power out a watt at a time, each to the user whose queue it shortens most, and take the better band."""
+    queues, *bands = obs[:-1].astype(float).reshape(1 + BANDS, -1, 1)
+    n_watts, plans = round(WATTS_A_USER * len(queues)), []
+    for band, gains in enumerate(bands):
+        sent = np.minimum(kilobits(np.arange(n_watts + 1), gains), queues)
+        # A long queue counts for a little more, since a short one may not fill a later good slot
+        worth = np.diff(sent) * (30 + queues)
+        best = np.argsort(-worth, None, kind="stable")[:n_watts]  # each further watt is worth less than the last
+        watts = np.bincount(best // n_watts, minlength=len(queues))
+        plans.append((sent[np.arange(len(queues)), watts].sum(), band, watts))
     _, band, watts = max(plans)
     return {"band": band, "watts": np.float32(watts)}
 
