@@ -12,7 +12,17 @@ from gymnasium import spaces
 
 sys.path.insert(0, str(Path(__file__).parents[1]))
 
-from examples.envs import harvesting, inventory, job_shop, microgrid, offloading, power_budget
+from examples.envs import (
+    courier,
+    edge_team,
+    harvesting,
+    inventory,
+    job_shop,
+    microgrid,
+    offloading,
+    power_budget,
+    scheduling,
+)
 from sb3_hybrid import HybridActionWrapper
 
 
@@ -76,7 +86,7 @@ class OwnCosts(gym.Wrapper):
         obs, reward, terminated, truncated, info = self.env.step(action)
         given, level = constants(self), obs["rlevel"]
         low, high = np.maximum(given["MIN_LEVEL"] - level, 0), np.maximum(level - given["MAX_LEVEL"], 0)
-        own = given["COST_LOW"] * low + given["COST_HIGH"] * high
+        own = given["LOW_COST"] * low + given["HIGH_COST"] * high
         return obs, reward, terminated, truncated, info | {"own": own}
 
 
@@ -100,7 +110,7 @@ PROBLEMS = {
     "PowerGen": Problem(partial(rddl, "PowerGen", 5), cheapest_plants_first, 500_000),
     "MarsRover": Problem(partial(rddl, "MarsRover", 3), None, 1_000_000),
     "Acrobot": Problem(partial(gym.make, "Acrobot-v1"), None, 200_000),
-    "MountainCar": Problem(partial(gym.make, "MountainCarContinuous-v0"), None, 200_000),
+    "MountainCar": Problem(declared(partial(gym.make, "MountainCarContinuous-v0")), None, 200_000),
     "CatchPoint": Problem(partial(gym.make, "sb3_hybrid/CatchPoint-v0"), None, 30_000),
     "PowerBudget": power(500_000, True),
     "PowerBudget/20": power(1_000_000, True, users=20),
@@ -110,6 +120,11 @@ PROBLEMS = {
     "PowerBudget/20/clipping": power(1_000_000, True, users=20, constrained=False),
     "PowerBudget/20/rescaling": power(1_000_000, True, users=20, constrained=False, rescale=True),
     "JobShop": Problem(job_shop.JobShop, job_shop.rule, 500_000),
+    "Courier": Problem(courier.Courier, courier.rule, 1_000_000),
+    "Scheduling": Problem(scheduling.Scheduling, scheduling.rule, 300_000),
+    "Scheduling/penalty": Problem(partial(scheduling.Scheduling, limit="penalty"), scheduling.rule, 300_000),
+    "Scheduling/scores": Problem(partial(scheduling.Scheduling, limit="scores"), scheduling.rule, 300_000),
+    "EdgeTeam": Problem(edge_team.EdgeTeam, edge_team.rule, 1_000_000),
     "Reservoir": Problem(declared(reservoir, entities={"tank": TANK}), down_to_a_quarter, 300_000),
     "Reservoir/own": Problem(
         declared(lambda: OwnCosts(reservoir()), entities={"tank": TANK | {"reward": "own"}}), down_to_a_quarter, 300_000

@@ -1,4 +1,4 @@
-"""The preset against each problem's hand-written rule: python benchmarks/rules.py Microgrid --set episodes_per_seed=1"""
+"""The preset against each problem's rule: python benchmarks/rules.py Microgrid --set episodes_per_seed=1"""
 
 import argparse
 import ast
@@ -24,7 +24,9 @@ def row(name: str, options: argparse.Namespace) -> list[Any]:
         return np.array([episode.total_reward for episode in stats.episodes])
 
     start, algorithm = time.perf_counter(), getattr(sb3_hybrid, options.algorithm)
-    models = [algorithm("HybridPolicy", make_env, preset="auto", seed=s, **settings).learn(steps) for s in options.seeds]
+    models = [
+        algorithm("HybridPolicy", make_env, preset="auto", seed=s, **settings).learn(steps) for s in options.seeds
+    ]
     seconds, ours = (time.perf_counter() - start) / len(models), np.array([returns(model) for model in models])
     low, against = returns("random").mean(), ["", "", ""]
     if rule is not None:

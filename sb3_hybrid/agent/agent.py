@@ -1,6 +1,7 @@
 """A policy together with all it needs to act in a raw env."""
 
 from collections.abc import Mapping
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -11,6 +12,7 @@ from stable_baselines3.common.policies import BasePolicy
 
 from sb3_hybrid.actions import HybridActionSpace
 from sb3_hybrid.actions.constraints.masks import MASK_KEY
+from sb3_hybrid.actions.wrappers.adapters.roster import Roster
 from sb3_hybrid.agent.actions import HybridActions, PlainActions
 from sb3_hybrid.agent.inputs import Arrays, Inputs
 from sb3_hybrid.evaluation.episodes.ranges import RangeWatch
@@ -35,6 +37,7 @@ class Agent:
         self.observation_space = inputs.raw_space
         self.action_space = self.actions.space
         self._watch = RangeWatch(inputs.ranges)
+        self.roster = Roster.of(inputs.policy_space, space)
 
     def predict(
         self,
@@ -52,6 +55,7 @@ class Agent:
         It warns, once, of an observation that is far outside the range met in training.
 
         :param observation: An observation of the raw env. In a batch, every leaf has one more axis, in front.
+            For a PettingZoo game, a dict of any agents' observations, for which a dict of their actions is returned.
         :param state: With an LSTM or stacked frames, the state that the last call returned.
         :param episode_start: Whether each observation is the first of its episode, which resets the state.
         :param deterministic: Whether to take the policy's best action, rather than sample one.
@@ -60,11 +64,23 @@ class Agent:
         :param action_bounds: What the env's ``action_bounds()`` returns, or a list of those for a batch.
         :param action_totals: The same for ``action_totals()``.
         """
-        raw, batched = self.inputs.read(observation)
-        self._watch.check(raw)
-        size = _batch_size(raw) if batched else None
         answers = {"action_masks": action_masks, "action_bounds": action_bounds, "action_totals": action_totals}
-        carried = observation.get(MASK_KEY) if action_masks is None and isinstance(observation, Mapping) else None
+        act = partial(self._act, state=state, episode_start=episode_start, deterministic=deterministic)
+        if self.roster is not None and self.roster.is_by_agent(observation):
+            if self.inputs.stack is not None:
+                raise ValueError("This agent stacks the frames of a whole game. Stack each agent's with SuperSuit.")
+            return self.roster.predict(lambda joint, **given: act(joint, given)[0], observation, **answers), None
+        return act(observation, answers)
+
+    def _act(
+        self, observation: Any, answers: dict[str, Any], state: State, episode_start: Any, deterministic: bool
+    ) -> tuple[Any, State]:
+        raw, batched = self.inputs.read(observation)
+        if self.roster is None:  # in a game, zeros stand for the agents that are left out
+            self._watch.check(raw)
+        size = _batch_size(raw) if batched else None
+        is_carried = answers["action_masks"] is None and isinstance(observation, Mapping)
+        carried = observation.get(MASK_KEY) if is_carried else None
         converted = self.inputs.convert(raw)
         constraints = self.actions.read_constraints(answers, converted, size, carried)
         output, state = run_policy(self, converted, constraints, state, episode_start, deterministic)

@@ -152,9 +152,9 @@ class Inputs:
 
     def _misfit(self, problem: str) -> ValueError:
         return ValueError(
-            f"The observation does not fit {self.raw_space}: {problem}. Pass an observation of the raw env, of the size "
-            "that it was trained on; an agent with entities takes another size with load_from_hub(..., env=env). Note "
-            "that reset() returns (observation, info)."
+            f"The observation does not fit {self.raw_space}: {problem}. Pass an observation of the raw env, of the "
+            "size that it was trained on; an agent with entities takes another size with load_from_hub(..., env=env). "
+            "Note that reset() returns (observation, info)."
         )
 
     def describe(self) -> dict[str, Any]:

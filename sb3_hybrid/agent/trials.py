@@ -33,7 +33,9 @@ def trial_batch(agent: Agent, size: int) -> tuple[Arrays, Arrays]:
     makers = {"action_masks": partial(_masks, layout, n_masked), "action_bounds": partial(_bounds, layout)}
     makers["action_totals"] = partial(_totals, layout)
     answers = {name: [makers[name](generator) for _ in range(size)] for name in constraints.questions}
-    for kind in (kind for kind in layout.entities.kinds.values() if kind.present is not None):
+    for kind in layout.entities.kinds.values():
+        if kind.present is None:
+            continue
         key, numbers = split_part(kind.present)
         leaves[key].reshape(size, -1)[:, numbers] = generator.random((size, kind.count)) < 0.8
     return leaves, _playable(agent, leaves, answers)

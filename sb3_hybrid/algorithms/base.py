@@ -18,7 +18,7 @@ from stable_baselines3.common.vec_env import VecEnv
 
 from sb3_hybrid.actions.wrappers.observations import OBSERVATION_KEY
 from sb3_hybrid.algorithms.cost_limits import ON_POLICY_GAINS, Multipliers, check_cost_limits
-from sb3_hybrid.algorithms.diagnosis import RunSummary
+from sb3_hybrid.algorithms.diagnosis import FIRST_EPISODES, RunSummary, worse_than_at_first, worse_when_deterministic
 from sb3_hybrid.algorithms.glitches import RewardRange
 from sb3_hybrid.algorithms.learned import Learned
 from sb3_hybrid.algorithms.native_env import NativeEnvMixin
@@ -75,6 +75,7 @@ class HybridAlgorithm(NativeEnvMixin, Learned):
     _reward_range: RewardRange | None = None
     #: The steps of earlier runs that ``num_timesteps`` no longer counts.
     _steps_before = 0
+    _first_returns: tuple[float, ...] = ()
     _idle_cores: IdleCoreWatch | None = None
     #: The setting that keeps options in use, for the diagnosis.
     _keeps_options: ClassVar[str]
@@ -209,6 +210,8 @@ class HybridAlgorithm(NativeEnvMixin, Learned):
             self._multipliers.observe(infos, dones)
         if dones is not None and self._summary is not None:
             self._summary.add_episodes(infos, dones)
+        if len(self._first_returns) < FIRST_EPISODES and self.ep_info_buffer and not self._pretrained:
+            self._first_returns = self._last_returns()[:FIRST_EPISODES]
 
     def _penalties(self, rewards: np.ndarray) -> np.ndarray | float:
         """Adjust the multipliers to the steps since the last call, which had these rewards, and price their costs."""
@@ -228,10 +231,20 @@ class HybridAlgorithm(NativeEnvMixin, Learned):
         """Say what the run showed."""
         if self._multipliers is not None and self.cost_limits is not None:
             self._multipliers.end_run(self.cost_limits)
+        if not self.cost_limits and (message := worse_than_at_first(self._first_returns, self._last_returns())):
+            warnings.warn(message, stacklevel=3)
         if self._summary is not None:
             hint = 'preset="auto"' if self.preset is None and hasattr(self, "preset_n_envs") else None
             for line in self._summary.findings(list(self.ep_success_buffer or ()), self._keeps_options, hint):
                 print(line)
+
+    def _last_returns(self) -> tuple[float, ...]:
+        return tuple(float(episode["r"]) for episode in self.ep_info_buffer or ())
+
+    def _compare_with_training(self, returns: list[float]) -> None:
+        """``evaluate`` calls this with the returns of deterministic play."""
+        if message := worse_when_deterministic(self._first_returns, self._last_returns(), returns):
+            warnings.warn(message, stacklevel=3)
 
     def _start_from_teacher(self) -> None:
         """Explore gently from now on, since the policy is worth keeping."""

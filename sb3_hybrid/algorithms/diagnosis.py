@@ -17,6 +17,38 @@ DEAD, MAX_OPTIONS = 0.02, 16
 NEAR, STUCK, LEAST_STEPS = 0.98, 0.9, 30
 SOLVED = 0.9
 MAX_LINES = 6
+# How many of a model's first returns stand for random play, and the fewest that can be compared
+FIRST_EPISODES, LEAST_EPISODES = 20, 5
+
+
+def _far_below(returns: Sequence[float], others: Sequence[float], margin: float = 0.0) -> bool:
+    """Whether the mean is lower than that of the others by more than luck explains, and by more than ``margin``."""
+    if min(len(returns), len(others)) < LEAST_EPISODES:
+        return False
+    error = np.sqrt(sum(np.var(each, ddof=1) / len(each) for each in (returns, others)))
+    return bool(np.mean(others) - np.mean(returns) > max(4 * error, margin, 0.05 * abs(np.mean(others))))
+
+
+def worse_than_at_first(first: Sequence[float], last: Sequence[float]) -> str | None:
+    """What to say if training has lowered the returns."""
+    if not _far_below(last, first):
+        return None
+    return (
+        f"Training made the agent worse: its last episodes return {np.mean(last):.4g}, and its first ones "
+        f"{np.mean(first):.4g}. Unless the env has changed, lower the learning rate, and declare entities if the "
+        "action has many similar parts."
+    )
+
+
+def worse_when_deterministic(first: Sequence[float], last: Sequence[float], played: Sequence[float]) -> str | None:
+    """What to say if deterministic play has lost most of what sampled play gained in training."""
+    if not (first and last and _far_below(played, last, margin=0.5 * float(abs(np.mean(last) - np.mean(first))))):
+        return None
+    return (
+        f"Deterministic play returns {np.mean(played):.4g}, but the last training episodes, which were sampled, "
+        f"returned {np.mean(last):.4g}, and the first ones {np.mean(first):.4g}. If this env is like the training env, "
+        "the policy relies on its noise: train for longer, or evaluate with deterministic=False."
+    )
 
 
 class RunSummary:

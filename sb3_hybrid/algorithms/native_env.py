@@ -1,5 +1,6 @@
 """What lets our algorithms take a raw env, and answer in its native actions."""
 
+from functools import partial
 from typing import Any
 
 import gymnasium as gym
@@ -23,6 +24,7 @@ from sb3_hybrid.actions.constraints.masks import MASK_KEY, has_mask
 from sb3_hybrid.actions.layout.schema import build_space, describe_space
 from sb3_hybrid.actions.space import HybridActionSpace
 from sb3_hybrid.actions.wrappers.adapters import adapt_env
+from sb3_hybrid.actions.wrappers.adapters.roster import Roster
 from sb3_hybrid.actions.wrappers.discovery import VecEnvReader
 from sb3_hybrid.actions.wrappers.inputs import ModelInputs
 from sb3_hybrid.actions.wrappers.lists import has_lists
@@ -54,6 +56,7 @@ class NativeEnvMixin(BaseAlgorithm):
     _native_actions = False
     _native_observations: dict[str, Any] | None = None
     _inputs: ModelInputs
+    _roster: Roster | None
 
     @staticmethod
     def _wrap_env(env: GymEnv, verbose: int = 0, monitor_wrapper: bool = True) -> VecEnv:
@@ -89,7 +92,9 @@ class NativeEnvMixin(BaseAlgorithm):
         """What to load in place of a saved model's spaces, to suit this wrapped env."""
         spaces_given = {"observation_space": env.observation_space, "action_space": env.action_space}
         if counts(saved["action_space"]) not in ({}, counts(env.action_space)):
-            check_resizable((saved["observation_space"], saved["action_space"]), tuple(spaces_given.values()))
+            check_resizable(
+                (saved["observation_space"], saved["action_space"]), (env.observation_space, env.action_space)
+            )
             return spaces_given | dict.fromkeys(("observation_range", "_last_obs", "_last_original_obs"))
         if differs_in_size(saved["observation_space"], env.observation_space):
             raise ValueError(describe_mismatch(saved["observation_space"], env.observation_space, ""))
@@ -108,12 +113,13 @@ class NativeEnvMixin(BaseAlgorithm):
                     )
         native = None if self._native_observations is None else build_space(self._native_observations)
         self._inputs = ModelInputs(self.action_space.layout, self.observation_space, native)
+        self._roster = Roster.of(self.observation_space, self.action_space)
 
     def _added_wrapper(self) -> AddedWrapper | None:
         return None if self.env is None else unwrap_vec_wrapper(self.env, AddedWrapper)
 
     def _excluded_save_params(self) -> list[str]:
-        return [*super()._excluded_save_params(), "_inputs"]
+        return [*super()._excluded_save_params(), "_inputs", "_roster"]
 
     def get_env(self) -> VecEnv | None:
         """The VecEnv without our own layer, so that it lines up with an evaluation env built the same way."""
@@ -134,17 +140,23 @@ class NativeEnvMixin(BaseAlgorithm):
         Return an action for the env that the model was given, and the unchanged state.
 
         It is flat for a wrapped env and native for a raw one. A batch of native tuples or dicts is a list.
+        For a PettingZoo game, it takes a dict of any agents' observations, and returns a dict of their actions.
 
         :param action_masks: What a raw env's ``action_masks()`` returns, or a list of those for a batch. It is
             required if the model was trained with masks, unless the observation carries them.
         :param action_bounds: The same for ``action_bounds()``.
         :param action_totals: The same for ``action_totals()``.
         """
-        if not (self._inputs.is_plain and action_masks is action_bounds is action_totals is None):
-            answers = {"action_masks": action_masks, "action_bounds": action_bounds, "action_totals": action_totals}
+        answers = {"action_masks": action_masks, "action_bounds": action_bounds, "action_totals": action_totals}
+        if self._roster is not None and self._roster.is_by_agent(observation):
+            return self._roster.predict(partial(self._act, True, deterministic), observation, **answers), state  # type: ignore[arg-type]
+        return self._act(self._native_actions, deterministic, observation, **answers), state
+
+    def _act(self, native: bool, deterministic: bool, observation: Any, **answers: Any) -> Any:
+        if not self._inputs.is_plain or any(answer is not None for answer in answers.values()):
             observation = self._inputs(observation, **answers)
         flat = self._predict_flat(observation, deterministic)
-        return self._to_native(flat, observation) if self._native_actions else flat, state
+        return self._to_native(flat, observation) if native else flat
 
     def _predict_flat(self, observation: Any, deterministic: bool) -> np.ndarray:
         """The flat action or actions, for an observation in the model's own space."""

@@ -52,7 +52,7 @@ class RowFollowerNet(nn.Module):
     """
     The same for entities, where an option's embedding and readout come from the row that it stands for or belongs to.
 
-    It has no weights. ``context`` holds a vector for each option in ``leading``, then in ``following``, and then its own.
+    It has no weights. ``context`` holds a vector for each option in ``leading`` and ``following``, then its own.
     """
 
     width = 16
@@ -143,7 +143,7 @@ class OptionScores:
 
     def pick(self, noise: th.Tensor | None = None) -> th.Tensor:
         """
-        Take each choice's best legal option in turn, and then the best legal sets of bits. Return ``(batch, n_choices)``.
+        Take each choice's best legal option in turn, then the best legal sets of bits: ``(batch, n_choices)``.
 
         :param noise: Added to the scores. With :func:`gumbel_noise`, the result is a sample from ``log_probs``.
         """

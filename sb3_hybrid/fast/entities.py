@@ -1,4 +1,4 @@
-"""The twin of :class:`~sb3_hybrid.policies.entity_network.EntityNetwork`. A kind's rows are ``(batch * count, width)``."""
+"""The twin of :class:`~sb3_hybrid.policies.entity_network.EntityNetwork`. Rows are ``(batch * count, width)``."""
 
 from typing import Any
 
@@ -148,7 +148,7 @@ class EntityTwin(Mlp):
                 pairs.values, pairs.deltas = inputs = self._room(len(indices), sides[0].width)
                 self._pairs.append((pairs, sides[0], sides[1]))
             mlp = self._mlp([head] if sides else [*hidden, head], len(indices))
-            self._heads.append((mlp, len(indices), *inputs, places.ravel()))
+            self._heads.append((mlp, len(indices), inputs[0], inputs[1], places.ravel()))
 
     def run(self, features: np.ndarray, n: int) -> None:
         for indices, taken in self._takes:
@@ -188,7 +188,7 @@ class EntityTwin(Mlp):
                 link_back(link, n)
             for rows in layer:
                 rows_back(rows, n)
-                _carry_through(rows.shared, *summary, n)
+                _carry_through(rows.shared, summary[0], summary[1], n)
 
 
 def _carry_through(mlp: Mlp, inputs: np.ndarray, input_deltas: np.ndarray, n: int) -> None:

@@ -4,15 +4,18 @@ import os
 from collections.abc import Callable
 from functools import partial
 from pathlib import Path
-from typing import TypeVar
+from typing import Any, TypeVar
 
 import torch as th
 
 from sb3_hybrid.agent.agent import Agent
 from sb3_hybrid.agent.description import DamagedFile, SavedAgent
+from sb3_hybrid.agent.inputs import Inputs
+from sb3_hybrid.evaluation.episodes.sizes import at_size_of
 from sb3_hybrid.files.writing import PathLike
 from sb3_hybrid.hub.client import Downloads, is_repo_id
 from sb3_hybrid.hub.folders import read_file
+from sb3_hybrid.stepping.making import as_vec_env, make_envs
 
 Result = TypeVar("Result")
 
@@ -24,6 +27,7 @@ def load_from_hub(
     trust_remote_code: bool = False,
     token: str | None = None,
     device: th.device | str = "cpu",
+    env: Any = None,
 ) -> Agent:
     """
     Load what :func:`push_to_hub` or :func:`save_for_hub` made, as an agent for the raw env.
@@ -36,10 +40,17 @@ def load_from_hub(
         zip, which can run any code.
     :param token: For a private repository. By default, the one from ``hf auth login`` or ``HF_TOKEN``.
     :param device: Where the policy runs. ``"auto"`` is the CPU for an MLP, and otherwise a GPU if there is one.
+    :param env: For an agent with entities, a raw env with other counts to act in.
     """
     if not isinstance(trust_remote_code, bool):  # the string "False" would count as consent
         raise TypeError(f"trust_remote_code must be True or False, not {trust_remote_code!r}.")
-    return open_repository(repo_id_or_folder, revision, token, lambda saved, _: saved.build(trust_remote_code, device))
+    agent = open_repository(repo_id_or_folder, revision, token, lambda saved, _: saved.build(trust_remote_code, device))
+    if env is None:
+        return agent
+    policy, wrapped = at_size_of(agent, as_vec_env(make_envs(env)))
+    if policy is agent:
+        return agent
+    return Agent(policy, Inputs(wrapped.native_observation_space, policy.observation_space, policy.action_space))  # type: ignore[attr-defined]
 
 
 def open_repository(

@@ -50,13 +50,7 @@ def usage_snippet(agent: Agent, source: str, description: dict[str, Any], spec: 
     for name in (name for name in ("bounds", "totals") if f"action_{name}" in takes):
         arguments += f", action_{name}={name}"
         questions.append(f'    {name} = env.get_wrapper_attr("action_{name}")()')
-    lines = [
-        *imports,
-        "from sb3_hybrid import load_from_hub",
-        "",
-        f"agent = load_from_hub({source!r}{', trust_remote_code=True' * needs_code})",
-        f"env = {make}",
-        "",
+    episode = [
         "observation, info = env.reset()",
         "state, done, total_reward = None, False, 0.0",
         "while not done:",
@@ -65,9 +59,38 @@ def usage_snippet(agent: Agent, source: str, description: dict[str, Any], spec: 
         "    observation, reward, terminated, truncated, info = env.step(action)",
         "    total_reward += reward",
         "    done = terminated or truncated",
+    ]
+    if agent.roster is not None:
+        imports, make, episode = [], "make_game()  # build the PettingZoo game as in training", _game_lines(agent)
+    lines = [
+        *imports,
+        "from sb3_hybrid import load_from_hub",
+        "",
+        f"agent = load_from_hub({source!r}{', trust_remote_code=True' * needs_code})",
+        f"env = {make}",
+        "",
+        *episode,
         "print(total_reward)",
     ]
     return "\n".join(lines)
+
+
+def _game_lines(agent: Any) -> list[str]:
+    asked = {name: f"env.unwrapped.{name}()" for name in agent.actions.constraints.questions}
+    if agent.roster.observes_masks:
+        del asked["action_masks"]
+    elif "action_masks" in asked:
+        asked["action_masks"] = f'{{name: infos[name].get("{MASK_KEY}") for name in playing}}'
+    arguments = "".join(f", {name}={answer}" for name, answer in asked.items())
+    return [
+        "observations, infos = env.reset()",
+        "total_reward = 0.0",
+        "while env.agents:",
+        "    playing = {name: observations[name] for name in env.agents}",
+        f"    actions, _ = agent.predict(playing, deterministic=True{arguments})",
+        "    observations, rewards, terminated, truncated, infos = env.step(actions)",
+        "    total_reward += sum(rewards.values())",
+    ]
 
 
 def _make_env(env_id: str | None, spec: EnvSpec | None) -> tuple[list[str], str]:

@@ -2,6 +2,7 @@
 
 import warnings
 from pathlib import Path
+from urllib.parse import quote
 
 import gymnasium as gym
 import numpy as np
@@ -9,14 +10,17 @@ from gymnasium import spaces
 from stable_baselines3.common.base_class import BaseAlgorithm
 from stable_baselines3.common.vec_env import VecEnv
 
+from sb3_hybrid.actions.wrappers.observations import OBSERVATION_KEY
 from sb3_hybrid.agent.actions import HybridActions
 from sb3_hybrid.agent.agent import Agent
 from sb3_hybrid.agent.capture import Statistics, check_model, find_statistics, make_agent, policy_env
+from sb3_hybrid.agent.inputs import Inputs
 from sb3_hybrid.agent.trials import usual_values
 from sb3_hybrid.files.writing import PathLike, atomic_write
 from sb3_hybrid.onnx.graph import AgentGraph
 from sb3_hybrid.onnx.metadata import describe_file
 from sb3_hybrid.onnx.traceable import cpu_copy
+from sb3_hybrid.policies.teams import policies_by_group
 from sb3_hybrid.utils.extras import require
 
 # A feature should have at least this many float32 values to one standard deviation
@@ -37,6 +41,7 @@ def export_onnx(
 
     Inputs are the raw observation's leaves, and any masks, bounds and state. Outputs are the action's leaves, in layout
     order and native units. Before it is written, the graph is run with onnxruntime and compared with ``predict``.
+    For a PettingZoo game, ``path`` becomes a folder with a file for each group of agents that share weights.
 
     :param model: An SB3 model on any device, or an agent from :func:`load_from_hub`.
     :param path: The file to write.
@@ -47,19 +52,34 @@ def export_onnx(
     :param float32: Use no float64 anywhere, for runtimes that have none.
     :param probabilities: Add an output for each choice, with the probability of each of its options.
     """
-    onnx, *_ = (require(module, "onnx") for module in ("onnx", "onnxruntime", "onnxscript"))
-    # These import the optional packages
-    from sb3_hybrid.onnx.conversion import trace
-    from sb3_hybrid.onnx.float32 import remove_float64
-    from sb3_hybrid.onnx.verification import check_agreement
-
+    for module in "onnx", "onnxruntime", "onnxscript":
+        require(module, "onnx")
     agent = _as_agent(model, vec_normalize, env)
     masked = isinstance(agent.actions, HybridActions) and agent.actions.constraints.masks is not None
     if masked and not hasattr(agent.policy, "spaces"):
         raise ValueError(f"{type(agent.policy).__name__} ignores this env's action masks. Train with HybridPolicy.")
-    agent = Agent(
-        cpu_copy(agent.policy), agent.inputs
-    )  # a GPU rounds differently from the runtime that checks the file
+    policy = cpu_copy(agent.policy)  # a GPU rounds differently from the runtime that checks the file
+    if agent.roster is None:
+        _write(Agent(policy, agent.inputs), path, float32, probabilities)
+        return Path(path)
+    if agent.inputs.steps:
+        raise ValueError("VecNormalize and VecFrameStack mix a game's agents in one input. Train with normalize=True.")
+    folder = Path(path).with_suffix("") if Path(path).suffix == ".onnx" else Path(path)
+    for name, own in policies_by_group(policy).items():
+        space = own.observation_space[OBSERVATION_KEY]
+        file = folder / f"{quote(name, safe='')}.onnx"
+        _write(Agent(own, Inputs(space, own.observation_space, own.action_space)), file, float32, probabilities)
+    return folder
+
+
+def _write(agent: Agent, path: PathLike, float32: bool, probabilities: bool) -> None:
+    # These import the optional packages
+    import onnx
+
+    from sb3_hybrid.onnx.conversion import trace
+    from sb3_hybrid.onnx.float32 import remove_float64
+    from sb3_hybrid.onnx.verification import check_agreement
+
     graph = AgentGraph(agent, float32, probabilities)
     proto = trace(graph)
     if float32:
@@ -70,7 +90,6 @@ def export_onnx(
     check_agreement(agent, graph, content, float32)
     with atomic_write(path) as file:
         file.write(content)
-    return Path(path)
 
 
 def _as_agent(model: BaseAlgorithm | Agent, vec_normalize: Statistics, env: gym.Env | VecEnv | None) -> Agent:

@@ -6,7 +6,7 @@ from typing import Any, ClassVar, NamedTuple
 
 import numpy as np
 import torch as th
-from gymnasium import spaces
+from gymnasium import Space, spaces
 from stable_baselines3.common.torch_layers import BaseFeaturesExtractor
 from stable_baselines3.common.type_aliases import PyTorchObs
 
@@ -150,7 +150,7 @@ class ConstrainedPolicy(NormalizingPolicy):
         flags = np.where(bits < 0, -1, layout.routing.choice_first_option[bits] + 1)
         return ObservationNormalizer(parts, shared_numbers(layout, places), flags)
 
-    def resized(self, observation_space: spaces.Space, action_space: spaces.Space) -> "ConstrainedPolicy":
+    def resized(self, observation_space: Space, action_space: Space) -> "ConstrainedPolicy":
         """A policy with these weights, for spaces with other counts of the same entities."""
         check_resizable((self.observation_space, self.action_space), (observation_space, action_space))
         arguments = self._get_constructor_parameters() | {

@@ -33,8 +33,8 @@ def wire(extractor: BaseFeaturesExtractor, constraints: Constraints, space: Any,
         widths = {OBSERVATION_KEY: inner.features_dim}
     else:
         raise ValueError(
-            f"A {type(inner).__name__} would mix the rows of this env's entities. Leave features_extractor_class unset, "
-            "or take the entities declaration out."
+            f"A {type(inner).__name__} would mix the rows of this env's entities. Leave features_extractor_class "
+            "unset, or take the entities declaration out."
         )
     return Wiring(space, constraints, widths, extra)
 
@@ -48,7 +48,7 @@ def make_actor(
     """
     layout = wiring.layout
     options, heads = option_places(layout), head_places(layout)
-    places = [(rows, ("option", name)) for rows, name in options]
+    places: list[Place] = [(rows, ("option", name)) for rows, name in options]
     places += [(rows, ("head", group, name)) for group in range(1, len(starts)) for rows, name in heads]
     for choice in range(layout.tree.n_visible, len(layout.tree.choices)):  # the mask alone decides a hidden bit
         places[layout.options_of(choice)] = [((), None)] * 2

@@ -85,7 +85,7 @@ class ObservationNormalizer(nn.Module):
             return
         batch = np.hstack([parts[key].reshape(len(parts[key]), -1) for key in self.slices], dtype=np.float64)
         count, mean, variance = (each.cpu().numpy() for each in (self.count, self.mean, self.variance))
-        own = slice(None) if self._shared is None else self._shared
+        own: Any = slice(None) if self._shared is None else self._shared
         batch = _without_glitches(batch - mean[own], np.sqrt(variance[own]))
         if self._shared is None:
             share, shift, batch_variance = len(batch) / (count + len(batch)), batch.mean(0), batch.var(0)

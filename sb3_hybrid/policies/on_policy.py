@@ -19,6 +19,7 @@ from sb3_hybrid.policies.entity_network import DEFAULT_WIDTHS
 from sb3_hybrid.policies.entity_parts import EntityNetworks, SumOfStreams, make_actor, wire
 from sb3_hybrid.policies.extractors import default_extractor
 from sb3_hybrid.policies.normalizer import ValueHead
+from sb3_hybrid.policies.teams import each_agent_apart
 from sb3_hybrid.policies.wiring import head_places, shared_numbers
 
 # Means are squashed to a little beyond ±1: they reach both ends, but cannot run so far that no sample comes back
@@ -59,9 +60,9 @@ class HybridHeadPolicy(ActorCriticPolicy, ConstrainedPolicy):  # type: ignore[mi
     def __init__(self, arguments: dict[str, Any]):
         kwargs = {name: value for name, value in arguments.items() if name not in ("self", "__class__")}
         observation_space = kwargs["observation_space"]
-        self.spaces = PolicySpaces(
-            observation_space, kwargs["action_space"], type(self).__name__, kwargs["use_sde"], self.takes
-        )
+        self.share_weights = bool(kwargs.pop("share_weights", True))
+        action_space = kwargs["action_space"] if self.share_weights else each_agent_apart(kwargs["action_space"])
+        self.spaces = PolicySpaces(observation_space, action_space, type(self).__name__, kwargs["use_sde"], self.takes)
         self.start_near_zero = float(kwargs.pop("start_near_zero", 0.0))
         if not 0 <= self.start_near_zero <= 1:
             raise ValueError(f"start_near_zero is {self.start_near_zero}. Give a number from 0 to 1.")
@@ -107,7 +108,7 @@ class HybridHeadPolicy(ActorCriticPolicy, ConstrainedPolicy):  # type: ignore[mi
         return 0 if self.follower_net is None else self.follower_net.n_outputs
 
     def value_heads(self) -> list[tuple[Any, np.ndarray]]:
-        """Each last layer of the critic, with the streams of reward that it values. Without own rewards there is one."""
+        """The critic's last layers, each with the reward streams that it values. Without own rewards there is one."""
         if not isinstance(self.mlp_extractor, EntityNetworks):
             return [(self.value_net, np.arange(1))]
         critic = self.mlp_extractor.value_net
@@ -138,6 +139,8 @@ class HybridHeadPolicy(ActorCriticPolicy, ConstrainedPolicy):  # type: ignore[mi
         }
         if self.state_dependent_std:
             own["state_dependent_std"] = True
+        if not self.share_weights:
+            own["share_weights"] = False
         if self.start_near_zero:
             own["start_near_zero"] = self.start_near_zero
         return super()._get_constructor_parameters() | own
@@ -204,6 +207,7 @@ class HybridPolicy(HybridHeadPolicy):
     :param start_near_zero: How far to start each parameter from the middle of its range toward 0, as a share.
     :param option_prior: Relative starting weights of a choice's options: a list if the space has one choice, or lists
         by path. Uniform by default.
+    :param share_weights: In a PettingZoo game, whether agents with equal spaces share their weights.
     :param features_extractor_class: By default, the one that suits the observation space.
     :param normalize_observations: Keep running statistics of observations. An algorithm's ``normalize=True`` sets it.
     :param use_sde: gSDE is refused, so ``full_std``, ``use_expln`` and ``squash_output`` have no use either.
@@ -223,6 +227,7 @@ class HybridPolicy(HybridHeadPolicy):
         log_std_init: float = -1.0,
         state_dependent_std: bool = False,
         start_near_zero: float = 0.0,
+        share_weights: bool = True,
         option_prior: OptionPrior = None,
         features_extractor_class: type[BaseFeaturesExtractor] | None = None,
         features_extractor_kwargs: dict[str, Any] | None = None,

@@ -25,7 +25,8 @@ Place = tuple[tuple[int, ...], Any]
 
 
 def option_places(layout: Layout) -> list[Place]:
-    entities, places = layout.entities, []
+    entities = layout.entities
+    places: list[Place] = []
     for choice, size in enumerate(layout.routing.choice_size.tolist()):
         own, name = _rows(entities.choice_row[choice]), entities.choice_names[choice]
         first, row, count = entities.targets.get(choice, (size, 0, 0))
@@ -153,12 +154,15 @@ class Wiring:
     ):
         self.layout = layout = constraints.layout
         self.kinds = list(layout.entities.kinds.values())
-        numbers, places, starts = number_places(space, constraints), [], {}
+        numbers, starts = number_places(space, constraints), {}
+        places: list[Place] = []
         for key, width in widths.items():
             starts[key] = len(places)
             places += _feature_places(space[key] if isinstance(space, spaces.Dict) else space, key, numbers[key], width)
         places += linking_flags(constraints)[1]
-        groups = group_places(layout, [*places, *extra])
+        #: The place of each feature.
+        self.places = [*places, *extra]
+        groups = group_places(layout, self.places)
 
         empty = Group((), [], np.zeros((1, 0), np.int64))
         self.shared = groups.get((), empty).indices[0]
@@ -199,7 +203,8 @@ def linking_flags(constraints: Constraints) -> tuple[np.ndarray, list[Place]]:
 
     They follow a policy's other features.
     """
-    layout, bits, places = constraints.layout, [], []  # type: ignore[var-annotated]
+    layout, bits = constraints.layout, []
+    places: list[Place] = []
     order, targets = layout.draw_order, layout.entities.targets
     for number, (follower, leaders) in enumerate(order.leaders_of.items() if TABLES_KEY in constraints.spaces else ()):
         if len(leaders) == 1 and {follower, *leaders} <= targets.keys() and layout.entities.choice_row[follower] < 0:

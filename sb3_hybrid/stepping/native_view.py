@@ -5,7 +5,7 @@ from typing import Any
 
 from gymnasium import spaces
 
-from sb3_hybrid.actions.wrappers.adapters import take_row
+from sb3_hybrid.actions.wrappers.adapters import Game, take_row
 from sb3_hybrid.actions.wrappers.observations import ObservationAdapter
 from sb3_hybrid.stepping.stepper import Stepper
 
@@ -21,6 +21,8 @@ def ask_rule(
     if stepper.can_apply:
 
         def ask(env: Any, observation: Any) -> Any:
+            if isinstance(env.unwrapped, Game):
+                return env.unwrapped.ask_rule(rule)
             wrapped = env.has_wrapper_attr("native_observation_space")
             return rule(env.unwrapped, env.get_wrapper_attr("native_observation") if wrapped else observation)
 

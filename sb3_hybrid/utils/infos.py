@@ -14,6 +14,8 @@ import numpy as np
 SB3_INFO_KEYS = frozenset({"episode", "terminal_observation", "TimeLimit.truncated"})
 #: Where an env says that an episode succeeded, unless the user names another key
 SUCCESS_KEYS = ("is_success", "success")
+#: Where a game's info has the lowest of each number among its agents
+LOWEST_KEY = "lowest_of_agents"
 
 _MAX_ELEMENTS = 1024  # a larger array, such as an image, is not split into cells
 _MISSING = object()

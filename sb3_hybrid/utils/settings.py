@@ -58,7 +58,7 @@ RANGES = {
     "ent_coef_discrete": FINITE.or_else("auto", None, scheduled=True),
     "ent_coef_continuous": FINITE.or_else("auto", None, scheduled=True),
     "target_entropy_discrete": Range("a share of the greatest entropy, from 0 to 1", 0, 1, ("auto",), True),
-    "choice_noise_steps": Range("1 or more", 1, others=("auto",), scheduled=True),
+    "choice_noise_steps": Range("1 or more", 1, others=("auto", "sparse"), scheduled=True),
 }
 
 

@@ -136,10 +136,10 @@ def _register(name: str) -> str:
 
 
 def _create(name: str, create: Callable[..., Any], /, **kwargs: Any) -> gym.Env:
-    env = create(**kwargs)
+    env = adapt_env(create(**kwargs))
     if not hasattr(env, "action_space") or hasattr(env, "num_envs"):
         raise ValueError(f"{name} returned a {type(env).__name__}. Name a class or function that makes one env.")
-    return adapt_env(env)  # converts an env of the old `gym`
+    return env
 
 
 def _import(source: str) -> ModuleType:

@@ -61,7 +61,11 @@ def test_masks_are_required_and_honoured_when_sampling(tmp_path):
     masks = {"verb": [0, 0, 1], "target": [1, 0, 1, 0]}
     actions, _ = agent.predict(np.zeros((64, 3)), action_masks=[masks] * 64)
     assert {(action["verb"], action["target"]) for action in actions} == {(1, 0), (1, 2)}
-    for given, message in [(None, "trained with masks"), ({"verb": [0, 0, 0]}, "no legal"), ({"verb": [1]}, "length")]:
+    for given, message in [
+        (None, "trained with action_masks"),
+        ({"verb": [0, 0, 0]}, "no legal"),
+        ({"verb": [1]}, "length"),
+    ]:
         with pytest.raises(ValueError, match=message):
             agent.predict(OBSERVATION, action_masks=given)
     with pytest.raises(ValueError, match="list of 2"):
@@ -86,7 +90,7 @@ def test_predict_refuses_what_does_not_fit(model, tmp_path):
     for observation in Toy().reset(), np.zeros(4), {"a": 1}, None:
         with pytest.raises(ValueError, match="does not fit"):
             agent.predict(observation)
-    with pytest.raises(ValueError, match="without masks"):
+    with pytest.raises(ValueError, match="without action_masks"):
         agent.predict(OBSERVATION, action_masks=[1, 0, 0])
 
 
@@ -120,7 +124,11 @@ def test_a_maskable_baseline_needs_its_masks(tmp_path):
     agent = load_from_hub(save(model, tmp_path, eval_env=make_env()))
     actions, _ = agent.predict(np.zeros((32, 3)), action_masks=[[0, 1, 0, 0, 0, 0, 1]] * 32)
     assert (actions == [1, 3]).all()
-    for given, message in [(None, "trained with masks"), ([1] * 6, "length 6"), ([0, 0, 0, 1, 1, 1, 1], "no legal")]:
+    for given, message in [
+        (None, "trained with action_masks"),
+        ([1] * 6, "length 6"),
+        ([0, 0, 0, 1, 1, 1, 1], "no legal"),
+    ]:
         with pytest.raises(ValueError, match=message):
             agent.predict(OBSERVATION, action_masks=given)
 
@@ -143,5 +151,5 @@ def test_every_constraint_is_honoured(algorithm, policy, make_env, tmp_path):
     evaluate(agent, raw, 3, seed=0, warn=False)
     evaluate(model.policy, model.env, 3, seed=0, warn=False)
     assert_same_action(tuple(raw.actions), tuple(own.actions))
-    with pytest.raises(ValueError, match="trained with bounds"):
+    with pytest.raises(ValueError, match="trained with action_bounds"):
         agent.predict(raw.reset()[0], action_masks=raw.action_masks())

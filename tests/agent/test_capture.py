@@ -146,7 +146,7 @@ def test_bad_models_and_envs(model, tmp_path):
         save("model.zip", tmp_path)
     with pytest.raises(ValueError, match="acts in"):
         save(PPO("MlpPolicy", "CartPole-v1"), tmp_path)
-    with pytest.raises(TypeError, match=r"gym\.make"):
+    with pytest.raises(TypeError, match=r"Expected an env"):
         save(model, tmp_path, eval_env=PLATFORM)
     for env in gym.make(PLATFORM), HybridActionWrapper(gym.make(PLATFORM)):
         with pytest.raises(ValueError, match="acts in"):

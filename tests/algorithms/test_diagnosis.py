@@ -1,6 +1,7 @@
+import pytest
 from gymnasium.spaces import Box, Dict, Discrete
 
-from sb3_hybrid import HybridPPO, HybridSAC
+from sb3_hybrid import HybridPPO, HybridSAC, evaluate
 from tests.algorithms.helpers import make
 from tests.toy_envs import AnySpaceEnv, CueEnv
 
@@ -18,7 +19,9 @@ class Hopeless(AnySpaceEnv):
 
 def test_it_names_what_went_wrong_and_the_setting_to_try(capsys):
     narrow = {"log_std_init": -2.5}
-    model = HybridPPO("HybridPolicy", Hopeless(), verbose=1, normalize=True, policy_kwargs=narrow, **QUICK)
+    model = HybridPPO(
+        "HybridPolicy", Hopeless(), verbose=1, normalize=True, policy_kwargs=narrow, **QUICK | {"seed": 1}
+    )
     model.learn(6000, log_interval=None)
     said = capsys.readouterr().out
     assert "episodes was a success" in said and 'preset="auto"' in said
@@ -36,3 +39,19 @@ def test_it_is_silent_when_the_task_is_solved_or_without_verbose(capsys):
     assert not capsys.readouterr().out
     HybridPPO("HybridPolicy", CueEnv(), verbose=1, **QUICK).learn(4000, log_interval=None)
     assert capsys.readouterr().out.splitlines()[-1] == "Update path: fast"
+
+
+def test_it_warns_if_training_made_the_agent_worse():
+    env = AnySpaceEnv(Discrete(2), reward=lambda _: -len(env.actions), length=1)
+    with pytest.warns(UserWarning, match="made the agent worse"):
+        HybridPPO("HybridPolicy", env, **QUICK).learn(256)
+
+
+def test_evaluate_warns_if_the_policy_relies_on_its_noise():
+    def paid_for_change():
+        env = AnySpaceEnv(Discrete(2), Discrete(1), lambda _: len(set(map(int, env.actions[-2:]))), length=10)
+        return env
+
+    model = HybridPPO("HybridPolicy", paid_for_change(), **QUICK | {"learning_rate": 0.0}).learn(512)
+    with pytest.warns(UserWarning, match="relies on its noise"):
+        evaluate(model, paid_for_change(), 10)

@@ -86,7 +86,9 @@ def test_a_loaded_buffer_goes_on(tmp_path, steps, observation_space):
 def test_format_1_still_opens():
     loaded = HybridRolloutBuffer.load(Path(__file__).parents[1] / "samples/on_policy/rollout_buffer_v1.npz")
     assert loaded.action_space == SPACE and loaded.pos == 3
-    np.testing.assert_equal(loaded._arrays(), filled(3, KEYED)._arrays())
+    expected = filled(3, KEYED)._arrays()
+    del expected["_flat"]  # the values of inactive parameters, which the sample does not have
+    np.testing.assert_equal(loaded._arrays(), expected)
 
 
 def test_bad_files_and_misuse_are_explained(tmp_path):

@@ -31,7 +31,7 @@ def test_decoding_with_bounds_and_sums_is_numpys(space, seed):
     flat, bounds = random_flat(space, rng), np.array([read_bounds(space.layout, referee.bounds)] * 8)
     expected = space.layout.decode_arrays(flat, bounds)
     for dtype, tolerance in (th.float64, 1e-12), (th.float32, 1e-5):
-        choices, values = layout.decode_arrays(th.as_tensor(flat), th.as_tensor(bounds), dtype)
+        choices, values = layout.decode_arrays(th.as_tensor(flat), th.as_tensor(bounds), dtype=dtype)
         assert values.dtype == dtype and choices.tolist() == expected[0].tolist()
         assert values.numpy() == pytest.approx(expected[1], abs=tolerance)
 

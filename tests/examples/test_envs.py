@@ -152,7 +152,7 @@ def test_overspending_is_clipped_and_penalised_outside_the_kilobits():
 
 
 def test_clipping_serves_the_first_users():
-    env = started(power_budget.PowerBudget(constrained=False), queues=[25.0] * 5, gains=[[1e-12] * 10] * 2)
+    env = started(power_budget.PowerBudget(constrained=False), queues=np.full(5, 25.0), gains=np.full((2, 10), 1e-12))
     # 12, 4 and 4 watts fit, and carry 20, 10 and 10 kilobits
     assert env.step(action(env, band=0, watts=[12, 4, 9, 9, 9]))[4] == pytest.approx({"backlog": 5 * 25 - 40})
 
@@ -160,7 +160,9 @@ def test_clipping_serves_the_first_users():
 @pytest.mark.parametrize("watts", [0, 1, 4, 20])
 def test_powers_are_scaled_to_the_budget(watts):
     env = started(
-        power_budget.PowerBudget(constrained=False, rescale=True), queues=[25.0] * 5, gains=[[1e-12] * 10] * 2
+        power_budget.PowerBudget(constrained=False, rescale=True),
+        queues=np.full(5, 25.0),
+        gains=np.full((2, 10), 1e-12),
     )
     assert env.step(action(env, band=0, watts=[watts] * 5))[4] == pytest.approx({"backlog": 5 * (25 - 10)})
 
@@ -173,6 +175,6 @@ def test_a_declared_constraint_leaves_the_env_nothing_to_repair(name):
         steps = trace(model, env, seed=0, deterministic=False)
         if "info.illegal" in steps:
             return steps["info.illegal"].any()
-        return not np.allclose(steps.filter(like="action.watts").sum(axis=1), power_budget.BUDGET_WATTS)
+        return not np.allclose(steps.filter(like="action.watts").sum(axis=1), 20)
 
     assert is_illegal(constrained=False) and not is_illegal(constrained=True)

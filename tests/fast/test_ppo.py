@@ -10,8 +10,10 @@ from stable_baselines3.common.env_util import make_vec_env
 from torch import nn
 
 from sb3_hybrid import HybridActionWrapper, HybridPPO
+from sb3_hybrid.algorithms.ppo.credit import Streams
 from sb3_hybrid.algorithms.ppo.update import AutogradUpdate
 from sb3_hybrid.buffers.rollout import merge_steps
+from tests.crowds import crowds
 from tests.fast.helpers import assert_same_state, disturb, random_envs
 from tests.random_spaces import seeded
 from tests.toy_envs import CueEnv, MaskedEnv
@@ -20,6 +22,7 @@ TINY = {"n_steps": 32, "batch_size": 16, "n_epochs": 2, "seed": 0}
 OPTIONS = st.fixed_dictionaries(
     {
         "separate_clipping": st.booleans(),
+        "kl_coef": st.sampled_from([None, 1.5]),
         "normalize": st.booleans(),
         "normalize_advantage": st.booleans(),
         "clip_range_vf": st.sampled_from([None, 0.1]),
@@ -41,16 +44,21 @@ OPTIONS = st.fixed_dictionaries(
 
 
 @seeded(60)
-@given(random_envs(), OPTIONS)
+@given(random_envs() | crowds().map(HybridActionWrapper), OPTIONS)
 def test_losses_gradients_and_weights_match_autograd(env, options):
+    if has_entities := bool(env.action_space.layout.entities):
+        options["policy_kwargs"]["net_arch"] = options["policy_kwargs"]["net_arch"] or [4, 5, 6]
     model = HybridPPO("HybridPolicy", env, **TINY | {"batch_size": 20, "n_steps": 40}, **options)
     assert model.learn(40).update_path == "fast"
     disturb(model.policy, 0.1)  # so that some ratios and values are clipped
-    model.policy.action_net.bias.data[1::2] += 1.4 * bool(options["bounds_coef"])  # and some means are out of range
+    last = model.policy.mlp_extractor.policy_net.heads[-1] if has_entities else model.policy.action_net
+    last.bias.data[1::2] += 1.4 * bool(options["bounds_coef"])  # and some means are out of range
     reference, settings = copy.deepcopy(model), model._current_settings()
     fast, autograd = model._make_update(), AutogradUpdate(reference.policy)
-    fast.begin(model.rollout_buffer, settings)
-    autograd.begin(model.rollout_buffer, settings)
+    n_streams = sum(len(streams) for _, streams in model.policy.value_heads())
+    credit = model._credit(Streams(*np.random.default_rng(0).normal(size=(3, 40, 1, n_streams))))
+    fast.begin(model.rollout_buffer, settings, credit)
+    autograd.begin(model.rollout_buffer, settings, credit)
 
     for rows in (np.arange(20), np.arange(31, 19, -1), np.array([5])):
         np.testing.assert_allclose(fast.evaluate(rows), autograd.evaluate(rows), rtol=1e-3, atol=1e-4)
@@ -59,7 +67,7 @@ def test_losses_gradients_and_weights_match_autograd(env, options):
 
 
 @seeded(25)
-@given(random_envs(), st.booleans(), st.booleans())
+@given(random_envs() | crowds().map(HybridActionWrapper), st.booleans(), st.booleans())
 def test_a_rollout_holds_the_policys_values_and_log_probabilities(env, normalize, state_dependent_std):
     policy_kwargs = {"state_dependent_std": state_dependent_std}
     model = HybridPPO("HybridPolicy", env, normalize=normalize, policy_kwargs=policy_kwargs, **TINY).learn(32)

@@ -77,7 +77,7 @@ def test_what_cannot_be_planned_says_so():
     strict = make_vec_env(Diary, monitor_kwargs={"allow_early_resets": False})
     for env in strict, VecMonitor(DummyVecEnv([Diary])):
         assert can_seed(env) and not can_limit(env)
-        with pytest.raises(ValueError, match="cannot be seeded or cut short"):
+        with pytest.raises(ValueError, match="cannot be cut short"):
             Stepper(env).plan(limits=lambda index, number: 1)
 
 

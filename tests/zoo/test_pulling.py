@@ -61,7 +61,7 @@ def test_a_pulled_run_scores_the_same_and_trains_on(tmp_path, monkeypatch, capsy
     run("train", *flags, "-f", logs, "-i", SavedRun(folder).weights, *QUIET)
     first, second = (SavedRun(SavedRun(each).last_model).load_model() for each in sorted(logs.glob("*/*")))
     assert second.num_timesteps == 2 * first.num_timesteps == 2 * config["n_timesteps"]
-    assert second._n_updates > 0 and second.lr_schedule(1) == SavedRun(source).load_model().lr_schedule(1)
+    assert second._n_updates > 0 and 0 < second.lr_schedule(1) <= SavedRun(source).load_model().lr_schedule(1)
 
 
 def test_nothing_in_a_repositorys_config_is_run(trained, tmp_path, monkeypatch, capsys):

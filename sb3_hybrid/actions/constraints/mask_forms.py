@@ -107,6 +107,10 @@ class MaskParser:
                 path = f"{node.path}.{key}" if node.path else str(key)
                 self._read_part(given, *self._tree.find(path, "action masks"), each)
             return
+        if node.kind == "container" and len(leaves := _covered(self._tree, self._tree.n_visible, node)) == 1:
+            node = leaves[0]
+        if node.kind == "container" and leaves:
+            raise ValueError(f"action masks: {node.name} holds several choices. Give a dict with the flags of each.")
         if node.kind not in ("choice", "bit"):
             raise ValueError(f"action masks: {node.name} is not a choice or a bit. Leave it out.")
         first = node.first + (element or 0)
@@ -159,9 +163,10 @@ class MaskParser:
         return bools
 
 
-def _covered(tree: Tree, n_covered: int) -> list[Node]:
+def _covered(tree: Tree, n_covered: int, within: Node | None = None) -> list[Node]:
     """The leaves that hold the first choices, in the order of the space."""
-    return [node for node in tree.nodes.values() if node.kind in ("choice", "bit") and node.first < n_covered]
+    nodes = tree.nodes.values() if within is None else within.descendants()
+    return [node for node in nodes if node.kind in ("choice", "bit") and node.first < n_covered]
 
 
 def _matches_tuple(node: Node, masks: Any) -> bool:

@@ -41,7 +41,7 @@ class Rules:
         for path, conditions in (active_when or {}).items():
             if not isinstance(conditions, Mapping):
                 raise TypeError(
-                    f'active_when[{path!r}] is {conditions!r}. Name the choice and its values, as in {{"verb": [1, 2]}}.'
+                    f'active_when[{path!r}] is {conditions!r}. Name the choice and its values: {{"verb": [1, 2]}}.'
                 )
             for part, named in entities.row_by_row(path, list(conditions), "active_when"):
                 rule = self._parse(part, dict(zip(named, conditions.values(), strict=True)))

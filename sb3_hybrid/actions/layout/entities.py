@@ -4,7 +4,7 @@ import difflib
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import asdict, dataclass, field
 from numbers import Integral
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 from gymnasium import spaces
@@ -22,7 +22,8 @@ class Kind:
     """
     One kind of entity, as ``docs/entities.md`` describes it.
 
-    :param alone: Each row acts on its own observation, and learns from its own reward, as a team's agents do.
+    :param agents: In a game, the path of each row's action. Such a row acts on its own observation alone.
+    :param agent_space: Their observation space, described in JSON.
     """
 
     observation: list[str] = field(default_factory=list)
@@ -32,7 +33,8 @@ class Kind:
     present: str | None = None
     reward: str | None = None
     identity: bool = False
-    alone: bool = False
+    agents: list[str] = field(default_factory=list)
+    agent_space: Any = None
 
 
 def parse_kinds(declaration: Declaration) -> dict[str, Kind]:
@@ -41,7 +43,7 @@ def parse_kinds(declaration: Declaration) -> dict[str, Kind]:
         raise TypeError(f"entities is {declaration!r}. Describe each kind, as in {EXAMPLE}.")
     kinds = {}
     for name, given in (declaration or {}).items():
-        argument, known = f"entities[{name!r}]", list(Kind.__dataclass_fields__)[:-1]
+        argument, known = f"entities[{name!r}]", list(Kind.__dataclass_fields__)[:-2]
         if not isinstance(given, Mapping):
             raise TypeError(f"{argument} is {given!r}. Describe each kind, as in {EXAMPLE}.")
         for key in given.keys() - Kind.__dataclass_fields__.keys():
@@ -104,6 +106,8 @@ class Entities:
         for name, kind in kinds.items():
             for path in kind.action:
                 self._add_action(name, path)
+            for number, path in enumerate(kind.agents):
+                self._add_row(self._tree.nodes[path], self.first_row[name] + number, name, f"The agent {path!r}")
             for path, first in kind.chosen_by.items():
                 self._add_choice(name, path, first)
         for row in np.flatnonzero(self.row_presence >= 0):
@@ -122,7 +126,7 @@ class Entities:
 
     @property
     def is_team(self) -> bool:
-        return any(kind.alone for kind in self.kinds.values())
+        return any(kind.agents for kind in self.kinds.values())
 
     def name_of(self, row: int) -> str:
         return list(self.kinds)[self.row_kind[row]]
@@ -169,7 +173,7 @@ class Entities:
             return
         assert node is not None and own is not None
         for other, each, same in zip(others, rows, alike, strict=True):
-            if same and np.size(each) != own[-1] - own[0] + 1:
+            if same and np.size(cast(np.ndarray, each)) != own[-1] - own[0] + 1:
                 raise ValueError(f"{argument}: each row has several choices in {other!r}. Give each its own leaf.")
         for index, row in enumerate((own - own[0]).tolist()):
             yield f"{path}[{index}]", [f"{o}[{row}]" if same else o for o, same in zip(others, alike, strict=True)]
@@ -212,8 +216,11 @@ class Entities:
             rows, places = np.divmod(np.arange(node.size), node.size // count or 1)
             self._own(node, first + rows, [(path, place) for place in places.tolist()], argument)
         for row, child in node.children.items():
-            for number, part in enumerate(child.descendants()):
-                self._own(part, first + row, [(path, number, i) for i in range(part.size)], argument)
+            self._add_row(child, first + row, path, argument)
+
+    def _add_row(self, node: Node, row: int, name: str, argument: str) -> None:
+        for number, part in enumerate(node.descendants()):
+            self._own(part, row, [(name, number, i) for i in range(part.size)], argument)
 
     def _own(self, node: Node, rows: Any, names: list[Any], argument: str) -> None:
         is_parameter, elements = node.kind == "parameter", slice(node.first, node.first + node.size)

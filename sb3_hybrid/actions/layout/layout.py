@@ -108,7 +108,7 @@ class Layout:
         for bit, total in bits.items():
             if bit in self.draw_order.linked or bits.keys() & self.rules.conditions(bit).keys():
                 raise ValueError(
-                    f"sums_to: the bits of {total.node.name} are drawn together, after all other choices. So they cannot "
+                    f"sums_to: the bits of {total.node.name} are drawn together, after all other choices. They cannot "
                     "take part in drawn_after, or be active_when other such bits. Remove one of these declarations."
                 )
 
@@ -119,7 +119,8 @@ class Layout:
             "drawn_after": self.draw_order.explicit(),
             "sums_to": {total.node.path: [total.least, total.most] for total in self.totals},
         }
-        declaration = {"space": describe_space(self.tree.root.space), "active_when": self.rules.explicit()}
+        declaration: dict[str, Any] = {"space": describe_space(self.tree.root.space)}
+        declaration["active_when"] = self.rules.explicit()
         declaration |= constraints if any(constraints.values()) else {}
         return declaration | ({"entities": describe_kinds(self.entities.kinds)} if self.entities else {})
 
@@ -217,7 +218,7 @@ class Layout:
         :param xp: ``numpy``, or ``torch`` with the ``routing`` and ``totals`` as tensors.
         """
         totals = self.declared_totals[None] if totals is None else totals
-        active = (routing or self.routing).active_choices(choices) if self.sets else None
+        active: Any = (routing or self.routing).active_choices(choices) if self.sets else None
         for index, bits in enumerate(self.sets, start=len(self.sums)):
             own, ends = scores[:, self.options_of_set(bits)], totals[:, :, index]
             on = bits.pick(xp, own[:, 1::2] - own[:, ::2], active[:, bits.columns], ends[:, :1], ends[:, 1:])

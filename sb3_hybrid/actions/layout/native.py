@@ -93,8 +93,8 @@ def read_action(
         if bounds is not None:
             _check_bounds(layout, values, active, bounds)
         for total, ends in zip(layout.totals, (layout.declared_totals if totals is None else totals).T, strict=True):
-            own = (choices, layout.active_choices(choices[None])[0]) if total in layout.sets else (values, active)
-            total.check_values(*(each[total.columns] for each in own), *ends)
+            own, used = (choices, layout.active_choices(choices[None])[0]) if total in layout.sets else (values, active)
+            total.check_values(own[total.columns], used[total.columns], ends[0], ends[1])
     return choices, values
 
 

@@ -209,7 +209,7 @@ def _check_bits(total: Sum, is_free: np.ndarray) -> None:
 def parse_total(node: Node, given: Any, argument: str, finite: bool = True) -> tuple[float, float]:
     """The least and the most that a total may be, rounded inward for integers. ``finite=False`` allows infinity."""
     pair = given if isinstance(given, list | tuple) or np.size(given) > 1 else (given, given)
-    if not finite and all(isinstance(end, Real | np.ndarray) and np.size(end) == 1 for end in pair):
+    if not finite and all(isinstance(end, Real | np.ndarray) and np.asarray(end).size == 1 for end in pair):
         pair = [min(max(np.asarray(end).item(), -FLOAT_LIMIT), FLOAT_LIMIT) for end in pair]
     least, most = parse_pair(pair, argument)
     if node.space.dtype.kind != "f":

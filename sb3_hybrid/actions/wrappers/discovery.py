@@ -16,7 +16,8 @@ from sb3_hybrid.actions.constraints.masks import MASK_KEY, Masks, has_mask
 from sb3_hybrid.actions.layout.layout import Layout
 from sb3_hybrid.actions.layout.tree import Tree
 from sb3_hybrid.actions.space import HybridActionSpace
-from sb3_hybrid.actions.wrappers.adapters import GymnasiumVecEnv, take_row
+from sb3_hybrid.actions.wrappers.adapters import Game, GymnasiumVecEnv, take_row
+from sb3_hybrid.actions.wrappers.adapters.roster import Roster
 from sb3_hybrid.actions.wrappers.observations import ObservationAdapter
 from sb3_hybrid.actions.wrappers.observed_rows import resolve_entities
 
@@ -33,7 +34,8 @@ class EnvReader:
 
     def name(self, index: int = 0) -> str:
         """What messages call an env: its id or class."""
-        return self.env.spec.id if self.env.spec is not None else type(self.env.unwrapped).__name__
+        core = self.env.unwrapped
+        return self.env.spec.id if self.env.spec else str(core) if isinstance(core, Game) else type(core).__name__
 
     def has(self, name: str) -> bool:
         return self.env.has_wrapper_attr(name)
@@ -166,6 +168,7 @@ def declared_spaces(reader: EnvReader, bounds: Any, **options: Any) -> tuple[Hyb
     An option that is None is taken from the env's attribute of that name.
     """
     entities = options.pop("entities")
+    options, bounds = _for_joint_action(reader, options, bounds)
     entities = declared_entities(reader.get("entities")) if entities is None else entities
     options = {name: reader.get(name) if given is None else given for name, given in options.items()}
     options["entities"], observed = resolve_entities(entities, reader.env.observation_space)
@@ -175,10 +178,18 @@ def declared_spaces(reader: EnvReader, bounds: Any, **options: Any) -> tuple[Hyb
     return space, observed
 
 
+def _for_joint_action(reader: EnvReader, options: dict[str, Any], bounds: Any) -> tuple[dict[str, Any], Any]:
+    """For a game, options are written for one agent's action."""
+    if not isinstance(roster := reader.get("game_roster"), Roster):
+        return options, bounds
+    lifted = {name: given if name == "entities" else roster.lift(name, given) for name, given in options.items()}
+    return lifted, roster.lift("bounds", bounds)
+
+
 def declared_entities(attribute: Any) -> Any:
     """Many simulators keep their own objects under the name ``entities``. Those are no declaration."""
     is_own = isinstance(attribute, Mapping) and any(
-        isinstance(kind, Mapping) and kind.keys() & {"observation", "action", "chosen_by"}
+        isinstance(kind, Mapping) and kind.keys() & {"observation", "action", "chosen_by", "agents"}
         for kind in attribute.values()
     )
     return attribute if is_own else None
@@ -195,6 +206,7 @@ def check_spaces(env: gym.Env) -> None:
 def check_rewrapping(reader: EnvReader, bounds: Any, masks: str | None, **options: Any) -> None:
     """A second wrapper does nothing, so options that differ from the first one's would be lost."""
     space, given = reader.env.action_space, {name: value for name, value in options.items() if value is not None}
+    given, bounds = _for_joint_action(reader, given, bounds)
     same = masks is None or has_mask(reader.env.observation_space)
     if "entities" in given:
         native = reader.get("native_observation_space") or reader.env.observation_space

@@ -48,7 +48,8 @@ def pad(space: Any, value: Any, batched: bool | None = None, name: str = "observ
     if isinstance(space, spaces.Tuple):
         return tuple(pad(part, value[key], batched, f"{name}[{key}]") for key, part in enumerate(space))
     is_batch = isinstance(value, np.ndarray) and value.dtype == object if batched is None else batched
-    lists, lengths = value if is_batch else [value], []
+    lists = value if is_batch else [value]
+    lengths: list[int] = []
 
     def fill(feature: Any, address: tuple[Any, ...]) -> Any:
         if isinstance(feature, spaces.Dict):
@@ -85,11 +86,10 @@ def _repeated(space: Any, count: int) -> spaces.Space:
         return np.broadcast_to(array, (count, *space.shape)).copy()
 
     if isinstance(space, spaces.Box):
-        return spaces.Box(tile(space.low), tile(space.high), dtype=space.dtype)  # type: ignore[arg-type]
+        return spaces.Box(tile(space.low), tile(space.high), dtype=space.dtype)
     if isinstance(space, spaces.MultiBinary):
         return spaces.MultiBinary((count, *space.shape))
     if isinstance(space, spaces.Discrete | spaces.MultiDiscrete):
-        return spaces.MultiDiscrete(
-            tile(getattr(space, "nvec", None) if space.shape else space.n), start=tile(space.start)
-        )  # type: ignore[union-attr]
+        sizes = space.n if isinstance(space, spaces.Discrete) else space.nvec
+        return spaces.MultiDiscrete(tile(sizes), start=tile(space.start))
     raise TypeError(f"The items of a Sequence cannot hold a {type(space).__name__}. Use Box and discrete spaces.")

@@ -152,9 +152,10 @@ def _standardise(space: spaces.Space, key: str) -> tuple[spaces.Space, Any]:
     if isinstance(space, spaces.Box | spaces.MultiBinary):
         return space, None
     if isinstance(space, spaces.Sequence):
+        path = "" if key == OBSERVATION_KEY else key.replace("/", ".")
         raise TypeError(
             f"The observation's {key!r} is a Sequence. Declare what it lists, and the most that it can hold: "
-            f"entities = {{'item': {{'observation': [{'' if key == OBSERVATION_KEY else key.replace('/', '.')!r}], 'count': 50}}}}"
+            f"entities = {{'item': {{'observation': [{path!r}], 'count': 50}}}}"
         )
     raise TypeError(
         f"Unsupported observation space: {key!r} is a {type(space).__name__}. Drop it, or turn it into a Box, "

@@ -65,8 +65,8 @@ def _resolve(name: str, kind: Kind, adapter: ObservationAdapter, list_address: t
     for part, shape, is_slice in parts:
         if not shape or not shape[0] or not count or (shape[0] % count if is_slice else shape[0] != count):
             raise ValueError(
-                f"{argument}: {part!r} has shape {shape}, which is not a row for each of {count}. Correct the count, or "
-                "take the part out to show it to all. To read a flat part as rows, slice it: 'state[0:40]'."
+                f"{argument}: {part!r} has shape {shape}, which is not a row for each of {count}. Correct the count, "
+                "or take the part out to show it to all. To read a flat part as rows, slice it: 'state[0:40]'."
             )
     if flags is None and kind.present is not None:
         (flags, shape, _), *others = _find(kind.present, adapter, argument)

@@ -28,8 +28,8 @@ class VecHybridActionWrapper(VecEnvWrapper):
     """
     :class:`HybridActionWrapper` for a whole VecEnv, which decodes all its actions at once.
 
-    Masks, moving bounds and totals are read with ``env_method``, as MaskablePPO does. A VecEnv has reset an env before it can
-    be asked, so an episode's last observation carries those of the step before.
+    Masks, moving bounds and totals are read with ``env_method``, as MaskablePPO does. A VecEnv has reset an env
+    before it can be asked, so an episode's last observation carries those of the step before.
 
     :param venv: An SB3 VecEnv, a Gymnasium ``VectorEnv``, or one of SuperSuit's vector envs.
     :param active_when: As for :class:`HybridActionWrapper`. So are ``bounds``, ``drawn_after``, ``sums_to``,

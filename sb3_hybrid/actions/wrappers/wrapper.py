@@ -27,8 +27,8 @@ class HybridActionWrapper(gym.Wrapper, gym.utils.RecordConstructorArgs):
 
     Its action space becomes a :class:`HybridActionSpace`, and Tuple or nested observations become one Dict. If the env
     has ``action_masks()``, ``action_bounds()`` or ``action_totals()``, they travel in the observation, and an illegal
-    action is refused. So is a NaN or infinite observation or reward. ``step`` takes an array as a flat action, and a tuple, list or dict
-    as a native one. Wrapping twice is harmless.
+    action is refused. So is a NaN or infinite observation or reward. ``step`` takes an array as a flat action, and a
+    tuple, list or dict as a native one. Wrapping twice is harmless.
 
     ``active_when``, ``drawn_after``, ``sums_to`` and ``entities`` default to the env's own attributes of those names.
 

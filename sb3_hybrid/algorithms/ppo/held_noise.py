@@ -14,12 +14,12 @@ PUSHES = 40
 EXPLORING_SHARE = 0.3
 
 
-def usual_choice_steps(horizon: Horizon, progress_remaining: float) -> float:
+def choice_steps(setting: str, horizon: Horizon, progress_remaining: float) -> float:
     """Fresh noise explores best. But it also ends any stall by luck, which deterministic play will not have."""
-    return 20.0 if progress_remaining <= 0.5 and horizon.steps > FREQUENT else 1.0
+    return 20.0 if progress_remaining <= 0.5 and (setting == "auto" or horizon.steps > FREQUENT) else 1.0
 
 
-def usual_parameter_steps(horizon: Horizon, progress_remaining: float) -> float:
+def parameter_steps(setting: str, horizon: Horizon, progress_remaining: float) -> float:
     """Over a long episode fresh noise cancels out, and takes the agent nowhere new."""
     return max(horizon.episode_steps / PUSHES * (1 - (1 - progress_remaining) / EXPLORING_SHARE), 1.0)
 

@@ -18,7 +18,7 @@ from sb3_hybrid.algorithms.base import POLICY_NAMES, EnvArgument
 from sb3_hybrid.algorithms.option_usage import log_option_usage
 from sb3_hybrid.algorithms.ppo import entropy, preset
 from sb3_hybrid.algorithms.ppo.credit import Credit, Streams
-from sb3_hybrid.algorithms.ppo.held_noise import HeldNoise, usual_choice_steps, usual_parameter_steps
+from sb3_hybrid.algorithms.ppo.held_noise import HeldNoise, choice_steps, parameter_steps
 from sb3_hybrid.algorithms.ppo.own_rewards import OwnRewards
 from sb3_hybrid.algorithms.ppo.reward_tape import RewardTape
 from sb3_hybrid.algorithms.ppo.shared_seeds import SharedSeeds, can_seed_every_episode
@@ -52,7 +52,7 @@ class HybridPPO(PresetMixin, PPO):
     :attr:`update_path` says which way this model trains, and why.
 
     :param policy: ``"HybridPolicy"`` (SB3's policy names mean the same), or a subclass of it.
-    :param env: An env, a VecEnv, an id, or a callable that returns an env.
+    :param env: An env, a VecEnv, a PettingZoo ``ParallelEnv``, an id, or a callable that returns an env or a game.
     :param n_envs: How many copies to make of an id or a callable. By default the preset decides, or else there is one
         for each worker. With it, runs with different seeds share no episodes.
     :param n_workers: How many processes step the copies, or ``"auto"`` to time a step and decide.
@@ -62,7 +62,7 @@ class HybridPPO(PresetMixin, PPO):
         matter. ``predict`` takes raw observations, and logs stay in the env's units.
     :param cost_limits: Limits on costs, by ``info`` key: ``{"missed": 4}`` keeps that key's sum over an episode at
         4 or below, on average. The model learns what a unit of each cost is worth: see :attr:`cost_multipliers`.
-    :param gamma: ``"auto"`` follows the usual number of steps between rewards that matter. So it does for ``gae_lambda``.
+    :param gamma: ``"auto"`` sets it, or ``gae_lambda``, from the usual number of steps between large rewards.
     :param episodes_per_seed: Start this many training episodes from each seed. They have the same luck, so each one
         tells the others how much of their advantages was luck, and that is taken out.
     :param kl_coef: Limit an update by a penalty of this weight on its KL divergence, in place of ``clip_range``.
@@ -76,13 +76,15 @@ class HybridPPO(PresetMixin, PPO):
         ``"auto"`` falls from 0.9 to 0, which keeps options open until their parameters are good.
     :param choice_noise_steps: For how many steps, on average, an env keeps the noise that samples its choices in
         training, or a schedule. Above 1, a choice repeats in a state that does not change, as it does in deterministic
-        play, so the agent learns not to stall. ``"auto"`` is 20 in the second half of a run with rare rewards.
+        play, so the agent learns not to stall. ``"auto"`` is 20 in the second half of a run, and ``"sparse"`` is that
+        only where rewards are rare.
     :param parameter_noise_steps: The same for the parameters' noise, which then explores further. ``"auto"`` holds it
         early in a run with long episodes.
     :param bounds_coef: The weight of a penalty on a mean outside its parameter's range, and on noise wider than that
         range. Samples there are clipped alike, so no reward can bring them back.
     :param separate_clipping: Clip the choices' and the parameters' probability ratios apart, as H-PPO does, instead
         of their product.
+    :param share_weights: In a PettingZoo game, whether agents with equal spaces share their weights.
     :param force_autograd: Never use the engine.
     """
 
@@ -145,6 +147,7 @@ class HybridPPO(PresetMixin, PPO):
         kl_coef: float | Schedule | None = None,
         ent_coef_offset: float | Schedule = 0.0,
         parameter_noise_steps: str | float | Schedule = 1,
+        share_weights: bool = True,
         n_envs: int | None = None,
         n_workers: Workers = 1,
         force_autograd: bool = False,
@@ -165,6 +168,8 @@ class HybridPPO(PresetMixin, PPO):
         self.parameter_noise_steps = parameter_noise_steps
         self.force_autograd = force_autograd
         self._steered_ent_coef = entropy.START
+        if not share_weights:
+            policy_kwargs = (policy_kwargs or {}) | {"share_weights": False}
         super().__init__(
             policy,
             env,
@@ -268,7 +273,7 @@ class HybridPPO(PresetMixin, PPO):
                 self._seeds_every_episode = self.env, can_seed_every_episode(stepper, self.policy, first_seed - 2**20)
             every = can_seed(stepper.venv) and (self._seeds_every_episode or (None, True))[1]
             self._shared_seeds = SharedSeeds(size, self.n_envs, first_seed, every)
-        stepper.plan(self._shared_seeds and self._shared_seeds.seed_of)
+        stepper.plan(self._shared_seeds.seed_of if self._shared_seeds else None)
 
     def collect_rollouts(
         self, env: VecEnv, callback: BaseCallback, rollout_buffer: RolloutBuffer, n_rollout_steps: int
@@ -297,9 +302,10 @@ class HybridPPO(PresetMixin, PPO):
 
     def _collect_with_torch(self, env: VecEnv, callback: BaseCallback, n_steps: int) -> bool:
         buffer, policy, tape = self.rollout_buffer, self.policy, RewardTape(self._stepped(env))
+        draws: tuple[Any, Any] = gumbel_noise, th.randn_like
         policy.choice_noise, policy.parameter_noise = (
             HeldNoise(steps, draw, lambda: np.asarray(self._last_episode_starts)) if steps > 1 else None
-            for steps, draw in zip(self._noise_steps(), (gumbel_noise, th.randn_like), strict=True)
+            for steps, draw in zip(self._noise_steps(), draws, strict=True)
         )
         try:
             completed = super().collect_rollouts(tape, callback, buffer, n_steps)
@@ -310,10 +316,10 @@ class HybridPPO(PresetMixin, PPO):
         return completed
 
     def _noise_steps(self) -> list[float]:
-        usual = {"choice_noise_steps": usual_choice_steps, "parameter_noise_steps": usual_parameter_steps}
+        usual = {"choice_noise_steps": choice_steps, "parameter_noise_steps": parameter_steps}
         settings = {name: getattr(self, name) for name in usual}
         steps = {
-            name: self._scheduled(partial(usual[name], self._horizon) if value == "auto" else value)
+            name: self._scheduled(partial(usual[name], value, self._horizon) if isinstance(value, str) else value)
             for name, value in settings.items()
         }
         check_ranges(steps)

@@ -48,7 +48,7 @@ def recipe(layout: Layout, n_envs: int, run: Run, given: Mapping[str, Any]) -> d
         "ent_coef_offset": run.linear(0.1 * run.exploration, -decisiveness * (last_share < 0.5)),
         # A short run has no time to narrow the noise again
         "ent_coef_continuous": run.linear(0.1 * min(run.budget / 1e6, 1) * spread * run.exploration, 0, 0.8),
-        "choice_noise_steps": "auto",
+        "choice_noise_steps": "sparse",
         "parameter_noise_steps": "auto" if run.exploration > 0.5 else 1,
         "bounds_coef": 1.0,
         "policy_kwargs": {

@@ -108,7 +108,7 @@ def _questions(model: Any, env: VecEnv) -> dict[str, Question]:
             questions["action_masks"] = lambda *_: _stacked(reader.ask("action_masks"))
     for name in "action_bounds", "action_totals":
         if _takes(model, name, name) and env.has_attr(name):
-            questions[name] = lambda *_, name=name: reader.ask(name)  # type: ignore[misc]
+            questions[name] = lambda *_, name=name: reader.ask(name)
     return questions
 
 

@@ -85,7 +85,8 @@ def evaluate(
         By default the model's own, else the env's.
     :param render: Whether to render the env after each step.
     :param warn: Whether to warn when no episode has the success flag that you asked for, the normalisation seems to be
-        missing, an observation is far outside the range met in training, or the env ignores its seed.
+        missing, an observation is far outside the range met in training, the env ignores its seed, or deterministic
+        play is far worse than the sampled play of training.
     :param n_envs: How many copies to make of an id or a callable. By default, one for every ten episodes, up to 20.
     :param n_workers: How many processes step them, or ``"auto"``. A rule runs beside its envs.
     """
@@ -99,6 +100,8 @@ def evaluate(
         )
     if warn and success_rule.expects_flag and stats.success_rate is None:
         warnings.warn(success_rule.missing_flag_message(stats.episodes), stacklevel=2)
+    if warn and deterministic and hasattr(own := getattr(player, "_model", None), "_compare_with_training"):
+        own._compare_with_training([episode.total_reward for episode in stats.episodes])  # type: ignore[union-attr]
     return stats
 
 

@@ -11,7 +11,7 @@ from sb3_hybrid.policies.resizing import counts
 
 
 def at_size_of(model: Any, env: VecEnv) -> tuple[Any, VecEnv]:
-    """The model and the env as they are; or, if their counts differ, a policy for this env and the env as it takes it."""
+    """Return the model and the env. If their counts differ, return a resized policy and the env wrapped to fit it."""
     policy = getattr(model, "policy", model)
     if not (trained := counts(getattr(policy, "action_space", None))):
         return model, env

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from sb3_hybrid.evaluation.episodes.statistics import Episode
-from sb3_hybrid.utils.infos import SUCCESS_KEYS, names_in, read_info
+from sb3_hybrid.utils.infos import LOWEST_KEY, SUCCESS_KEYS, names_in, read_info
 
 Success = str | float | Callable[[Episode], bool] | None
 
@@ -46,7 +46,7 @@ class SuccessRule:
     def flag(self, info: dict[str, Any]) -> bool | None:
         """Read one step's flag, or None if it has none."""
         for key in self.keys:
-            value = read_info(info, key)
+            value = read_info(info.get(LOWEST_KEY, info), key)  # in a game, every agent must succeed
             if value is not None:
                 return bool(value) if isinstance(value, (bool, np.bool_)) else _as_flag(value, key)
         return None

@@ -18,6 +18,7 @@ from sb3_hybrid.actions.layout.layout import Layout
 from sb3_hybrid.evaluation.episodes.randomness import private_randomness
 from sb3_hybrid.evaluation.episodes.success import Success, SuccessRule
 from sb3_hybrid.stepping.making import is_recipe
+from sb3_hybrid.tools.checking.entities import suggest_entities
 from sb3_hybrid.tools.checking.findings import Finding, failure
 from sb3_hybrid.tools.checking.parameters import ParameterCheck
 from sb3_hybrid.tools.checking.random_play import OutOfTimeError, Player, seeded_reset
@@ -37,7 +38,7 @@ def check_env(
     """
     Play random legal episodes, and print the action table and what would hurt training, each with its fix.
 
-    :param env: An env, raw or wrapped; its id; or a callable that returns one.
+    :param env: An env, raw or wrapped; a PettingZoo game; an id; or a callable that returns one.
     :param success: What counts as a success, as for :func:`~sb3_hybrid.evaluate`.
     :param success_at_any_step: Whether a flag raised on any step counts, rather than only on the last.
     :param max_seconds: The longest that the env is played for. The report says if that cut a check short.
@@ -52,6 +53,9 @@ def check_env(
             findings.append(wrapped)
         else:
             print(wrapped.action_space)
+            if suggestion := suggest_entities(wrapped):
+                print("If these rows stand for similar things, they learn faster with shared weights. Add to the env:")
+                print(f"  entities = {suggestion}")
             findings.extend(_check(wrapped, success_rule, max_seconds))
 
     findings.sort(key=lambda finding: not finding.fatal)

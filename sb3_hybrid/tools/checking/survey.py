@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 from gymnasium import spaces
 
+from sb3_hybrid.actions.wrappers.observed_rows import read_own_rewards
 from sb3_hybrid.evaluation import Episode, EpisodeAccumulator
 from sb3_hybrid.evaluation.episodes.success import SuccessRule
 from sb3_hybrid.tools.checking.findings import Finding, failure
@@ -88,6 +89,7 @@ class Survey:
             if step.action is not None:
                 self.steps += 1
                 self._rewards.add(step.reward)
+                read_own_rewards(self.player.space.layout.entities, [step.info])
                 accumulator.step(np.array([step.reward]), np.array([step.done]), [step.info])
             if self.steps <= max_recorded and self.player.time_used < RECORDING_TIME:
                 recording.add(step)

@@ -11,12 +11,13 @@ from stable_baselines3.common.vec_env.patch_gym import _patch_env
 from sb3_hybrid.actions.wrappers.adapters.base import ActionSender, as_batch, stack, take_row
 from sb3_hybrid.actions.wrappers.adapters.games import GodotVecEnv, SuperSuitVecEnv
 from sb3_hybrid.actions.wrappers.adapters.gymnasium_vector import GymnasiumVecEnv
+from sb3_hybrid.actions.wrappers.adapters.pettingzoo import Game
 
-__all__ = ["ActionSender", "GymnasiumVecEnv", "adapt_env", "as_batch", "stack", "take_row"]
+__all__ = ["ActionSender", "Game", "GymnasiumVecEnv", "adapt_env", "as_batch", "stack", "take_row"]
 
 
 def adapt_env(env: Any) -> Any:
-    """Convert an old ``gym`` env, or a vector env of Gymnasium, SuperSuit or Godot. Anything else is left as it is."""
+    """Convert an old ``gym`` env, a PettingZoo game, or a vector env of Gymnasium, SuperSuit or Godot."""
     if isinstance(env, gym.Env):
         _refuse_old_spaces(env)
         return env
@@ -28,9 +29,7 @@ def adapt_env(env: Any) -> Any:
     if "godot_rl" in packages and not isinstance(env, VecEnv):
         return GodotVecEnv(env)
     if "pettingzoo" in packages:
-        raise TypeError(
-            "A PettingZoo game has to become a vector env first: supersuit.pettingzoo_env_to_vec_env_v1(parallel_env)."
-        )
+        return Game(env)
     if "gym" not in packages:
         return env
     if importlib.util.find_spec("shimmy") is None:
