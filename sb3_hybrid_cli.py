@@ -25,7 +25,7 @@ Train with rl_zoo3, and keep the most successful model. Every flag of the zoo wo
   -optimize                 tune with Optuna
 """
 _ENJOY = """\
-Watch a trained model with rl_zoo3. Every flag of the zoo works, such as:
+Watch a trained model. Every flag of the zoo works, such as:
 
   --env ENV                 the env, as it was named for train
   --algo NAME               the algorithm that was trained (default: hybrid_ppo)
@@ -56,9 +56,9 @@ def main(argv: Sequence[str] | None = None) -> int:
     elif unknown:
         _Parser(f"{parser.prog} {args.command}").error(f"{args.command} does not take {' '.join(unknown)}")
     try:
-        from sb3_hybrid import commands
+        from sb3_hybrid import command
 
-        return getattr(commands, args.command)(args) or 0
+        return command.run(args)
     except KeyboardInterrupt:
         print("sb3-hybrid: interrupted", file=sys.stderr)
         return 130
@@ -100,7 +100,7 @@ def _parser() -> argparse.ArgumentParser:
     _trace(add("trace", "write one episode of a run's model as a table and a figure"))
     _plot(add("plot", "draw the training curves of runs"))
     _all_plots(add("all_plots", "average the evaluations of runs, as the zoo's script of this name does"))
-    _zoo_script(add("plot_from_file", "draw what all_plots -o wrote, with the zoo's script and flags"), threads=False)
+    _zoo_script(add("plot_from_file", "draw what all_plots -o wrote, with the zoo's flags"), threads=False)
     _push(add("push", "upload a run's model to the Hugging Face Hub"))
     _pull(add("pull", "make a run folder from a repository on the Hub, without running any of its code"))
     _export(add("export", "write a run's policy as ONNX"))
@@ -117,6 +117,12 @@ def _zoo_script(command: argparse.ArgumentParser, threads: bool = True) -> None:
 def _train(command: argparse.ArgumentParser) -> None:
     _zoo_script(command)
     _metrics(command)
+    command.add_argument(
+        "--n-workers",
+        type=lambda text: text if text == "auto" else _whole(1)(text),
+        metavar="N",
+        help="how many processes step the envs, or auto (default: the config's n_workers, else 1)",
+    )
     either = command.add_mutually_exclusive_group().add_argument
     either("--resume", type=Path, metavar="RUN", help="finish a run where it stopped, in its own folder")
     either(
@@ -274,6 +280,7 @@ def _benchmark(command: argparse.ArgumentParser) -> None:
     )
     _env_kwargs(command, "arguments of the env, as YAML")
     add("--sweep", metavar="KEY=A,B,C", help="repeat everything for each value of an env argument")
+    add("--train-at", metavar="VALUE", help="with --sweep, train at this value only, and test that model at each")
     _metrics(command)
     add("--curve", metavar="NAME", help="what to draw: success, return or a metric (default: success, else return)")
     add("--reference", metavar="LABEL", help="the row to take differences from (default: the first rule, else row)")

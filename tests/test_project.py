@@ -27,7 +27,7 @@ LAYERS = [
     {"sharing"},
     {"zoo"},
     {"benchmarking"},
-    {"commands"},
+    {"command"},
 ]
 
 

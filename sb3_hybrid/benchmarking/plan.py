@@ -31,6 +31,7 @@ class Protocol:
     :param test_episodes: The fresh episodes that the scored model plays.
     :param stochastic: Sample actions in those episodes, in place of taking the likeliest.
     :param final: Score the weights that ``learn`` ends with, in place of the best checkpoint.
+    :param train_at: Env arguments that replace the config's in training and validation.
     """
 
     n_evaluations: int
@@ -38,6 +39,7 @@ class Protocol:
     test_episodes: int
     stochastic: bool = False
     final: bool = False
+    train_at: Config | None = None
 
 
 class Sweep(NamedTuple):
@@ -56,6 +58,7 @@ class Run:
     :param variant: The user's label for this config.
     :param sweep: The ``key`` of the env argument that is swept, and the ``position`` of this run's value.
     :param rule: For a rule, a digest of its source file. None for an algorithm.
+    :param others: Runs that test the same model in other envs.
     """
 
     algo: str
@@ -70,6 +73,12 @@ class Run:
     sweep: dict[str, Any] | None = None
     rule: str | None = None
     keep_model: bool = False
+    others: tuple["Run", ...] = ()
+
+    @property
+    def training_config(self) -> Config:
+        changes = self.protocol.train_at
+        return self.config | {"env_kwargs": self.config["env_kwargs"] | changes} if changes else self.config
 
     @property
     def setup(self) -> str:
@@ -138,6 +147,15 @@ def plan_runs(
     setups = [replace(run, keep_model=keep_models) for run in trained.values()]
     setups += _rule_runs(rule_digests, list(trained.values()))
     return [replace(run, seed=seed) for seed in dict.fromkeys(seeds) for run in setups]
+
+
+def sharing_models(runs: Sequence[Run]) -> list[Run]:
+    """Fold the runs that would train the same model into the first of them."""
+    folded: dict[Any, Run] = {}
+    for run in runs:
+        key = replace(run, config=run.training_config).setup, run.seed
+        folded[key] = replace(folded[key], others=(*folded[key].others, run)) if key in folded else run
+    return list(folded.values())
 
 
 def _listed_envs(algo: str, conf_dir: Path | None) -> list[str]:

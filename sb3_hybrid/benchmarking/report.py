@@ -3,7 +3,7 @@
 from collections.abc import Iterable, Sequence
 from pathlib import Path
 
-from sb3_hybrid.benchmarking.curves import draw_curves, draw_sweep
+from sb3_hybrid.benchmarking.charts import draw_curves, draw_sweep
 from sb3_hybrid.benchmarking.results import Result, load_results
 from sb3_hybrid.benchmarking.summary import Row, check_curve, check_reference, group_results, task_name, with_references
 from sb3_hybrid.benchmarking.tables import difference_table, episodes_csv, score_table, scores_csv

@@ -29,7 +29,7 @@ def result_of(run: "Run", **outcome: Any) -> Result:
         "seed": run.seed,
         "setup": run.setup,
         "config": run.config,
-        "protocol": asdict(run.protocol),
+        "protocol": {name: value for name, value in asdict(run.protocol).items() if value is not None},
         "env_seeds": run.seeds,
         "device": run.device,
         "metrics": run.metrics,

@@ -1,8 +1,7 @@
 """Scoring a model during and after training, and finding its best checkpoint within the budget."""
 
 import math
-from copy import deepcopy
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 from stable_baselines3.common.base_class import BaseAlgorithm
 from stable_baselines3.common.callbacks import BaseCallback
@@ -12,8 +11,10 @@ from sb3_hybrid.benchmarking.plan import Run
 from sb3_hybrid.evaluation.episodes.metrics import MetricRule
 from sb3_hybrid.evaluation.episodes.players import ModelPlayer
 from sb3_hybrid.evaluation.episodes.playing import play
+from sb3_hybrid.evaluation.episodes.sizes import at_size_of
 from sb3_hybrid.evaluation.episodes.statistics import EpisodeStats, rank
 from sb3_hybrid.evaluation.episodes.success import SuccessRule
+from sb3_hybrid.evaluation.records.snapshot import Snapshot
 
 _TRIAL_EPISODES = 20
 
@@ -28,7 +29,7 @@ class Judge:
     def __init__(self, run: Run, model: BaseAlgorithm, env: VecEnv) -> None:
         self._run, self._model, self._env = run, model, env
         self.metrics = MetricRule(run.metrics, model)
-        if run.metrics:  # a misspelt key fails now, rather than after training
+        if run.metrics or run.protocol.train_at:  # a misspelt key or a wrong size fails now, and not after training
             self._play(min(_TRIAL_EPISODES, run.protocol.test_episodes), "validation")
 
     def validate(self) -> EpisodeStats:
@@ -39,15 +40,15 @@ class Judge:
 
     def _play(self, n_episodes: int, phase: str, statistics: VecNormalize | None = None) -> EpisodeStats:
         statistics = statistics or self._model.get_vec_normalize_env()
-        player = ModelPlayer(self._model, self._env, statistics, deterministic=not self._run.protocol.stochastic)
+        model, env = at_size_of(self._model, self._env)
+        player = ModelPlayer(model, env, statistics, deterministic=not self._run.protocol.stochastic)
         return EpisodeStats(play(player, n_episodes, SuccessRule(), self.metrics, seed=self._run.seeds[phase]))
 
 
 class Checkpoint(NamedTuple):
     timesteps: int
     stats: EpisodeStats
-    weights: dict[str, Any]
-    vec_normalize: VecNormalize | None
+    snapshot: Snapshot
 
 
 class Validation(BaseCallback):
@@ -91,8 +92,7 @@ class Validation(BaseCallback):
         stats = self.curve[self.num_timesteps] = self.judge.validate()
         # Of equals, the one that has trained longer
         if not self.protocol.final and (self.best is None or self._rank(stats) >= self._rank(self.best.stats)):
-            weights, normalizer = deepcopy((self.model.policy.state_dict(), self.model.get_vec_normalize_env()))
-            self.best = Checkpoint(self.num_timesteps, stats, weights, normalizer)
+            self.best = Checkpoint(self.num_timesteps, stats, Snapshot.of(self.model))
 
     def _rank(self, stats: EpisodeStats) -> tuple[float, ...]:
         # Rounded, so that float noise in returns that are all alike breaks no tie

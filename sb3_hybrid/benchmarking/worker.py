@@ -8,22 +8,21 @@ import threading
 import time
 import traceback
 from argparse import Namespace
-from contextlib import closing, redirect_stdout, suppress
+from contextlib import ExitStack, closing, redirect_stdout, suppress
 from importlib import metadata
 from pathlib import Path
 from typing import Any
 
 import gymnasium as gym
 from rl_zoo3.utils import get_wrapper_class
-from stable_baselines3.common.base_class import BaseAlgorithm
 from stable_baselines3.common.logger import Logger
 from stable_baselines3.common.monitor import Monitor
 from stable_baselines3.common.utils import set_random_seed
-from stable_baselines3.common.vec_env import VecEnv, VecNormalize
+from stable_baselines3.common.vec_env import VecEnv
 
 from sb3_hybrid.benchmarking.plan import Run
 from sb3_hybrid.benchmarking.results import Result, failure, result_of
-from sb3_hybrid.benchmarking.validation import Checkpoint, Judge, Validation
+from sb3_hybrid.benchmarking.validation import Judge, Validation
 from sb3_hybrid.evaluation import EpisodeStats, TrainingRecorder, evaluate
 from sb3_hybrid.evaluation.episodes.rules import RANDOM
 from sb3_hybrid.evaluation.episodes.statistics import finite_or_none
@@ -36,6 +35,8 @@ from sb3_hybrid.zoo.threads import thread_limit
 
 #: The key under which a result carries a kept model's files to the process that writes them
 MODEL_FILES = "model_files"
+#: The key for the results of a run's ``others``
+OTHERS = "others"
 _PACKAGES = ("sb3-hybrid", "stable-baselines3", "sb3-contrib", "rl_zoo3", "gymnasium", "torch", "numpy", "numba")
 _MAX_EVAL_ENVS = 16  # more would mostly wait for the last episodes to end
 # A Dask worker may have several threads, but the random generators and the CPU clock belong to the process
@@ -63,14 +64,17 @@ def execute(run: Run) -> Result:
             register_algorithms()
             import_packages(run.gym_packages)
             resolve_env_id(run.env_id)  # registers an env that is named by its class
-            scores = _train_and_score(run) if run.rule is None else _score_rule(run)
+            scores = _train_and_score(run) if run.rule is None else [_score_rule(run)]
             cpu, wall = time.process_time() - cpu, time.perf_counter() - wall
     except Exception as error:
         return failure(run, f"{type(error).__name__}: {error}", traceback.format_exc())
-    return result_of(run, **scores, cpu_seconds=round(cpu, 2), wall_seconds=round(wall, 2), versions=_versions())
+    costs = {"cpu_seconds": round(cpu, 2), "wall_seconds": round(wall, 2), "versions": _versions()}
+    first, *others = (result_of(each, **own, **costs) for each, own in zip((run, *run.others), scores, strict=True))
+    return first | {OTHERS: others} if others else first
 
 
-def _train_and_score(run: Run) -> dict[str, Any]:
+def _train_and_score(run: Run) -> list[dict[str, Any]]:
+    """The outcome of the run, and then those of its ``others``."""
     seed = run.seeds["training"]
     set_random_seed(seed)
     experiment = _FilelessExperiment(
@@ -84,34 +88,28 @@ def _train_and_score(run: Run) -> dict[str, Any]:
     model.set_logger(Logger(None, []))  # SB3's default makes a temporary folder
 
     n_envs = n_eval_envs(settings, run.protocol.test_episodes, otherwise=min(experiment.n_envs, _MAX_EVAL_ENVS))
-    with (
-        closing(model.env),
-        closing(experiment.create_envs(n_envs, eval_env=True)) as env,
-        tempfile.TemporaryDirectory() as scratch,
-    ):
-        judge = Judge(run, model, env)
-        validation = Validation(run, judge)
+    with closing(model.env), ExitStack() as envs, tempfile.TemporaryDirectory() as scratch:
+
+        def judge_in(config: Config) -> Judge:
+            experiment.eval_env_kwargs = config.get("env_kwargs") or {}
+            return Judge(run, model, envs.enter_context(closing(experiment.create_envs(n_envs, eval_env=True))))
+
+        validation = Validation(run, judge_in(settings))
+        judges = [judge_in(each.config) for each in (run, *run.others)] if run.protocol.train_at else [validation.judge]
         callbacks = [*experiment.callbacks, validation] if run.protocol.n_evaluations else [*experiment.callbacks]
         if run.keep_model:
             callbacks.append(TrainingRecorder(scratch, save_interval=math.inf, plot=False, metrics=run.metrics))
         model.learn(experiment.n_timesteps, callbacks or None, log_interval=None)  # type: ignore[arg-type]
-        statistics = None if validation.best is None else _go_back(model, validation.best)
-        scores = _scores(judge.test(statistics), validation.curve) | {"best_timesteps": model.num_timesteps}
+        statistics, outcome = None, {}
+        if validation.best is not None:
+            statistics, model.num_timesteps = validation.best.snapshot.restore(model), validation.best.timesteps
         if run.keep_model:
             config = settings | ({"metrics": run.metrics} if run.metrics else {})
-            scores[MODEL_FILES] = run_contents(
+            outcome[MODEL_FILES] = run_contents(
                 model, run.algo, run.env_id, config, vec_normalize=statistics, gym_packages=run.gym_packages, seed=seed
             ) | {Path(run_files.TRAINING_LOG): Path(scratch, run_files.TRAINING_LOG).read_bytes()}
-    return scores
-
-
-def _go_back(model: BaseAlgorithm, checkpoint: Checkpoint) -> VecNormalize | None:
-    """Give the model a checkpoint's weights, and return the statistics that belong to them."""
-    model.policy.load_state_dict(checkpoint.weights)
-    model.num_timesteps = checkpoint.timesteps
-    if checkpoint.vec_normalize is not None and (current := model.get_vec_normalize_env()) is not None:
-        checkpoint.vec_normalize.set_venv(current.venv)  # a copy has no env, and cannot be saved without one
-    return checkpoint.vec_normalize
+        trained = {"best_timesteps": model.num_timesteps, **outcome}
+        return [_scores(judge.test(statistics), validation.curve) | trained for judge in judges]
 
 
 def _score_rule(run: Run) -> dict[str, Any]:
@@ -154,8 +152,8 @@ def _batched_if_bundled(run: Run) -> Config:
         and run.config.get("env_wrapper") in (None, WRAPPER)
         and run.config.get("vec_env_wrapper") in (None, "sb3_hybrid.VecHybridActionWrapper")
     ):
-        return run.config | {"vec_env_wrapper": BATCHED}
-    return run.config
+        return run.training_config | {"vec_env_wrapper": BATCHED}
+    return run.training_config
 
 
 def _versions() -> dict[str, str]:

@@ -81,6 +81,15 @@ def in_this_process(envs: Sequence[gym.Env], observation_space: gym.Space | None
     return GroupedVecEnv(makers, 1, observation_space)
 
 
+def in_workers(makers: Sequence[Maker], n_workers: Workers) -> VecEnv:
+    """A VecEnv of envs that each have their own maker."""
+    if len(makers) > 1:
+        copies = Copies(makers[0])
+        n_workers = copies.n_workers(len(makers), n_workers)
+        copies.first.close()
+    return DummyVecEnv(list(makers)) if 1 in (n_workers, len(makers)) else GroupedVecEnv(makers, int(n_workers))
+
+
 class Copies:
     """Builds copies of an env from an id or a callable, and knows what that costs."""
 

@@ -1,8 +1,6 @@
 """Writing a model into a run folder."""
 
-import io
 import os
-import pickle
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 
@@ -12,6 +10,7 @@ from rl_zoo3.utils import get_latest_run_id
 from stable_baselines3.common.base_class import BaseAlgorithm
 from stable_baselines3.common.vec_env import VecNormalize
 
+from sb3_hybrid.evaluation.records.snapshot import Snapshot
 from sb3_hybrid.files import run_files
 from sb3_hybrid.files.writing import check_writable, write_together
 from sb3_hybrid.zoo.config import Config
@@ -28,19 +27,6 @@ def new_run_folder(logs: Path, algo: str, env_id: str) -> Path:
             return folder
         except FileExistsError:  # a run that started at the same time took the number
             number += 1
-
-
-def model_contents(model: BaseAlgorithm, weights: Path, vec_normalize: VecNormalize | None = None) -> dict[Path, bytes]:
-    """
-    The bytes of a model's file and of its statistics, by path.
-
-    :param vec_normalize: By default, that of the model's env.
-    """
-    model.save(archive := io.BytesIO())
-    statistics = vec_normalize or model.get_vec_normalize_env()
-    # The model goes last, so that whoever finds it finds its statistics
-    contents = {} if statistics is None else {run_files.statistics_of(weights): pickle.dumps(statistics)}
-    return contents | {weights: archive.getvalue()}
 
 
 def run_contents(
@@ -68,7 +54,7 @@ def run_contents(
         "seed": seed,
         "working_folder": os.getcwd(),
     }
-    return model_contents(model, Path(run_files.last_model(name)), vec_normalize) | {
+    return Snapshot.of(model, vec_normalize).files(Path(run_files.last_model(name))) | {
         Path(name, run_files.CONFIG): yaml.dump(config).encode(),
         Path(name, run_files.ARGUMENTS): yaml.dump(args).encode(),
     }

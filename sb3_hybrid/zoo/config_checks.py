@@ -21,6 +21,7 @@ from sb3_hybrid.zoo.registry import nearest
 _ZOO_KEYS: dict[str, Any] = {
     "n_timesteps": int,
     "n_envs": int,
+    "n_workers": Any,
     "frame_stack": int | None,
     "noise_type": Any,
     "noise_std": float,
@@ -44,7 +45,7 @@ def check_config(config: Config, algorithm: type[BaseAlgorithm], where: str) -> 
     if config.get("preset") is not None:
         if not hasattr(algorithm, "preset_n_envs"):
             raise ValueError(f"{where}: {algorithm.__name__} has no preset. Only hybrid_ppo and hybrid_sac do.")
-        config = {"policy": "HybridPolicy", "n_envs": algorithm.preset_n_envs} | config
+        config = {"policy": "HybridPolicy"} | config
     for key in _FLAGS.keys() & config.keys():
         raise ValueError(f"{where}: {key!r} cannot be set in a config. Remove it, and use {_FLAGS[key]}.")
     _check_keys(config, known, f"{where}: {algorithm.__name__} has no setting")
@@ -54,6 +55,8 @@ def check_config(config: Config, algorithm: type[BaseAlgorithm], where: str) -> 
     # The zoo's `enjoy` fails on a saved wrapper that is None
     config = {key: value for key, value in config.items() if value is not None or not key.endswith("_wrapper")}
     checked = {key: _checked(value, known[key], f"{where}: {key}") for key, value in config.items()}
+    if config.get("preset") is not None and checked["n_timesteps"] > 0:
+        checked.setdefault("n_envs", algorithm._n_envs_for(checked["n_timesteps"]))  # type: ignore[attr-defined]
     for key in ("n_timesteps", "n_envs"):
         if checked.get(key, 1) < 1:
             raise ValueError(f"{where}: {key} is {checked[key]}. Give at least 1.")

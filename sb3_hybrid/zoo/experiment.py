@@ -2,6 +2,7 @@
 
 from collections import OrderedDict
 from copy import deepcopy
+from functools import partial
 from typing import Any
 
 from gymnasium import spaces
@@ -10,6 +11,7 @@ from stable_baselines3.common.vec_env import DummyVecEnv, VecEnv
 
 from sb3_hybrid.actions import VecHybridActionWrapper
 from sb3_hybrid.algorithms.base import HybridAlgorithm
+from sb3_hybrid.stepping.making import in_workers
 from sb3_hybrid.zoo.config import BATCHED, WRAPPER, Config
 from sb3_hybrid.zoo.config_checks import NORMALIZE_IN_MODEL, build_objects
 from sb3_hybrid.zoo.registry import algorithm_class
@@ -31,6 +33,9 @@ class Experiment(ExperimentManager):
 
     def _preprocess_hyperparams(self, hyperparams: Config) -> tuple[Config, Any, Any, Any]:
         hyperparams.pop("metrics", None)
+        n_workers = hyperparams.pop("n_workers", 1)
+        if n_workers != 1 and hyperparams.get("vec_env_wrapper") != BATCHED:
+            self.vec_env_class, self.vec_env_kwargs = partial(in_workers, n_workers=n_workers), {}  # type: ignore[assignment]
         objects = build_objects(hyperparams)
         arguments, env_wrapper, callbacks, vec_env_wrapper = super()._preprocess_hyperparams(
             {key: value for key, value in hyperparams.items() if key not in objects}

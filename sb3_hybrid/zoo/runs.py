@@ -78,9 +78,11 @@ class SavedRun(RunFolder):
         warnings.warn(f"There is no {own}, so {self.weights.name} gets the run's last statistics.", stacklevel=2)
         return last
 
-    def load_model(self) -> BaseAlgorithm:
+    def load_model(self, device: str = "cpu", env: VecEnv | None = None) -> BaseAlgorithm:
+        """:param env: For HER's replay buffer, which cannot be loaded without one."""
         self.import_user_code()
-        return algorithm_class(self.algo).load(self.weights, device="cpu")
+        needs_env = "HerReplayBuffer" in str(self.config.get("replay_buffer_class"))
+        return algorithm_class(self.algo).load(self.weights, env if needs_env else None, device)
 
     def make_env(self, n_episodes: int = 1, render: bool = False, changes: Config | None = None) -> VecEnv:
         """

@@ -8,7 +8,7 @@ import pytest
 
 from sb3_hybrid import Episode, EpisodeStats
 from sb3_hybrid.benchmarking import report, worker
-from sb3_hybrid.benchmarking.curves import draw_curves, draw_sweep
+from sb3_hybrid.benchmarking.charts import draw_curves, draw_sweep
 from sb3_hybrid.benchmarking.plan import Protocol, Run
 from sb3_hybrid.benchmarking.results import load_results, result_of, result_path, save_result
 from sb3_hybrid.benchmarking.summary import group_results

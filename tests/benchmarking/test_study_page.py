@@ -9,7 +9,7 @@ from pathlib import Path
 
 import pytest
 
-from sb3_hybrid.benchmarking import benchmark
+from sb3_hybrid.benchmarking import runner
 from sb3_hybrid.benchmarking.worker import execute
 from tests.zoo.helpers import run
 
@@ -25,7 +25,7 @@ SMALL = {
 def test_it_goes_from_an_env_file_to_tables_and_figures(tmp_path, monkeypatch):
     shutil.copy(ROOT / "examples/envs/microgrid.py", tmp_path)
     monkeypatch.chdir(tmp_path)
-    monkeypatch.setattr(benchmark, "run_locally", lambda runs, _: ((each, execute(each)) for each in runs))
+    monkeypatch.setattr(runner, "run_locally", lambda runs, _: ((each, execute(each)) for each in runs))
     page = (ROOT / "docs/study.md").read_text(encoding="utf-8")
     for line in "".join(re.findall(r"```bash\n(.*?)```", page, re.DOTALL)).replace("\\\n", "").splitlines():
         _, command, *words = shlex.split(line, comments=True)

@@ -1,7 +1,7 @@
 import pytest
 
 from sb3_hybrid import Episode, EpisodeStats
-from sb3_hybrid.zoo.objective import Objective
+from sb3_hybrid.zoo.tuning.objective import Objective
 
 
 def values(episodes, text=None, **config):

@@ -8,7 +8,7 @@ from pathlib import Path
 import pytest
 
 from sb3_hybrid import HybridPPO
-from sb3_hybrid.zoo.stopping import StopOnSignal
+from sb3_hybrid.zoo.training.stopping import StopOnSignal
 from tests.zoo.helpers import CUE, PLATFORM, QUIET, TINY_PPO, count, write_config
 
 

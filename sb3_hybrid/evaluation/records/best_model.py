@@ -1,7 +1,6 @@
 """The best model of a run on disk."""
 
 import io
-import pickle
 import zipfile
 from collections.abc import Mapping
 from pathlib import Path
@@ -12,6 +11,7 @@ from stable_baselines3.common.base_class import BaseAlgorithm
 
 from sb3_hybrid.evaluation.episodes.statistics import outranks
 from sb3_hybrid.evaluation.records.history import Evaluation
+from sb3_hybrid.evaluation.records.snapshot import Snapshot
 from sb3_hybrid.evaluation.records.storage import reading, set_aside, unless_in_use
 from sb3_hybrid.files import run_files
 from sb3_hybrid.files.formats import BEST_MODEL_SCORE
@@ -37,7 +37,7 @@ class BestModel:
         self.model_path = folder / run_files.BEST_MODEL
         self.statistics_path = run_files.statistics_of(self.model_path)
         self.evaluation: Evaluation | None = None
-        self._pending: tuple[bytes, bytes | None] | None = None  # the model and its statistics, until they are written
+        self._pending: Snapshot | None = None  # the model and its statistics, until they are written
 
     def files(self) -> list[Path]:
         """The files that a run may have left."""
@@ -70,15 +70,13 @@ class BestModel:
         """Take the model, for ``write_pending``, if its evaluation is better than that of the best so far."""
         if self.evaluation is not None and not outranks(evaluation.stats(), self.evaluation.stats(), limits):
             return
-        normalizer = model.get_vec_normalize_env()
-        statistics = None if normalizer is None else pickle.dumps(normalizer)
-        buffer = io.BytesIO()
-        model.save(buffer)
+        archived, statistics = Snapshot.of(model)
+        buffer = io.BytesIO(archived)
         with zipfile.ZipFile(buffer, "a") as archive:
             archive.writestr(_SCORE_MEMBER, _format_score(evaluation))
             if statistics is not None:
                 archive.writestr(_STATISTICS_MEMBER, statistics)
-        self.evaluation, self._pending = evaluation, (buffer.getvalue(), statistics)
+        self.evaluation, self._pending = evaluation, Snapshot(buffer.getvalue(), statistics)
 
     def write_pending(self) -> None:
         """Write the best model if it is not on disk yet. While its file is in use, it goes under its step count."""
@@ -94,13 +92,7 @@ class BestModel:
 
     def _contents(self, paths: list[Path]) -> dict[Path, bytes]:
         assert self._pending is not None
-        model, statistics = self._pending
-        contents = {}
-        for path in paths:
-            contents[path] = model
-            if statistics is not None:
-                contents[run_files.statistics_of(path)] = statistics
-        return contents
+        return {name: content for path in paths for name, content in self._pending.files(path).items()}
 
 
 def _format_score(evaluation: Evaluation) -> bytes:

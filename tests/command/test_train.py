@@ -3,12 +3,14 @@ import subprocess
 import sys
 from unittest.mock import MagicMock
 
+import numpy as np
 import pytest
 import threadpoolctl
 import torch as th
 from stable_baselines3.common.callbacks import BaseCallback
 
-from tests.zoo.helpers import CUE, PLATFORM, TINY_PPO, refusal, train, write_config
+from sb3_hybrid.zoo.runs import SavedRun
+from tests.zoo.helpers import CUE, PLATFORM, TINY_PPO, refusal, run, train, write_config
 
 pytestmark = pytest.mark.usefixtures("no_plots")
 
@@ -27,7 +29,7 @@ def test_mistakes(trained, tmp_path, capsys):
         ((*start, *CUE, "-conf", config, "-params", "env_wrapper:sb3_hybrid.HybridWrapper"), "HybridWrapper"),
         ((*start, *CUE, "-conf", config, "-i", trained / "Cue-v0.zip"), "'normalize: True'"),
         ((*start, *CUE, "--algo", "pdqn", "-i", trained / "Cue-v0.zip"), "Pass --algo hybrid_ppo"),
-        ((*start, *CUE, "-i", trained), "valid path to a .zip"),
+        ((*start, *CUE, "-i", trained), "the path of a .zip"),
         (("train", *CUE, "-conf", config, "-f", config), "Choose another folder"),
         (("enjoy", *CUE, "-f", tmp_path), "train first"),
         (("evaluate", trained.parents[1]), f"such as {trained}"),
@@ -73,3 +75,30 @@ def test_track_gives_wandb_a_tensorboard_log(tmp_path, monkeypatch):
     train(tmp_path, TINY_PPO, "--track")
     assert wandb.init.call_args.kwargs["sync_tensorboard"]
     assert b"eval/success_rate" in next(tmp_path.glob("runs/**/events.*")).read_bytes()
+
+
+def test_workers_train_the_same_model(tmp_path):
+    config = TINY_PPO | {"n_envs": 2}
+    alone = train(tmp_path, config, "--seed", 1)
+    shared = train(tmp_path, config, "--seed", 1, "--n-workers", 2)
+    assert SavedRun(shared).config["n_workers"] == 2
+    weights = (SavedRun(each).load_model().policy.parameters_to_vector() for each in (alone, shared))
+    np.testing.assert_array_equal(*weights)
+
+
+def test_a_game_is_checked_trained_played_and_exported(tmp_path, capsys):
+    game = "tests.algorithms.test_teams:Patrol"
+    run("train", "--env", game, "-n", 256, "-f", tmp_path, "--eval-freq", 200, "--eval-episodes", 2)
+    (folder,) = tmp_path.glob("*/*")
+    run("enjoy", "--env", game, "-f", tmp_path, "--no-render", "-n", 8)
+    assert "2 Episodes" in capsys.readouterr().out
+    run("trace", folder)
+    run("export", folder, "-o", tmp_path / "team")
+    assert len(list((tmp_path / "team").glob("*.onnx"))) == 2
+
+
+def test_a_config_declares_entities(tmp_path):
+    entities = {"user": {"observation": ["wish"], "action": ["watts"]}}
+    config = TINY_PPO | {"env_wrapper": [{"sb3_hybrid.HybridActionWrapper": {"entities": entities}}]}
+    folder = train(tmp_path, config, "--env", "tests.algorithms.test_entities:Wishes")
+    assert SavedRun(folder).load_model().action_space.layout.entities.kinds["user"].chosen_by == {}

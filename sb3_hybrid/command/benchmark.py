@@ -4,10 +4,10 @@ import re
 from argparse import Namespace
 from collections.abc import Sequence
 
-from sb3_hybrid.benchmarking.benchmark import run_benchmark
 from sb3_hybrid.benchmarking.plan import Protocol, Run, Sweep, plan_runs
 from sb3_hybrid.benchmarking.report import write_report
 from sb3_hybrid.benchmarking.results import load_results, result_of
+from sb3_hybrid.benchmarking.runner import run_benchmark
 from sb3_hybrid.benchmarking.summary import check_curve, check_reference
 from sb3_hybrid.evaluation.episodes.metrics import parse_metric_flags
 from sb3_hybrid.zoo.config import Config, parse_overrides
@@ -33,11 +33,16 @@ def _plan(args: Namespace) -> list[Run]:
     overrides = parse_overrides(args.hyperparams)
     if args.n_timesteps is not None:
         overrides["n_timesteps"] = args.n_timesteps
+    sweep, train_at = None if args.sweep is None else _sweep(args.sweep), None
+    if args.train_at is not None:
+        if sweep is None:
+            raise ValueError("--train-at is a value of the swept argument. Add a sweep, such as --sweep users=5,10,20.")
+        train_at = parse_overrides([f"{sweep.key}:{args.train_at}"])
     return plan_runs(
         args.algos,
         args.envs,
         args.seeds,
-        Protocol(args.n_evaluations, args.eval_episodes, args.test_episodes, args.stochastic, args.final),
+        Protocol(args.n_evaluations, args.eval_episodes, args.test_episodes, args.stochastic, args.final, train_at),
         conf_dir=args.conf_dir,
         overrides=overrides,
         gym_packages=args.gym_packages,
@@ -45,7 +50,7 @@ def _plan(args: Namespace) -> list[Run]:
         variants=_variants(args.variant),
         rules=args.rules,
         env_kwargs=parse_overrides(args.env_kwargs),
-        sweep=None if args.sweep is None else _sweep(args.sweep),
+        sweep=sweep,
         metrics=parse_metric_flags(args.metrics),
         keep_models=args.keep_models,
     )

@@ -16,9 +16,9 @@ from sb3_hybrid.evaluation import SuccessEvalCallback
 from sb3_hybrid.zoo.config import Config
 from sb3_hybrid.zoo.config_checks import build_objects
 from sb3_hybrid.zoo.experiment import Experiment
-from sb3_hybrid.zoo.objective import Objective
-from sb3_hybrid.zoo.search_spaces import SEARCH_SPACES
-from sb3_hybrid.zoo.stopping import close_env
+from sb3_hybrid.zoo.training.stopping import close_env
+from sb3_hybrid.zoo.tuning.objective import Objective
+from sb3_hybrid.zoo.tuning.search_spaces import SEARCH_SPACES
 
 _SAME_SEARCH_SPACE = {"ppo_argmax": "ppo"}
 

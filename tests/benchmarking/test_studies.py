@@ -13,10 +13,11 @@ import psutil
 import pytest
 from distributed import LocalCluster
 
-from sb3_hybrid.benchmarking import benchmark
+from sb3_hybrid.benchmarking import runner
 from sb3_hybrid.benchmarking.plan import Protocol, Run
 from sb3_hybrid.benchmarking.results import load_results
 from sb3_hybrid.benchmarking.worker import execute
+from sb3_hybrid_cli import main
 from tests.zoo.helpers import TINY_PPO, refusal, run, write_config
 
 ROOT = Path(__file__).parents[2]
@@ -53,7 +54,7 @@ def by_seed(tmp_path):
 def in_this_process(monkeypatch):
     """Skip the start of worker processes, and return the list of the runs that are executed."""
     executed = []
-    monkeypatch.setattr(benchmark, "run_locally", lambda runs, _: (executed.append(r) or (r, execute(r)) for r in runs))
+    monkeypatch.setattr(runner, "run_locally", lambda runs, _: (executed.append(r) or (r, execute(r)) for r in runs))
     return executed
 
 
@@ -212,3 +213,27 @@ def test_mistakes_stop_it_before_any_run(tmp_path, capsys):
     ]:
         assert message in refusal(capsys, *command(tmp_path), *flags)
     assert not (tmp_path / "out").exists()
+
+
+def test_one_model_is_tested_at_several_sizes(tmp_path, capsys):
+    env, rule = (f"tests.algorithms.test_entities:{name}" for name in ("Wishes", "wishes_rule"))
+    flags = [
+        "-n",
+        "512",
+        "--seeds",
+        "0",
+        "--n-evaluations",
+        "1",
+        "--eval-episodes",
+        "2",
+        "--test-episodes",
+        "20",
+        "--n-jobs",
+        "1",
+    ]
+    sizes = ["--sweep", "users=2,30", "--train-at", "3"]
+    assert main(["benchmark", "-o", str(tmp_path), "--envs", env, "--rules", rule, *sizes, *flags]) == 0
+    results = [each for each in load_results(tmp_path).values() if each["rule"] is None]
+    small, large = sorted(results, key=lambda result: result["sweep"]["position"])
+    assert small["curve"] == large["curve"] and large["test"]["returns"]["mean"] < 3 * small["test"]["returns"]["mean"]
+    assert "wishes_rule" in capsys.readouterr().out

@@ -6,22 +6,22 @@ result as 0, and fail on a single seed or on envs with different budgets.
 """
 
 import pickle
+import subprocess
 import sys
+import tempfile
 from argparse import Namespace
-from collections.abc import Sequence
 from pathlib import Path
-from types import SimpleNamespace
-from typing import Any, BinaryIO
+from typing import Any
 
 import numpy as np
 import pytablewriter
 from huggingface_sb3 import EnvironmentName
 from matplotlib import pyplot
 
+from sb3_hybrid.command.zoo_flags import plot_flags
 from sb3_hybrid.files import run_files
 from sb3_hybrid.files.writing import atomic_write
 from sb3_hybrid.zoo.registry import full_name
-from sb3_hybrid.zoo.scripts import run_script
 
 #: By env, then by ``ALGO-label``, the arrays of a curve
 Results = dict[str, dict[str, dict[str, np.ndarray]]]
@@ -45,7 +45,7 @@ def all_plots(args: Namespace) -> None:
                     rows[f"{algo.upper()}-{label}"] = _averaged(curves)
         if not rows:
             raise ValueError(f"No run of {', '.join(args.algos)} on {env} has evaluations. Check -a, -e and -f.")
-        _draw(env, rows, args)
+        _draw(env, rows, args.no_million, args.key)
     content = _completed(results, args.median)
     pytablewriter.MarkdownTableWriter(table_name=_TABLE, **content[_TABLE]).write_table()
     if args.output is not None:
@@ -56,17 +56,71 @@ def all_plots(args: Namespace) -> None:
         pyplot.show()
 
 
-def plot_from_file(flags: Sequence[str]) -> None:
-    """The zoo's script, on a file from either ``all_plots``."""
+def plot_from_file(own: Namespace) -> None:
+    """Print and draw a file from either ``all_plots``."""
+    args = plot_flags().parse_args(own.zoo_flags)
+    results, *others = map(_read, [args.input, *args.merge])
+    for other in others:
+        results = {env: rows | other.get(env, {}) for env, rows in results.items()}
+    content = _completed(results)
+    pytablewriter.MarkdownTableWriter(table_name=_TABLE, **content[_TABLE]).write_table()
+    envs = _kept(list(results), args.keep_envs, args.skip_envs)
+    keys = _kept(content[_TABLE]["headers"][1:], args.keep_keys, args.skip_keys)
+    if args.labels and len(args.labels) != len(keys):
+        raise ValueError(f"There are {len(args.labels)} labels for {', '.join(keys)}. Give one for each.")
+    labels = dict(zip(keys, args.labels or keys, strict=True))
+    drawn = {env: {label: content[env][key] for key, label in labels.items()} for env in envs}
+    if args.rliable:
+        _draw_with_rliable(drawn, args)
+    with pyplot.rc_context({"font.size": args.fontsize, "legend.loc": args.legend_loc, "text.usetex": args.latex}):
+        for env in () if args.skip_timesteps else envs:
+            _draw(env, drawn[env], args.no_million, "Score")
+        _draw_last(drawn, "Sensitivity plot", args, boxes=False)
+        if args.output is not None:
+            pyplot.savefig(args.output, format=args.format)
+        if args.boxplot:
+            _draw_last(drawn, "Sensitivity box plot", args, boxes=True)
+        pyplot.show()
 
-    def load(file: BinaryIO) -> dict[str, Any]:
-        return _completed({env: rows for env, rows in pickle.load(file).items() if env != _TABLE})
 
-    def title(text: str, **style: Any) -> None:
-        pyplot.title("Last evaluation" if text == "PyBullet envs" else text, **style)
+def _read(name: str) -> Results:
+    content = pickle.loads(Path(f"{name.removesuffix('.pkl')}.pkl").read_bytes())
+    return {env: rows for env, rows in content.items() if env != _TABLE}
 
-    replacements = {"pickle": SimpleNamespace(load=load), "plt": SimpleNamespace(**vars(pyplot) | {"title": title})}
-    run_script("plots.plot_from_file", "plot_from_file", lambda parser: parser.parse_args(flags), **replacements)
+
+def _kept(names: list[str], keep: list[str], skip: list[str]) -> list[str]:
+    if not (kept := [name for name in names if name not in skip and name in (keep or names)]):
+        raise ValueError(f"Nothing is left to draw of {', '.join(names)}. Check the --keep and --skip flags.")
+    return kept
+
+
+def _draw_last(results: Results, window: str, args: Namespace, boxes: bool) -> None:
+    """The last evaluations, with a group for each env."""
+    axes, labels = pyplot.figure(window, args.figsize, layout="tight").gca(), list(next(iter(results.values())))
+    width = 0.8 / len(labels)
+    for number, label in enumerate(labels):
+        scores = [rows[label]["last_evals"] for rows in results.values()]
+        places = np.arange(len(results)) - 0.4 + width * (number + 0.5)
+        if boxes:
+            style = {"patch_artist": True, "boxprops": {"facecolor": f"C{number}"}}
+            axes.boxplot(scores, positions=places, widths=0.9 * width, label=label, **style)  # type: ignore[arg-type]
+        else:
+            errors = [each.std() / np.sqrt(len(each)) for each in scores]
+            axes.bar(places, [each.mean() for each in scores], width, yerr=errors, label=label)
+    axes.set_xticks(range(len(results)), list(results), parse_math=False)
+    axes.set(title="Last evaluation", ylabel="Score")
+    for text in axes.legend().get_texts():
+        text.set_parse_math(False)
+
+
+def _draw_with_rliable(results: Results, args: Namespace) -> None:
+    """These charts need the zoo's table of reference scores, so its own script draws them."""
+    flags = ["--rliable", "--skip-timesteps", f"--ci-size={args.ci_size}", *["-vs"] * args.versus, *["-iqm"] * args.iqm]
+    with tempfile.TemporaryDirectory() as folder:
+        (path := Path(folder, "results.pkl")).write_bytes(pickle.dumps(_completed(results)))
+        script = [sys.executable, "-m", "rl_zoo3.plots.plot_from_file", f"--input={path}", *flags]
+        if (outcome := subprocess.run(script, capture_output=True, text=True, check=False)).returncode:
+            raise ChildProcessError(outcome.stderr.splitlines()[-1])
 
 
 def _runs(folder: Path, env: str) -> list[Path]:
@@ -147,12 +201,12 @@ def _cell(scores: np.ndarray, median: bool) -> str:
     return f"{scores.mean():.4g} +/- {scores.std() / np.sqrt(len(scores)):.2g} (n={len(scores)})"
 
 
-def _draw(env: str, rows: dict[str, dict[str, np.ndarray]], args: Namespace) -> None:
+def _draw(env: str, rows: dict[str, dict[str, np.ndarray]], no_million: bool, score: str) -> None:
     axes = pyplot.figure(f"Results {env}").gca()
     for key, row in rows.items():
-        steps = row["timesteps"] / (1 if args.no_million else 1e6)
+        steps = row["timesteps"] / (1 if no_million else 1e6)
         axes.plot(steps, row["mean"], label=key)
         axes.fill_between(steps, row["mean"] - row["std_error"], row["mean"] + row["std_error"], alpha=0.3)
-    axes.set(title=env, xlabel="Timesteps" if args.no_million else "Timesteps (millions)", ylabel=args.key)
+    axes.set(title=env, xlabel="Timesteps" if no_million else "Timesteps (millions)", ylabel=score)
     for text in axes.legend().get_texts():
         text.set_parse_math(False)

@@ -12,9 +12,9 @@ from stable_baselines3.common.callbacks import BaseCallback
 from stable_baselines3.common.off_policy_algorithm import OffPolicyAlgorithm
 
 from sb3_hybrid.evaluation import TrainingRecorder
+from sb3_hybrid.evaluation.records.snapshot import Snapshot
 from sb3_hybrid.files import run_files
 from sb3_hybrid.files.writing import atomic_write, discard_drafts, write_together
-from sb3_hybrid.zoo.checkpoints import model_contents
 
 _INTERVAL = 30.0  # seconds
 _TIME_SHARE = 1 / 20  # the most that saving the replay buffer, or the record, may take
@@ -46,7 +46,7 @@ class Autosave(BaseCallback):
 
     def save_last(self, name: str, finished: bool) -> None:
         """Save the model that training ended with. It comes first, so that a full disk costs only the buffer."""
-        write_together(model_contents(self.model, self.folder / name))
+        write_together(Snapshot.of(self.model).files(self.folder / name))
         autosave = self.folder / run_files.AUTOSAVE
         for path in (autosave, run_files.statistics_of(autosave)):
             path.unlink(missing_ok=True)
@@ -94,7 +94,7 @@ class Autosave(BaseCallback):
     def _save_model(self, name: str) -> None:
         # A model that has diverged must not replace one that training could go on from
         if all(weight.isfinite().all() for weight in self.model.policy.parameters()):
-            write_together(model_contents(self.model, self.folder / name))
+            write_together(Snapshot.of(self.model).files(self.folder / name))
 
     def _save_buffer(self) -> None:
         if isinstance(self.model, OffPolicyAlgorithm):

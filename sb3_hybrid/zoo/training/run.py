@@ -18,17 +18,17 @@ from stable_baselines3.common.vec_env import VecEnv, VecNormalize
 from sb3_hybrid.evaluation import SuccessEvalCallback, TrainingRecorder
 from sb3_hybrid.files import run_files
 from sb3_hybrid.files.writing import check_writable
-from sb3_hybrid.zoo.autosave import Autosave
 from sb3_hybrid.zoo.checkpoints import new_run_folder
 from sb3_hybrid.zoo.config import BUNDLED, WRAPPER, Config, bundled_config, pick_config, read_configs, with_metrics
 from sb3_hybrid.zoo.config_checks import check_config
 from sb3_hybrid.zoo.experiment import Experiment
-from sb3_hybrid.zoo.monitor_files import MonitorFiles
-from sb3_hybrid.zoo.objective import Objective
 from sb3_hybrid.zoo.registry import algorithm_class, is_same_env
 from sb3_hybrid.zoo.runs import SavedRun
-from sb3_hybrid.zoo.stopping import StopOnSignal, close_env
-from sb3_hybrid.zoo.tuning import run_trial, with_trial
+from sb3_hybrid.zoo.training.autosave import Autosave
+from sb3_hybrid.zoo.training.monitor_files import MonitorFiles
+from sb3_hybrid.zoo.training.stopping import StopOnSignal, close_env
+from sb3_hybrid.zoo.tuning.objective import Objective
+from sb3_hybrid.zoo.tuning.trials import run_trial, with_trial
 
 # What a continued run takes over from the earlier one, if their scores can be compared
 _HISTORY = (run_files.TRAINING_LOG, run_files.EVALUATIONS, run_files.BEST_MODEL, run_files.BEST_STATISTICS)
@@ -37,7 +37,7 @@ _FIXED_IN_MODEL = ("policy", "policy_kwargs", "preset", "normalize")
 
 
 class Training(Experiment):
-    """Takes the place of ``ExperimentManager`` in the zoo's ``train``."""
+    """Sets a run up, and trains it or tunes it."""
 
     def setup_experiment(self) -> tuple[BaseAlgorithm, Config] | None:
         self._earlier = self._open_earlier_run()
@@ -87,6 +87,8 @@ class Training(Experiment):
             config["n_timesteps"] = self.n_timesteps
         if self.env_kwargs:
             config["env_kwargs"] = self.env_kwargs
+        if self.args.n_workers is not None:
+            config["n_workers"] = self.args.n_workers
         config = check_config(config, algorithm_class(self.algo), f"{source}, {self.env_name.gym_id}")
         return with_metrics(config, self.args.metrics)
 
@@ -254,9 +256,6 @@ class Training(Experiment):
     @property
     def _how_to_resume(self) -> str:
         return f"To finish the run: sb3-hybrid train --resume {shlex.quote(self.save_path)}"
-
-    def save_trained_model(self, model: BaseAlgorithm) -> None:
-        """``learn`` has saved it, while signals were still held back."""
 
     def hyperparameters_optimization(self) -> None:
         self._objective = Objective(self.args.objective, self.settings)

@@ -1,3 +1,5 @@
+import importlib
+import re
 import shutil
 import subprocess
 import sys
@@ -72,3 +74,17 @@ def test_wheel_holds_the_command_and_the_configs(tmp_path):
         text=True,
     )
     assert done.returncode == 1 and str(installed / "sb3_hybrid/zoo/configs/template.yml") in done.stderr
+
+
+@pytest.mark.parametrize(
+    ("script", "command"), [("train", "train"), ("enjoy", "enjoy"), ("plots.plot_from_file", "plot_from_file")]
+)
+def test_every_flag_of_the_zoo_is_taken(script, command, capsys, monkeypatch):
+    monkeypatch.setattr(sys, "argv", [command, "--help"])
+    listed = []
+    zoos = getattr(importlib.import_module(f"rl_zoo3.{script}"), command)
+    for show in zoos, lambda: main([command, "--zoo-help"]):
+        with pytest.raises(SystemExit):
+            show()
+        listed.append(set(re.findall(r"(?m)(?:^  |, )(--?[a-zA-Z][\w-]*)", capsys.readouterr().out)))
+    assert len(listed[0]) > 20 and listed[0] - listed[1] <= {"--num-threads"}

@@ -17,7 +17,7 @@ from sb3_hybrid.zoo.config import Config
 from sb3_hybrid.zoo.config_checks import check_config
 from sb3_hybrid.zoo.registry import algorithm_class
 from sb3_hybrid.zoo.runs import RunFolder
-from sb3_hybrid.zoo.train import Training
+from sb3_hybrid.zoo.training.run import Training
 
 # The arguments that say what the run is, rather than how it is carried out
 _FIXED_ARGS = (
@@ -58,7 +58,7 @@ def check_unchanged(run: RunFolder, args: Namespace, defaults: Namespace) -> Non
 
 
 class Resumption(Training):
-    """Takes the place of ``ExperimentManager``. The arguments name the run, and its furthest model if it has one."""
+    """The arguments name the run, and its furthest model if it has one."""
 
     def setup_experiment(self) -> tuple[BaseAlgorithm, Config] | None:
         self._run = RunFolder(Path(self.args.resume))
@@ -68,6 +68,7 @@ class Resumption(Training):
 
     def _read_settings(self) -> Config:
         config = self._run.config | ({"n_timesteps": self.n_timesteps} if self.n_timesteps > 0 else {})
+        config |= {} if self.args.n_workers is None else {"n_workers": self.args.n_workers}
         return check_config(config, algorithm_class(self.algo), str(self._run.folder))
 
     def create_log_folder(self) -> None:

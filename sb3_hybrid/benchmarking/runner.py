@@ -1,17 +1,17 @@
 """Running what a benchmark's folder still lacks."""
 
-import os
-from collections.abc import Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import closing
 from dataclasses import replace
 from pathlib import Path
 
 from sb3_hybrid.benchmarking.executors import run_locally, run_on_dask
-from sb3_hybrid.benchmarking.plan import Run
+from sb3_hybrid.benchmarking.plan import Run, sharing_models
 from sb3_hybrid.benchmarking.report import write_report
 from sb3_hybrid.benchmarking.results import Result, load_results, model_folder, result_path, save_result
-from sb3_hybrid.benchmarking.worker import MODEL_FILES
+from sb3_hybrid.benchmarking.worker import MODEL_FILES, OTHERS
 from sb3_hybrid.files.writing import check_writable
+from sb3_hybrid.stepping.cores import available_cores
 from sb3_hybrid.zoo.checkpoints import write_run
 
 
@@ -48,9 +48,10 @@ def run_benchmark(
 
     failed = []
     if todo:
-        outcomes = run_on_dask(todo, scheduler) if scheduler else run_locally(todo, n_jobs or _n_cores())
+        jobs = sharing_models(todo)
+        outcomes = run_on_dask(jobs, scheduler) if scheduler else run_locally(jobs, n_jobs or available_cores())
         with closing(outcomes):
-            for count, (run, result) in enumerate(outcomes, start=1):
+            for count, (run, result) in enumerate(_unfolded(outcomes), start=1):
                 if MODEL_FILES in result:
                     write_run(model_folder(folder, run), result.pop(MODEL_FILES))
                 if "error" not in result or result_path(folder, run) not in finished:
@@ -65,6 +66,11 @@ def run_benchmark(
         raise ChildProcessError(
             f"{len(failed)} of {len(runs)} runs failed{details}. The same command retries only those."
         )
+
+
+def _unfolded(outcomes: Iterable[tuple[Run, Result]]) -> Iterator[tuple[Run, Result]]:
+    for run, result in outcomes:
+        yield from zip((run, *run.others), (result, *result.pop(OTHERS, ())), strict=False)
 
 
 def _lacks_something(stored: Result, run: Run, folder: Path) -> bool:
@@ -94,7 +100,3 @@ def _outcome(result: Result) -> str:
     known = ", ".join(f"{name} {value:.4g}" for name, value in scores.items() if value is not None)
     steps = f" at {result['best_timesteps']:,} steps" if result["rule"] is None else ""
     return f"{known}{steps} ({result['cpu_seconds']:.0f} s of CPU)"
-
-
-def _n_cores() -> int:
-    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1

@@ -1,0 +1,1 @@
+"""One run of ``train``: its folder, its autosaves, and stopping and resuming it."""

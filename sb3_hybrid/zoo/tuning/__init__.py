@@ -1,0 +1,1 @@
+"""``train -optimize``: what to search, and how a trial is scored."""
