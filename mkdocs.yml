@@ -7,6 +7,8 @@ nav:
   - preset.md
   - actions.md
   - constraints.md
+  - entities.md
+  - teams.md
   - other-envs.md
   - check.md
   - algorithms.md

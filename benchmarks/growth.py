@@ -3,32 +3,15 @@
 from statistics import median
 from typing import Any
 
-import gymnasium as gym
 import numpy as np
 from gymnasium import spaces
 from harness import TASK, VECTOR, Rows, learning, ratio, time_in_turns
 from stable_baselines3 import PPO
 from stable_baselines3.common.env_util import make_vec_env
-from throughput import flat
+from throughput import IdleEnv, flat
 
 from sb3_hybrid import HybridPPO
 from sb3_hybrid.envs import make_batched_env
-
-
-class IdleEnv(gym.Env):
-    """Costs next to nothing, so that the time measured is the library's."""
-
-    def __init__(self, action_space: spaces.Space, active_when: Any):
-        self.action_space, self.active_when = action_space, active_when
-        self.observation_space = spaces.Box(-1, 1, (10,))
-
-    def reset(self, *, seed: int | None = None, options: Any = None) -> tuple[np.ndarray, dict]:
-        super().reset(seed=seed)
-        return np.zeros(10, np.float32), {}
-
-    def step(self, action: Any) -> tuple[np.ndarray, float, bool, bool, dict]:
-        noise = self.np_random.random(10, np.float32)
-        return noise, float(noise[0]), bool(noise[1] < 0.01), False, {}
 
 
 class UnitsAndTargets(IdleEnv):

@@ -40,9 +40,11 @@ def calling(function: Callable[[], Any], n: int = 100) -> Work:
     return work
 
 
-def time_in_turns(works: dict[str, Work], repeats: int, seconds: float = 0.3) -> dict[str, list[float]]:
+def time_in_turns(
+    works: dict[str, Work], repeats: int, seconds: float = 0.3, clock: Callable[[], float] = time.process_time
+) -> dict[str, list[float]]:
     """
-    CPU microseconds a step, for each work and repeat, after one call to warm up.
+    Microseconds a step (of CPU, by default), for each work and repeat, after one call to warm up.
 
     They take turns, so that a busy spell on the machine slows all of them.
     """
@@ -51,10 +53,10 @@ def time_in_turns(works: dict[str, Work], repeats: int, seconds: float = 0.3) ->
     costs: dict[str, list[float]] = {name: [] for name in works}
     for _ in range(repeats):
         for name, work in works.items():
-            start, steps = time.process_time(), 0
-            while time.process_time() - start < seconds:
+            start, steps = clock(), 0
+            while clock() - start < seconds:
                 steps += work()
-            costs[name].append(1e6 * (time.process_time() - start) / steps)
+            costs[name].append(1e6 * (clock() - start) / steps)
     return costs
 
 

@@ -8,14 +8,17 @@ import harness  # isort: skip
 
 import argparse
 
+import cores
 import growth
 import processes
+import rows
 import throughput
 
 # A section's docstring is its table's title and header
 SECTIONS = [
     *(throughput.on_policy, throughput.as_used, throughput.predict, throughput.off_policy, throughput.update),
     *(processes.footprint, processes.waiting, growth.batched, growth.scaling, growth.slots),
+    *(cores.workers, cores.vector_envs, cores.threads, rows.entities, rows.agents),
 ]
 
 

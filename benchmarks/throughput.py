@@ -1,12 +1,15 @@
 """The cost of a step, of a prediction and of an update, with the same networks, settings and ordinary envs."""
 
 import importlib.util
+import itertools
 import tempfile
+from functools import partial
 from statistics import median
 from typing import Any
 
 import gymnasium as gym
 import numpy as np
+from gymnasium import spaces
 from harness import COMMON, TASK, VECTOR, Rows, against_first, calling, learning, ratio, time_in_turns
 from stable_baselines3 import DDPG, PPO, SAC, TD3
 from stable_baselines3.common.callbacks import EvalCallback
@@ -15,6 +18,7 @@ from stable_baselines3.common.vec_env import VecNormalize
 
 import sb3_hybrid
 from sb3_hybrid import PDQN, HybridDDPG, HybridPPO, HybridSAC, HybridTD3
+from sb3_hybrid.algorithms.ppo.credit import Streams
 from sb3_hybrid.fast.network import zeros
 from sb3_hybrid.fast.ppo import FastUpdate
 
@@ -23,6 +27,22 @@ EVALUATION_STEPS, EVALUATION_EPISODES = 10_240, 20
 # The recorder draws its figure at the end of each learn(), which counts as one in this many steps
 RUN_STEPS = 10 * EVALUATION_STEPS
 sbx = importlib.import_module("sbx") if importlib.util.find_spec("sbx") else None
+
+
+class IdleEnv(gym.Env):
+    """Costs next to nothing, so that the time measured is the library's."""
+
+    def __init__(self, action_space: spaces.Space, active_when: Any):
+        self.action_space, self.active_when = action_space, active_when
+        self.observation_space = spaces.Box(-1, 1, (10,))
+
+    def reset(self, *, seed: int | None = None, options: Any = None) -> tuple[np.ndarray, dict]:
+        super().reset(seed=seed)
+        return np.zeros(10, np.float32), {}
+
+    def step(self, action: Any) -> tuple[np.ndarray, float, bool, bool, dict]:
+        noise = self.np_random.random(10, np.float32)
+        return noise, float(noise[0]), bool(noise[1] < 0.01), False, {}
 
 
 def flat(env: Any = TASK, n_envs: int = 1) -> sb3_hybrid.VecHybridActionWrapper:
@@ -49,26 +69,32 @@ def on_policy(repeats: int) -> Rows:
 def as_used(repeats: int) -> Rows:
     """With normalisation, records and evaluations | case | learner | µs a step, stock | its own | against stock"""
 
-    def test_envs(n_envs: int) -> Any:
+    def test_envs(make: Any, n_envs: int) -> Any:
         # Episodes of one length, so that both sides play as many steps whatever they have learnt
-        return make_vec_env(lambda: FixedLength(gym.make(TASK)), n_envs)
+        return make_vec_env(lambda: FixedLength(make()), n_envs)
 
-    for case, (n_envs, options) in CASES.items():
+    makers = {
+        "Moving": partial(gym.make, TASK),
+        "an env that costs nothing": partial(IdleEnv, gym.make(TASK).action_space, "by_position"),
+    }
+    for (task, make), (case, (n_envs, options)) in itertools.product(makers.items(), CASES.items()):
         episodes = {"n_eval_episodes": EVALUATION_EPISODES, "verbose": 0}
-        stock = PPO("MlpPolicy", VecNormalize(flat(TASK, n_envs)), **options)
+        stock = PPO("MlpPolicy", VecNormalize(flat(make, n_envs)), **options)
         normalized = VecNormalize(
-            sb3_hybrid.VecHybridActionWrapper(test_envs(n_envs)), training=False, norm_reward=False
+            sb3_hybrid.VecHybridActionWrapper(test_envs(make, n_envs)), training=False, norm_reward=False
         )
         theirs = EvalCallback(normalized, eval_freq=EVALUATION_STEPS // n_envs, **episodes)
-        ours = HybridPPO("HybridPolicy", make_vec_env(TASK, n_envs), normalize=True, **options)
+        ours = HybridPPO("HybridPolicy", make_vec_env(make, n_envs), normalize=True, **options)
         with tempfile.TemporaryDirectory() as folder:
-            evaluations = sb3_hybrid.SuccessEvalCallback(test_envs(n_envs), eval_freq=EVALUATION_STEPS, **episodes)
+            evaluations = sb3_hybrid.SuccessEvalCallback(
+                test_envs(make, n_envs), eval_freq=EVALUATION_STEPS, **episodes
+            )
             callbacks = [evaluations, sb3_hybrid.TrainingRecorder(folder)]
             works = {
                 "stock": learning(stock, EVALUATION_STEPS, theirs),
                 "HybridPPO": learning(ours, RUN_STEPS, callbacks),
             }
-            yield from against_first(case, works, min(repeats, 3))
+            yield from against_first(f"{task}; {case}", works, min(repeats, 3))
 
 
 class FixedLength(gym.Wrapper):
@@ -119,7 +145,7 @@ def update(repeats: int) -> Rows:
     model = HybridPPO("HybridPolicy", make_vec_env(TASK, 8), **VECTOR).learn(1)
     for size in 64, 256:
         fast, rows = FastUpdate(model.policy, model.rollout_buffer.values.size, size), np.arange(size)
-        fast.begin(model.rollout_buffer, model._current_settings())
+        fast.begin(model.rollout_buffer, model._current_settings(), model._credit(Streams.of(model.rollout_buffer)))
         products = []
         for mlp in fast.actor, fast.critic:
             for index, layer in enumerate(mlp.layers):

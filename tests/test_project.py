@@ -62,7 +62,7 @@ def test_the_on_policy_page_runs():
 
 
 @pytest.mark.filterwarnings("ignore:The limit")
-@pytest.mark.parametrize("page", ["preset", "off-policy", "cost-limits", "explain-and-pretrain"])
+@pytest.mark.parametrize("page", ["preset", "off-policy", "cost-limits", "explain-and-pretrain", "entities", "teams"])
 def test_a_page_trains_its_model_with_the_preset(page):
     model = run_page(f"docs/{page}.md", max_steps=100)["model"]
     assert model.preset == "auto" and model._n_updates

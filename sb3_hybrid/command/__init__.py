@@ -7,12 +7,12 @@ from sb3_hybrid.utils.extras import require
 
 # Each command is the function of its name in one of these modules
 _MODULES = {
-    "train": ["train"],
-    "enjoy": ["enjoy", "record_video"],
-    "inspection": ["check", "evaluate", "trace", "plot"],
-    "zoo_plots": ["all_plots", "plot_from_file"],
-    "publishing": ["push", "pull", "export"],
-    "benchmark": ["benchmark"],
+    "zoo.launcher": ["train"],
+    "command.enjoy": ["enjoy", "record_video"],
+    "command.inspection": ["check", "evaluate", "trace", "plot"],
+    "command.zoo_plots": ["all_plots", "plot_from_file"],
+    "command.publishing": ["push", "pull", "export"],
+    "command.benchmark": ["benchmark"],
 }
 
 
@@ -23,4 +23,4 @@ def run(args: Namespace) -> int:
     if args.command in ("benchmark", "all_plots", "plot_from_file"):
         require("matplotlib", "zoo")
     (module,) = (name for name, commands in _MODULES.items() if args.command in commands)
-    return getattr(importlib.import_module(f"{__name__}.{module}"), args.command)(args) or 0
+    return getattr(importlib.import_module(f"sb3_hybrid.{module}"), args.command)(args) or 0

@@ -12,12 +12,12 @@ from rl_zoo3.utils import get_model_path
 from stable_baselines3.common.vec_env import DummyVecEnv, VecEnv, VecVideoRecorder
 from tqdm import tqdm
 
-from sb3_hybrid.command.zoo_flags import enjoy_flags
 from sb3_hybrid.evaluation.episodes.metrics import MetricRule
 from sb3_hybrid.evaluation.episodes.playing import Step, make_player, play
 from sb3_hybrid.evaluation.episodes.statistics import Episode, EpisodeStats
 from sb3_hybrid.evaluation.episodes.success import SuccessRule
 from sb3_hybrid.utils.extras import require
+from sb3_hybrid.zoo.flags import enjoy_flags
 from sb3_hybrid.zoo.registry import full_name, import_packages, resolve_env_id
 from sb3_hybrid.zoo.runs import SavedRun, renders_arrays
 from sb3_hybrid.zoo.threads import thread_limit

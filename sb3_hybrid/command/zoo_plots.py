@@ -18,9 +18,9 @@ import pytablewriter
 from huggingface_sb3 import EnvironmentName
 from matplotlib import pyplot
 
-from sb3_hybrid.command.zoo_flags import plot_flags
 from sb3_hybrid.files import run_files
 from sb3_hybrid.files.writing import atomic_write
+from sb3_hybrid.zoo.flags import plot_flags
 from sb3_hybrid.zoo.registry import full_name
 
 #: By env, then by ``ALGO-label``, the arrays of a curve

@@ -29,7 +29,7 @@ class Format(NamedTuple):
 
 
 ACTION_SPACE = Format("action space", 3)
-MODEL = Format("model", 2)
+MODEL = Format("model", 3)
 ROLLOUT_BUFFER = Format("rollout buffer", 1)
 REPLAY_BUFFER = Format("replay buffer", 2)
 
@@ -39,6 +39,6 @@ BEST_MODEL_SCORE = Format("best model's score", 2)
 EPISODE = Format("saved episode", 1)
 BENCHMARK_RESULT = Format("benchmark result", 2)
 
-AGENT = Format("agent", 2)
+AGENT = Format("agent", 3)
 HUB_RESULTS = Format("agent's results", 2)
 ONNX = Format("ONNX file", 2)

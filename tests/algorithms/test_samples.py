@@ -1,4 +1,4 @@
-"""Models and a buffer of version 2, with the preset, every kind of constraint, and a limit on cost."""
+"""Models and a buffer of versions 2 and 3, with the preset, every kind of constraint, and a limit on cost."""
 
 from pathlib import Path
 
@@ -6,8 +6,10 @@ import numpy as np
 import pytest
 from stable_baselines3.common.vec_env import DummyVecEnv
 
-from sb3_hybrid import HybridActionWrapper, HybridPPO, HybridSAC, VecHybridActionWrapper, evaluate
+from sb3_hybrid import HybridActionWrapper, HybridPPO, HybridSAC, VecHybridActionWrapper, evaluate, load_from_hub
 from tests.algorithms.helpers import reads_pickled_samples, weights
+from tests.algorithms.test_entities import EVERYTHING
+from tests.algorithms.test_teams import Patrol
 from tests.random_spaces import TANGLED, RefereedEnv
 
 SAMPLES = Path(__file__).parents[1] / "samples" / "models_v2"
@@ -63,3 +65,15 @@ def test_the_buffer_holds_each_steps_cost():
     buffer = model.replay_buffer
     assert (buffer.pos, buffer.buffer_size) == (32, 40)
     assert buffer.costs["fuel"][[0, 8, 31], 0] == pytest.approx([1.4180055, 1.0, 1.2595086])
+
+
+@pytest.mark.parametrize(
+    ("name", "make", "expected"), [("entities", EVERYTHING, 4.403086), ("team", Patrol, -1.051899)]
+)
+def test_a_model_of_version_3_acts_as_it_did_and_trains_on(name, make, expected):
+    folder = SAMPLES.with_name("models_v3") / name
+    model = HybridPPO.load(folder / "model.zip", make(), device="cpu")
+    for agent in model, load_from_hub(folder):
+        assert evaluate(agent, make(), 3, seed=0, warn=False).returns.mean == pytest.approx(expected, abs=1e-4)
+    start = weights(model.policy)
+    assert (weights(model.learn(64).policy) != start).any()

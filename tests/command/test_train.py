@@ -102,3 +102,18 @@ def test_a_config_declares_entities(tmp_path):
     config = TINY_PPO | {"env_wrapper": [{"sb3_hybrid.HybridActionWrapper": {"entities": entities}}]}
     folder = train(tmp_path, config, "--env", "tests.algorithms.test_entities:Wishes")
     assert SavedRun(folder).load_model().action_space.layout.entities.kinds["user"].chosen_by == {}
+
+
+@pytest.mark.skipif(sys.platform == "win32", reason="needs a limit on the size of files")
+@pytest.mark.parametrize("most_bytes", [300, 3000])
+def test_a_full_disk_ends_training_in_one_line(tmp_path, most_bytes):
+    code = f"""if True:
+        import resource, signal, sys, sb3_hybrid_cli
+        signal.signal(signal.SIGXFSZ, signal.SIG_IGN)
+        resource.setrlimit(resource.RLIMIT_FSIZE, ({most_bytes}, {most_bytes}))
+        sys.exit(sb3_hybrid_cli.main(sys.argv[1:]))
+    """
+    flags = ["train", "--env", "Platform", "-n", "4000", "-f", str(tmp_path), "--eval-freq", "-1", "--verbose", "0"]
+    outcome = subprocess.run([sys.executable, "-Bc", code, *flags], capture_output=True, text=True, check=False)
+    assert outcome.returncode == 1 and "Traceback" not in outcome.stderr, outcome.stderr
+    assert outcome.stderr.splitlines()[-1].startswith("sb3-hybrid: error:") and str(tmp_path) in outcome.stderr

@@ -13,8 +13,8 @@ from typing import Any
 import stable_baselines3
 from stable_baselines3.common.utils import set_random_seed
 
-from sb3_hybrid.command.zoo_flags import train_flags
 from sb3_hybrid.utils.extras import require
+from sb3_hybrid.zoo.flags import train_flags
 from sb3_hybrid.zoo.registry import import_packages, resolve_env_id
 from sb3_hybrid.zoo.runs import RunFolder
 from sb3_hybrid.zoo.threads import thread_limit

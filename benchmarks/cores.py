@@ -1,0 +1,122 @@
+"""What workers and threads gain, by the clock. These need two idle cores."""
+
+import os
+import time
+from collections.abc import Callable
+from contextlib import closing
+from functools import partial
+from pathlib import Path
+from statistics import median
+from typing import Any
+
+import gymnasium as gym
+import numpy as np
+from gymnasium import spaces
+from harness import Rows, Work, learning, ratio, time_in_turns
+from stable_baselines3.common.vec_env import SubprocVecEnv
+
+from sb3_hybrid import HybridPPO, evaluate
+from sb3_hybrid.stepping.making import make_envs
+from sb3_hybrid.zoo.threads import thread_limit
+
+by_the_clock = partial(time_in_turns, seconds=1.5, clock=time.perf_counter)
+
+
+class Busy(gym.Env):
+    """Keeps a core busy for a while in each step, and when it is built."""
+
+    observation_space = spaces.Box(-1, 1, (10,))
+    action_space = spaces.Tuple((spaces.Discrete(3), spaces.Box(-1, 1, (2,))))
+
+    def __init__(self, step_seconds: float, build_seconds: float = 0.0):
+        self.step_seconds, self.observation = step_seconds, np.zeros(10, np.float32)
+        _spin(build_seconds)
+
+    def reset(self, *, seed: int | None = None, options: Any = None) -> tuple[np.ndarray, dict]:
+        super().reset(seed=seed)
+        self.steps = 0
+        return self.observation, {}
+
+    def step(self, action: Any) -> tuple[np.ndarray, float, bool, bool, dict]:
+        _spin(self.step_seconds)
+        self.steps += 1
+        return self.observation, float(action[0]), self.steps == 50, False, {}
+
+
+def _spin(seconds: float) -> None:
+    end = time.thread_time() + seconds
+    while time.thread_time() < end:
+        pass
+
+
+def _row(case: str, works: dict[str, Work], repeats: int) -> list[Any]:
+    before, after = by_the_clock(works, repeats).values()
+    return [case, f"{median(before):,.0f}", f"{median(after):,.0f}", ratio(before, after)]
+
+
+def workers(repeats: int) -> Rows:
+    """Workers, with 64 envs | case | µs a step, one process | with workers | gain"""
+    for seconds, n_workers in (1e-3, 2), (1e-5, "auto"):
+        make = partial(Busy, seconds)
+        models = [HybridPPO("HybridPolicy", make, preset="auto", n_envs=64, n_workers=n) for n in (1, n_workers)]
+        case = f"steps of {seconds * 1e6:,.0f} µs, `n_workers={n_workers!r}`"
+        yield _row(f"training, {case}", {str(i): learning(model, 2000) for i, model in enumerate(models)}, repeats)
+        for model in models:
+            model.env.close()
+
+    def playing(n_workers: int) -> Work:
+        return lambda: 50 * evaluate(models[0], partial(Busy, 1e-3), 200, n_workers=n_workers).n_episodes
+
+    yield _row("evaluating 200 episodes, steps of 1,000 µs", {"1": playing(1), "2": playing(2)}, min(repeats, 2))
+    start = time.perf_counter()
+    model = HybridPPO("HybridPolicy", partial(Busy, 0, 2), preset="auto")
+    model.learn(1_000_000, lambda *_: False)
+    waited = time.perf_counter() - start
+    yield ["the wait for the first step, if a copy takes 2 s to build", f"{waited:.0f} s, {model.n_envs} envs", "", ""]
+
+
+def vector_envs(repeats: int) -> Rows:
+    """64 envs on two cores (Linux) | step | vector env | µs a step | seconds to start | MB in all processes"""
+    for seconds in 1e-3, 1e-4:
+        makers = [partial(Busy, seconds)] * 64
+        builders: dict[str, Callable[[], Any]] = {
+            "`n_workers=2`": partial(make_envs, makers[0], 64, 2),
+            "`SubprocVecEnv`": partial(SubprocVecEnv, makers, "fork"),
+            "`AsyncVectorEnv`": partial(gym.vector.AsyncVectorEnv, makers, context="fork"),
+        }
+        for name, build in builders.items():
+            start = time.perf_counter()
+            with closing(build()) as envs:
+                envs.reset()
+                started = time.perf_counter() - start
+                is_batched = isinstance(envs, gym.vector.VectorEnv)
+                actions = envs.action_space.sample() if is_batched else [envs.action_space.sample()] * 64
+                (costs,) = by_the_clock({name: lambda e=envs, a=actions: len(e.step(a)[1])}, repeats).values()
+                yield [
+                    f"{seconds * 1e6:,.0f} µs",
+                    name,
+                    f"{median(costs):.0f}",
+                    f"{started:.1f}",
+                    _megabytes(os.getpid()),
+                ]
+
+
+def _megabytes(pid: int) -> int:
+    """Of a process and its descendants. A page that several share counts once."""
+    lines = Path(f"/proc/{pid}/smaps_rollup").read_text().splitlines()
+    children = " ".join(path.read_text() for path in Path(f"/proc/{pid}/task").glob("*/children")).split()
+    own = next((int(line.split()[1]) for line in lines if line.startswith("Pss:")), 0)
+    return own // 1024 + sum(_megabytes(int(child)) for child in children)
+
+
+def threads(repeats: int) -> Rows:
+    """HybridPPO's update | networks | µs a step, one thread | two | gain"""
+    options = {"n_envs": 8, "n_steps": 256, "batch_size": 512, "policy_kwargs": {"net_arch": [256, 256]}}
+    model = HybridPPO("HybridPolicy", partial(Busy, 0), **options).learn(1)
+
+    def update(n_threads: int) -> int:
+        with thread_limit(n_threads):
+            model.train()
+        return 2048
+
+    yield _row("256×256, batches of 512", {str(n): partial(update, n) for n in (1, 2)}, repeats)
