@@ -73,11 +73,11 @@ class NativeEnvMixin(BaseAlgorithm):
             not has_lists(env.observation_space, spaces.Sequence)
             and not ObservationAdapter(env.observation_space).changes_space
         ):
-            return _add_wrapper(BaseAlgorithm._wrap_env(env, verbose, monitor_wrapper))
+            return AddedWrapper(BaseAlgorithm._wrap_env(env, verbose, monitor_wrapper))
         # SB3 can look for images to transpose only once the observations are converted
         if isinstance(env, gym.Env):
             env = in_this_process([Monitor(env) if monitor_wrapper and not is_wrapped(env, Monitor) else env])
-        return BaseAlgorithm._wrap_env(_add_wrapper(env), verbose)
+        return BaseAlgorithm._wrap_env(AddedWrapper(env), verbose)
 
     def _setup_model(self) -> None:
         self._note_env_form()
@@ -170,17 +170,6 @@ class NativeEnvMixin(BaseAlgorithm):
         if single:
             return actions[0]
         return actions if space.native_space.shape is None else np.array(actions)
-
-
-def _add_wrapper(venv: VecEnv) -> AddedWrapper:
-    added = AddedWrapper(venv)
-    constrained = added.action_space.layout.totals or added.action_space.layout.entities or added.constraints
-    if added.action_space.layout.tree.root.kind == "parameter" and not constrained:
-        raise TypeError(
-            "On a bare Box action space, flat and native actions look alike. Wrap each env, evaluation envs included: "
-            "HybridActionWrapper(env), or VecHybridActionWrapper(venv) for a VecEnv."
-        )
-    return added
 
 
 def _check_wrapped(venv: VecEnv) -> VecEnv:

@@ -41,7 +41,7 @@ def atomic_write(path: PathLike) -> Iterator[BinaryIO]:
     path = Path(path)
     draft = _draft_name(path)
     try:
-        with _explained(path):
+        with explained(path):
             with _synced(draft) as file:
                 yield file
             _replace(draft, path)
@@ -58,10 +58,10 @@ def write_together(contents: Mapping[Path, bytes]) -> None:
     drafts = {path: _draft_name(path) for path in contents}
     try:
         for path, draft in drafts.items():
-            with _explained(path), _synced(draft) as file:
+            with explained(path), _synced(draft) as file:
                 file.write(contents[path])
         for path, draft in drafts.items():
-            with _explained(path):
+            with explained(path):
                 _replace(draft, path)
     finally:
         _discard(*drafts.values())
@@ -73,7 +73,7 @@ def check_writable(folder: PathLike) -> None:
 
     :param folder: The folder that will be written to.
     """
-    with _explained(Path(folder)):
+    with explained(Path(folder)):
         os.makedirs(folder, exist_ok=True)
         with tempfile.TemporaryFile(dir=folder, buffering=0) as file:
             file.write(b"\0")
@@ -125,11 +125,12 @@ def _synced(draft: Path) -> Iterator[BinaryIO]:
 
 
 @contextmanager
-def _explained(path: Path) -> Iterator[None]:
+def explained(path: Path) -> Iterator[None]:
+    """Gives a failure to write at or under ``path`` its cause and its fix."""
     try:
         yield
     except OSError as error:
-        if error.errno not in _HINTS or isinstance(error, FileInUseError):
+        if error.errno not in _HINTS or isinstance(error, FileInUseError) or error.__cause__:
             raise
         raise OSError(
             error.errno, f"Cannot write to {path}: {_HINTS[error.errno]}. Earlier files are intact."

@@ -13,6 +13,7 @@ from typing import Any
 import stable_baselines3
 from stable_baselines3.common.utils import set_random_seed
 
+from sb3_hybrid.files.writing import explained
 from sb3_hybrid.utils.extras import require
 from sb3_hybrid.zoo.flags import train_flags
 from sb3_hybrid.zoo.registry import import_packages, resolve_env_id
@@ -70,7 +71,7 @@ def _carry_out(manager: type[Training], args: Namespace) -> None:
 
     flag_of = {name: _RENAMED.get(name, name) for name in inspect.signature(manager).parameters}
     arguments = {name: getattr(args, flag) for name, flag in flag_of.items() if flag in args}
-    with thread_limit(args.num_threads):
+    with thread_limit(args.num_threads), explained(Path(args.log_folder)):
         experiment = manager(args, uuid_str=f"_{uuid.uuid4()}" if args.uuid else "", **arguments)
         if (built := experiment.setup_experiment()) is None:
             experiment.hyperparameters_optimization()

@@ -116,4 +116,4 @@ def test_a_full_disk_ends_training_in_one_line(tmp_path, most_bytes):
     flags = ["train", "--env", "Platform", "-n", "4000", "-f", str(tmp_path), "--eval-freq", "-1", "--verbose", "0"]
     outcome = subprocess.run([sys.executable, "-Bc", code, *flags], capture_output=True, text=True, check=False)
     assert outcome.returncode == 1 and "Traceback" not in outcome.stderr, outcome.stderr
-    assert outcome.stderr.splitlines()[-1].startswith("sb3-hybrid: error:") and str(tmp_path) in outcome.stderr
+    assert f"sb3-hybrid: error: [Errno 27] Cannot write to {tmp_path}" in outcome.stderr

@@ -3,6 +3,7 @@
 import atexit
 import heapq
 import math
+import sys
 import warnings
 from collections.abc import Mapping
 from contextlib import suppress
@@ -216,7 +217,10 @@ class TrainingRecorder(BaseCallback):
 def _save_unfinished() -> None:
     while _unfinished:
         path, recorder = _unfinished.popitem()
-        recorder._save_after_exception(path)
+        try:
+            recorder._save_after_exception(path)
+        except OSError as error:
+            print(f"The last episodes were not recorded. {error}", file=sys.stderr)
 
 
 def _modified(path: Path) -> int | None:
