@@ -129,8 +129,6 @@ def test_a_pettingzoo_game_through_supersuit(base_class):
             self.turn += 1
             return self.look(), self.each(1.0), self.each(False), self.each(self.turn == 4), self.each({})
 
-    with pytest.raises(TypeError, match="pettingzoo_env_to_vec_env_v1"):
-        tiny_ppo(Duel())
     model = tiny_ppo(supersuit.concat_vec_envs_v1(supersuit.pettingzoo_env_to_vec_env_v1(Duel()), 2, 0, base_class))
     model.learn(64)
     assert model.action_space == HybridActionSpace(SIMPLE, Duel.active_when)

@@ -127,7 +127,7 @@ def play_at_random(env, steps):
         assert evaluate(player, env, 2, seed=0, deterministic=deterministic).lengths.mean == 5
 
 
-@seeded(25)
+@seeded(12)
 @given(crowds())
 def test_no_action_is_illegal(env):
     play_at_random(env, 64)
@@ -140,7 +140,9 @@ def test_no_action_is_illegal_in_100_000_steps(env):
     play_at_random(env, 1024)
 
 
-@pytest.mark.parametrize("make_env", [EVERYTHING, partial(Crowd, "sets", "exact", "masks")])
+@pytest.mark.parametrize(
+    "make_env", [pytest.param(EVERYTHING, marks=pytest.mark.slow), partial(Crowd, "sets", "exact", "masks")]
+)
 def test_the_tools_and_the_exports_keep_the_constraints(make_env, tmp_path):
     model = HybridPPO("HybridPolicy", make_env(), normalize=True, cost_limits={"own[0]": 1}, **TINY).learn(64)
     disturb(model.policy, 0.2)

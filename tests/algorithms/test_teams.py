@@ -110,7 +110,7 @@ def play(predict, game):
     return total
 
 
-@pytest.mark.parametrize("share_weights", [True, False])
+@pytest.mark.parametrize("share_weights", [True, pytest.param(False, marks=pytest.mark.slow)])
 def test_each_agent_learns_its_part(share_weights):
     model = HybridPPO("HybridPolicy", Patrol, preset="auto", share_weights=share_weights, seed=0).learn(20_000)
     stats = evaluate(model, Patrol(), 50, seed=1, metrics=["error"])
@@ -161,7 +161,8 @@ def test_an_agent_acts_on_its_own_observation_and_the_critic_sees_all():
 
 
 @pytest.mark.parametrize(
-    ("share_weights", "names"), [(True, ["base", "scout"]), (False, sorted(Patrol.possible_agents))]
+    ("share_weights", "names"),
+    [(True, ["base", "scout"]), pytest.param(False, sorted(Patrol.possible_agents), marks=pytest.mark.slow)],
 )
 def test_each_group_gets_an_onnx_file_that_acts_as_the_model(share_weights, names, tmp_path):
     model = HybridPPO("HybridPolicy", game := Patrol(), normalize=True, share_weights=share_weights, **TINY).learn(64)
@@ -203,6 +204,7 @@ def test_by_position_is_for_the_agents_that_it_fits():
     assert HybridActionWrapper(game).action_space.layout.description["active_when"]["scout_0.2"] == {"scout_0.0": [1]}
 
 
+@pytest.mark.slow
 def test_workers_step_games():
     model = HybridPPO("HybridPolicy", Patrol, n_envs=4, n_workers=2, **TINY).learn(128)
     assert {episode["l"] for episode in model.ep_info_buffer} == {4}

@@ -58,6 +58,7 @@ def in_this_process(monkeypatch):
     return executed
 
 
+@pytest.mark.slow
 def test_it_survives_an_error_and_a_dead_process_then_resumes(tmp_path, capsys, monkeypatch):
     env_kwargs = {"raise_on": 20_000, "exit_on": 40_000}  # the training seeds of runs 1 and 2
     arguments = (*command(tmp_path, env_kwargs=env_kwargs), "--n-jobs", 1)

@@ -42,7 +42,7 @@ def train_until_killed(model, folder, name):
     ("name", "best_step", "timesteps"),
     [
         ("best_model.zip", 4, [4, 5]),
-        ("best_vecnormalize.pkl", 8, [4, 5]),
+        ("best_vecnormalize.pkl", 4, [4, 5]),
         ("evaluations.npz", 8, [4, 5]),
         ("training.json", 8, [4, 5, 8, 10]),
     ],

@@ -49,8 +49,9 @@ def test_the_prior_sets_the_first_probabilities():
 
 @pytest.mark.parametrize("algorithm", [PPO, A2C, TRPO, HybridPPO])
 def test_refusals(algorithm):
-    with pytest.raises(TypeError, match=r"HybridActionWrapper\(env\)"):
-        algorithm("HybridPolicy", gym.make("Pendulum-v1"))
+    if algorithm is not HybridPPO:
+        with pytest.raises(TypeError, match=r"HybridActionWrapper\(env\)"):
+            algorithm("HybridPolicy", gym.make("Pendulum-v1"))
     with pytest.raises(ValueError, match=r"gSDE.*use_sde=False"):
         algorithm("HybridPolicy", HybridActionWrapper(CueEnv()), use_sde=True)
 

@@ -106,7 +106,7 @@ def test_a_busy_worker_ends_with_a_parent_that_is_killed(tmp_path):
     script.write_text(
         "import os, time\nfrom sb3_hybrid.stepping.making import make_envs\n"
         "venv = make_envs('CartPole-v1', 2, 2)\n"
-        "venv.apply(lambda *_: (print(os.getpid(), flush=True), time.sleep(99)))\n"
+        "venv.apply(lambda *_: (os.write(1, b'%d\\n' % os.getpid()), time.sleep(99)))\n"
     )
     with subprocess.Popen([sys.executable, script], stdout=subprocess.PIPE) as parent:
         workers = [psutil.Process(int(parent.stdout.readline())) for _ in range(2)]

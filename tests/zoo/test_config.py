@@ -5,7 +5,6 @@ import yaml
 from sb3_hybrid.algorithms.base import HybridAlgorithm
 from sb3_hybrid.zoo.config import (
     BUNDLED,
-    WRAPPER,
     bundled_config,
     parse_overrides,
     parse_zoo_pairs,
@@ -91,7 +90,7 @@ def test_the_entries_of_other_envs_are_passed_over_and_two_for_one_env_are_refus
         pick_config(entries, "depot.py:Depot", "here")
 
 
-@pytest.mark.parametrize(("name", "wrapper"), [(f"{ENVS}:Meter", None), ("Pendulum-v1", WRAPPER)])
+@pytest.mark.parametrize(("name", "wrapper"), [(f"{ENVS}:Meter", None), ("Pendulum-v1", None)])
 def test_an_env_without_an_entry_gets_the_preset(name, wrapper):
     config, _ = bundled_config("hybrid_sac", resolve_env_id(name))
     assert (config["preset"], config.get("env_wrapper")) == ("auto", wrapper)

@@ -15,8 +15,11 @@ EXPLORING_SHARE = 0.3
 
 
 def choice_steps(setting: str, horizon: Horizon, progress_remaining: float) -> float:
-    """Fresh noise explores best. But it also ends any stall by luck, which deterministic play will not have."""
-    return 20.0 if progress_remaining <= 0.5 and (setting == "auto" or horizon.steps > FREQUENT) else 1.0
+    """Fresh noise ends any stall by luck, which deterministic play will not have."""
+    is_sparse = setting == "sparse" and horizon.steps > FREQUENT
+    if progress_remaining <= 0.5:
+        return 20.0 if is_sparse or setting == "auto" else 1.0
+    return max(parameter_steps(setting, horizon, progress_remaining) / 2, 1.0) if is_sparse else 1.0
 
 
 def parameter_steps(setting: str, horizon: Horizon, progress_remaining: float) -> float:

@@ -429,7 +429,8 @@ class HybridPPO(PresetMixin, PPO):
             clip_range=self._scheduled(self.clip_range),
             clip_range_vf=None if self.clip_range_vf is None else self._scheduled(self.clip_range_vf),
             ent_coef_discrete=entropy_weight(self.ent_coef_discrete),
-            ent_coef_continuous=entropy_weight(self.ent_coef_continuous),
+            # Held noise is credited again at every step that it lasts, and the bonus must keep up
+            ent_coef_continuous=entropy_weight(self.ent_coef_continuous) * self._noise_steps()[1],
             vf_coef=float(self.vf_coef),
             max_grad_norm=float(self.max_grad_norm),
             normalize_advantage=self.normalize_advantage,

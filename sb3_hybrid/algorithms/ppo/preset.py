@@ -11,8 +11,8 @@ from sb3_hybrid.algorithms.horizon import Horizon
 from sb3_hybrid.algorithms.preset import Run
 
 FEWEST_ENVS, N_ENVS, STEPS_FOR_AN_ENV = 8, 64, 25_000
-LARGEST_ROLLOUT, N_MINIBATCHES = 16_384, 8
-# With more parameters than this, each starts nearer to 0 and with less noise
+SMALLEST_ROLLOUT, LARGEST_ROLLOUT, N_MINIBATCHES = 256, 16_384, 8
+# With more parameters than this, each starts nearer to 0, has less noise and takes smaller steps
 FEW_PARAMETERS = 3
 
 
@@ -24,11 +24,12 @@ def n_envs_for(budget: int) -> int:
 def recipe(layout: Layout, n_envs: int, run: Run, given: Mapping[str, Any]) -> dict[str, Any]:
     """The preset's arguments, beside those that the user has given."""
     # A larger budget buys both more updates and less noise in each
-    rollout = min(512 * math.ceil(math.sqrt(run.budget + 1) / 256), LARGEST_ROLLOUT)
+    rollout = min(max(0.52 * run.budget**0.6, SMALLEST_ROLLOUT), LARGEST_ROLLOUT)
     n_steps = given.get("n_steps") or max(round(rollout / n_envs / N_MINIBATCHES), 1) * N_MINIBATCHES
-    # The rates fall toward 0, but the last update still moves, since it may be the only one
-    rate, last_share = 1.5e-3 * math.sqrt(run.novelty), min(n_steps * n_envs / (run.budget + 1), 1)
     spread = min(math.sqrt(FEW_PARAMETERS / layout.routing.n_columns), 1)
+    rate, critic_rate = 3e-3 * math.sqrt(run.novelty * spread), 6e-3 * math.sqrt(run.novelty)
+    # The rates fall toward 0, but the last update still moves, since it may be the only one
+    last_share = min(n_steps * n_envs / (run.budget + 1), 1)
     # The agent is judged on its likeliest options, and only a mix of them may keep a limit on cost
     decisiveness = 0.12 if given.get("cost_limits") else 0.03
     return {
@@ -40,7 +41,7 @@ def recipe(layout: Layout, n_envs: int, run: Run, given: Mapping[str, Any]) -> d
         "gamma": "auto",
         "gae_lambda": "auto",
         "learning_rate": run.linear(rate, rate * last_share),
-        "critic_learning_rate": run.linear(4 * rate, 4 * rate * last_share),
+        "critic_learning_rate": run.linear(critic_rate, critic_rate * last_share),
         "kl_coef": 1.5,
         "max_grad_norm": 5.0,
         "ent_coef_discrete": "auto",

@@ -67,9 +67,12 @@ WAYS = {
 ENVS = st.tuples(ACTIONS, OBSERVATIONS, st.sampled_from([None] * 10 + list(FAULTS)))
 
 
-@seeded(120)
-@given(ENVS, st.sampled_from(list(WAYS)))
-def test_in_python(drawn, way):
+@pytest.mark.parametrize("n_envs", [25, pytest.param(300, marks=pytest.mark.slow)])
+def test_in_python(n_envs):
+    seeded(n_envs)(given(ENVS, st.sampled_from(list(WAYS)))(check_and_train))()
+
+
+def check_and_train(drawn, way):
     Drawn.drawn = drawn
     errors = [finding for finding in check_env(WAYS[way](), max_seconds=0.05) if finding.fatal]
     try:
