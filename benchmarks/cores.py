@@ -10,8 +10,7 @@ from statistics import median
 from typing import Any
 
 import gymnasium as gym
-import numpy as np
-from gymnasium import spaces
+from busy import Busy
 from harness import Rows, Work, learning, ratio, time_in_turns
 from stable_baselines3.common.vec_env import SubprocVecEnv
 
@@ -20,33 +19,8 @@ from sb3_hybrid.stepping.making import make_envs
 from sb3_hybrid.zoo.threads import thread_limit
 
 by_the_clock = partial(time_in_turns, seconds=1.5, clock=time.perf_counter)
-
-
-class Busy(gym.Env):
-    """Keeps a core busy for a while in each step, and when it is built."""
-
-    observation_space = spaces.Box(-1, 1, (10,))
-    action_space = spaces.Tuple((spaces.Discrete(3), spaces.Box(-1, 1, (2,))))
-
-    def __init__(self, step_seconds: float, build_seconds: float = 0.0):
-        self.step_seconds, self.observation = step_seconds, np.zeros(10, np.float32)
-        _spin(build_seconds)
-
-    def reset(self, *, seed: int | None = None, options: Any = None) -> tuple[np.ndarray, dict]:
-        super().reset(seed=seed)
-        self.steps = 0
-        return self.observation, {}
-
-    def step(self, action: Any) -> tuple[np.ndarray, float, bool, bool, dict]:
-        _spin(self.step_seconds)
-        self.steps += 1
-        return self.observation, float(action[0]), self.steps == 50, False, {}
-
-
-def _spin(seconds: float) -> None:
-    end = time.thread_time() + seconds
-    while time.thread_time() < end:
-        pass
+# The rollout and the epochs that the preset gives a run of a million steps
+LONG_RUN = {"preset": "auto", "n_envs": 64, "n_steps": 32, "n_epochs": 4}
 
 
 def _row(case: str, works: dict[str, Work], repeats: int) -> list[Any]:
@@ -58,9 +32,9 @@ def workers(repeats: int) -> Rows:
     """Workers, with 64 envs | case | µs a step, one process | with workers | gain"""
     for seconds, n_workers in (1e-3, 2), (1e-5, "auto"):
         make = partial(Busy, seconds)
-        models = [HybridPPO("HybridPolicy", make, preset="auto", n_envs=64, n_workers=n) for n in (1, n_workers)]
+        models = [HybridPPO("HybridPolicy", make, n_workers=n, **LONG_RUN) for n in (1, n_workers)]
         case = f"steps of {seconds * 1e6:,.0f} µs, `n_workers={n_workers!r}`"
-        yield _row(f"training, {case}", {str(i): learning(model, 2000) for i, model in enumerate(models)}, repeats)
+        yield _row(f"training, {case}", {str(i): learning(model) for i, model in enumerate(models)}, repeats)
         for model in models:
             model.env.close()
 

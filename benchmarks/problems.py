@@ -30,6 +30,7 @@ class Problem(NamedTuple):
     make_env: Callable[[], Any]
     rule: Callable[..., Any] | None
     steps: int
+    trained_on: Callable[[], Any] | None = None
 
 
 def declared(make_env: Callable[[], gym.Env], **declarations: Any) -> Callable[[], gym.Env]:
@@ -113,6 +114,7 @@ PROBLEMS = {
     "MountainCar": Problem(declared(partial(gym.make, "MountainCarContinuous-v0")), None, 200_000),
     "CatchPoint": Problem(partial(gym.make, "sb3_hybrid/CatchPoint-v0"), None, 30_000),
     "PowerBudget": power(500_000, True),
+    "PowerBudget/5 to 20": power(500_000, True, users=20)._replace(trained_on=power_budget.PowerBudget),
     "PowerBudget/20": power(1_000_000, True, users=20),
     "PowerBudget/100": power(1_000_000, True, users=100),
     "PowerBudget/clipping": power(500_000, True, constrained=False),

@@ -3,6 +3,7 @@
 import argparse
 import ast
 import time
+from functools import partial
 from typing import Any
 
 import harness
@@ -16,7 +17,7 @@ HEADER = ["problem", "steps", "random", "rule", "agent, by seed", "agent − rul
 
 
 def row(name: str, options: argparse.Namespace) -> list[Any]:
-    make_env, rule, steps = PROBLEMS[name]
+    make_env, rule, steps, trained_on = PROBLEMS[name]
     steps, settings = options.steps or steps, dict(options.set)
 
     def returns(agent: Any) -> np.ndarray:
@@ -24,9 +25,8 @@ def row(name: str, options: argparse.Namespace) -> list[Any]:
         return np.array([episode.total_reward for episode in stats.episodes])
 
     start, algorithm = time.perf_counter(), getattr(sb3_hybrid, options.algorithm)
-    models = [
-        algorithm("HybridPolicy", make_env, preset="auto", seed=s, **settings).learn(steps) for s in options.seeds
-    ]
+    build = partial(algorithm, "HybridPolicy", trained_on or make_env, preset="auto", **settings)
+    models = [build(seed=seed).learn(steps) for seed in options.seeds]
     seconds, ours = (time.perf_counter() - start) / len(models), np.array([returns(model) for model in models])
     low, against = returns("random").mean(), ["", "", ""]
     if rule is not None:

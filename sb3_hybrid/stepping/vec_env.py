@@ -66,7 +66,8 @@ class _Worker:
 
     def send(self, method: str, *arguments: Any) -> None:
         try:
-            message = cloudpickle.dumps((method, arguments))
+            # Actions are plain data, which pickle packs in half the time
+            message = (pickle if method == "step_all" else cloudpickle).dumps((method, arguments))
         except (TypeError, pickle.PicklingError) as error:
             raise TypeError(
                 f"This cannot be sent to a worker process: {error}. Create such things inside the function that "

@@ -7,7 +7,7 @@ from sb3_hybrid import HybridPPO, HybridSAC, evaluate, save_for_hub
 from sb3_hybrid.hub.restoring import restore_model
 from tests.toy_envs import AnySpaceEnv
 
-BUDGETS = [(HybridPPO, 100_000), (HybridSAC, 20_000)]
+BUDGETS = [(HybridPPO, 100_000), pytest.param(HybridSAC, 20_000, marks=pytest.mark.slow)]
 
 
 class Throttle(AnySpaceEnv):

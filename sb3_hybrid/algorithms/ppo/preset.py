@@ -27,7 +27,9 @@ def recipe(layout: Layout, n_envs: int, run: Run, given: Mapping[str, Any]) -> d
     rollout = min(max(0.52 * run.budget**0.6, SMALLEST_ROLLOUT), LARGEST_ROLLOUT)
     n_steps = given.get("n_steps") or max(round(rollout / n_envs / N_MINIBATCHES), 1) * N_MINIBATCHES
     spread = min(math.sqrt(FEW_PARAMETERS / layout.routing.n_columns), 1)
-    rate, critic_rate = 3e-3 * math.sqrt(run.novelty * spread), 6e-3 * math.sqrt(run.novelty)
+    # A short run has few steps to learn from, and time to spare, so it takes more and smaller steps on each
+    n_epochs = min(max(round(4 * (1e6 / (run.budget + 1)) ** 0.25), 4), 10)
+    rate, critic_rate = 6e-3 * math.sqrt(run.novelty * spread / n_epochs), 6e-3 * math.sqrt(run.novelty)
     # The rates fall toward 0, but the last update still moves, since it may be the only one
     last_share = min(n_steps * n_envs / (run.budget + 1), 1)
     # The agent is judged on its likeliest options, and only a mix of them may keep a limit on cost
@@ -35,8 +37,7 @@ def recipe(layout: Layout, n_envs: int, run: Run, given: Mapping[str, Any]) -> d
     return {
         "n_steps": n_steps,
         "batch_size": max(n_steps * n_envs // N_MINIBATCHES, 2),
-        # A short run has few steps to learn from, and time to spare
-        "n_epochs": min(max(round(4 * (1e6 / (run.budget + 1)) ** 0.25), 4), 10),
+        "n_epochs": n_epochs,
         "episodes_per_seed": 4,
         "gamma": "auto",
         "gae_lambda": "auto",
