@@ -9,7 +9,7 @@ from typing import Any
 
 import numpy as np
 import supersuit
-from mpe2 import simple_speaker_listener_v4, simple_spread_v3
+from mpe2 import simple_speaker_listener_v4, simple_spread_v4
 
 from sb3_hybrid import HybridPPO, evaluate
 
@@ -32,7 +32,7 @@ def says_the_goal(game: Any, seen: dict[str, np.ndarray]) -> dict[str, int]:
 
 
 GAMES = {
-    "simple_spread": (simple_spread_v3.parallel_env, own_landmarks),
+    "simple_spread": (simple_spread_v4.parallel_env, own_landmarks),
     "simple_speaker_listener": (simple_speaker_listener_v4.parallel_env, says_the_goal),
 }
 

@@ -1,4 +1,4 @@
-"""Compile a task's dynamics, with Numba, into one function that steps a whole batch."""
+"""Compile a task's dynamics, with Numba, to step one env or a whole batch."""
 
 import functools
 from collections.abc import Callable, Sequence
@@ -9,7 +9,7 @@ import numba
 import numpy as np
 from numba.extending import register_jitable
 
-from sb3_hybrid.envs.task import Dynamics
+from sb3_hybrid.envs.task import Dynamics, State, Transition
 from sb3_hybrid.utils.compiling import compile_cached, dependencies, fingerprint
 
 #: What the kernel reports for each env.
@@ -57,6 +57,17 @@ def compile_step(dynamics: Dynamics) -> Callable[..., None]:
             _store(observe(state), observations[i])
 
     return _compile(step_batch)
+
+
+@functools.cache
+def compile_single_step(dynamics: Dynamics) -> Callable[..., Transition]:
+    """``dynamics.step``, for an ordinary env."""
+    step = dynamics.step
+
+    def step_one(state: State, choice: int, parameter: float, settings: Any, rng: np.random.Generator) -> Transition:
+        return step(state, choice, parameter, settings, rng)
+
+    return _compile(step_one)
 
 
 def generator_list(generators: Sequence[np.random.Generator]) -> Any:

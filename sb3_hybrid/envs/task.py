@@ -14,13 +14,15 @@ from gymnasium import spaces
 State = tuple[float, ...]
 #: The next state, the reward, whether the episode terminated, whether in success, and the ticks simulated.
 Transition = tuple[State, float, bool, bool, int]
+# An env whose steps have many ticks is compiled after this many, so that a brief use never waits for Numba
+PYTHON_TICKS = 5_000
 
 
 class Dynamics(NamedTuple):
     """
     The rules of a task, as functions of a flat tuple of floats.
 
-    `TaskEnv` runs them as plain Python and the batched VecEnv compiles them, so they and all that they call keep to
+    They run both as plain Python and compiled, so they and all that they call keep to
     Numba's subset: floats, tuples, the ``math`` module and single draws from the generator.
     """
 
@@ -77,6 +79,7 @@ class TaskEnv(gym.Env[np.ndarray, Any], ABC):
     reset_options: ClassVar[tuple[str, ...]] = ()
     #: Whether a step runs many ticks of the simulation, counted in ``info["ticks"]``.
     reports_ticks: ClassVar[bool] = False
+    _ticks = 0
 
     def __init__(self, observation_space: spaces.Box, action_space: spaces.Tuple, render_mode: str | None) -> None:
         if render_mode not in (None, "rgb_array"):
@@ -111,11 +114,21 @@ class TaskEnv(gym.Env[np.ndarray, Any], ABC):
         """Play ``(choice, parameters)``. Only the chosen option's parameters are read."""
         choice, parameter = self.read_action(action)
         _, step, observe = self.dynamics
+        if self.reports_ticks and self._ticks > PYTHON_TICKS and self._has_own_noise():
+            from sb3_hybrid.envs.kernel import compile_single_step
+
+            step = compile_single_step(self.dynamics)
         self.state, reward, terminated, success, ticks = step(
             self.state, choice, parameter, self.settings, self.np_random
         )
+        self._ticks += ticks
         info = {"is_success": success, "ticks": ticks} if self.reports_ticks else {"is_success": success}
         return np.array(observe(self.state), np.float32), reward, terminated, False, info
+
+    def _has_own_noise(self) -> bool:
+        """To replay a recording, users replace ``draw_noise``, which compiled code would not see."""
+        step = self.dynamics.step
+        return getattr(step.__globals__.get("draw_noise"), "__module__", None) == step.__module__
 
     def render(self) -> Any:
         """The current state as an RGB image, or None without a render mode."""

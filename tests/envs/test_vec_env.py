@@ -8,6 +8,7 @@ from stable_baselines3.common.env_util import make_vec_env
 from stable_baselines3.common.evaluation import evaluate_policy
 from stable_baselines3.common.vec_env import VecNormalize
 
+from sb3_hybrid import evaluate
 from sb3_hybrid.actions import HybridActionWrapper
 from sb3_hybrid.envs import make_batched_env
 from tests.envs.helpers import TASKS, assert_same_steps, env_id
@@ -107,3 +108,13 @@ def test_the_monitors_keep_their_totals():
     assert list(map(len, venvs[0].env_method("get_episode_times"))) == list(
         map(len, venvs[1].get_attr("episode_times"))
     )
+
+
+@pytest.mark.parametrize("name", ["Platform", "Goal"])
+def test_an_ordinary_env_gives_the_same_episodes_once_it_is_compiled(name, monkeypatch):
+    def returns(python_ticks):
+        monkeypatch.setattr("sb3_hybrid.envs.task.PYTHON_TICKS", python_ticks)
+        stats = evaluate("random", gym.make(f"sb3_hybrid/{name}-v0"), 200, seed=0)
+        return [(episode.total_reward, episode.length) for episode in stats.episodes]
+
+    assert returns(0) == returns(np.inf)
