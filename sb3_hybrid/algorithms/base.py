@@ -45,7 +45,7 @@ POLICY_NAMES = ("HybridPolicy", *STOCK_POLICY_NAMES)
 MAX_ENGINE_BATCH = 1024
 # The engine has one workspace for each batch size, which threads must take in turns
 _PREDICTING = threading.Lock()
-# A pretrained actor's rate rises from 0 over this share of a run, while its critic gets to know it
+# A pretrained actor's rate rises from 0 over this share of a run, while the critic learns its values
 PRETRAINED_RAMP = 0.2
 
 

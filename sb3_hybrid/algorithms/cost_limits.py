@@ -26,7 +26,7 @@ N_ADJUSTMENTS, LEAST_EPISODES = 300, 8
 LONGEST_WAIT = 0.02
 # A multiplier's range, as multiples of the ratio of the rewards' spread to the cost's
 FINEST, HIGHEST_IN_WARM_UP, HIGHEST = 0.03, 1.0, 300.0
-# The last word on a cost is its mean over this many episodes, which may pass the limit by this share
+# The final check of a cost takes its mean over this many episodes, which may pass the limit by this share
 REPORTED_EPISODES, TOLERANCE = 100, 0.05
 # By then every key should have been seen
 PATIENCE_STEPS, PATIENCE_EPISODES = 5000, 20

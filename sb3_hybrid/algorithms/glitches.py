@@ -4,7 +4,7 @@ import numpy as np
 
 from sb3_hybrid.algorithms.learned import Learned
 
-# A reward counts for at most this many times the farthest before it. So a real one soon counts in full.
+# A reward is clipped to this many times the largest so far, so one that recurs is soon not clipped
 GROWTH = 30.0
 
 

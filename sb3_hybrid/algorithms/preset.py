@@ -133,7 +133,7 @@ class PresetMixin(HorizonMixin):
         n_envs, n_workers = given.get("n_envs"), given.get("n_workers", 1)
         self._copies = copies = Copies.of(given["env"])
         if n_envs is None and copies is not None and copies.is_single:
-            self._waiting_workers = n_workers  # the budget has the last word on the envs, so workers wait for learn()
+            self._waiting_workers = n_workers  # the number of envs depends on the budget, so workers start in learn()
             n_envs, n_workers = copies.affordable(self.preset_n_envs, QUICK_BUILD_SECONDS), 1
         env = make_envs(copies or given["env"], n_envs, n_workers)
         env = self._wrap_env(env, given.get("verbose", 0), given.get("monitor_wrapper", True))

@@ -275,7 +275,7 @@ class HybridPolicy(HybridHeadPolicy):
         log_prob, entropy = self._score(distribution, actions)
         if getattr(self.evaluate_actions, "__func__", None) is HybridPolicy.evaluate_actions:
             return values, log_prob, entropy
-        # An overridden evaluate_actions has the last word, as under stock PPO
+        # An overridden evaluate_actions is still called, as under stock PPO
         values, joint_log_prob, joint_entropy = self.evaluate_actions(obs, distribution.layout.expand(actions))
         return (
             values,

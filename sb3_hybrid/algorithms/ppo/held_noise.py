@@ -9,8 +9,8 @@ from sb3_hybrid.algorithms.horizon import Horizon
 
 # Rewards that are more frequent than this show a stall at once
 FREQUENT = 30.0
-# An episode has this many independent pushes of each parameter at first
-PUSHES = 40
+# At first, an episode has this many independent draws of noise
+DRAWS_AN_EPISODE = 40
 EXPLORING_SHARE = 0.3
 
 
@@ -24,7 +24,7 @@ def choice_steps(setting: str, horizon: Horizon, progress_remaining: float) -> f
 
 def parameter_steps(setting: str, horizon: Horizon, progress_remaining: float) -> float:
     """Over a long episode fresh noise cancels out, and takes the agent nowhere new."""
-    return max(horizon.episode_steps / PUSHES * (1 - (1 - progress_remaining) / EXPLORING_SHARE), 1.0)
+    return max(horizon.episode_steps / DRAWS_AN_EPISODE * (1 - (1 - progress_remaining) / EXPLORING_SHARE), 1.0)
 
 
 class HeldNoise:

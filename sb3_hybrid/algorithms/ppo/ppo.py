@@ -77,9 +77,9 @@ class HybridPPO(PresetMixin, PPO):
     :param choice_noise_steps: For how many steps, on average, an env keeps the noise that samples its choices in
         training, or a schedule. Above 1, a choice repeats in a state that does not change, as it does in deterministic
         play, so the agent learns not to stall. ``"auto"`` is 20 in the second half of a run, and ``"sparse"`` is that
-        only where rewards are rare.
+        only where rewards are rare, where it also holds the noise early, to explore.
     :param parameter_noise_steps: The same for the parameters' noise, which then explores further. ``"auto"`` holds it
-        early in a run with long episodes.
+        early in a run with long episodes. It multiplies ``ent_coef_continuous``.
     :param bounds_coef: The weight of a penalty on a mean outside its parameter's range, and on noise wider than that
         range. Samples there are clipped alike, so no reward can bring them back.
     :param separate_clipping: Clip the choices' and the parameters' probability ratios apart, as H-PPO does, instead

@@ -57,7 +57,7 @@ class HybridSAC(PresetMixin, HybridOffPolicyAlgorithm):
         the legal options; a number or a schedule. ``"auto"`` is 0.3.
     :param target_entropy_continuous: The same in nats for each active parameter. ``"auto"`` is -1.
     :param entropy_in_target: Count future entropy as reward, as SAC does. Turn it off when the agent decides how long
-        an episode lasts: the bonus then pays for dawdling, or for quitting.
+        an episode lasts: the bonus then rewards making it longer, or ending it.
     :param max_exact_options: With up to this many combinations of options, expectations sum over all of them.
     :param n_sampled_options: With more, the actor compares this many samples, and the target uses one.
     :param exact_target: If false, the target uses one sample even of few options, which is cheaper and noisier.
