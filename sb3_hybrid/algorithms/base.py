@@ -17,6 +17,7 @@ from stable_baselines3.common.type_aliases import MaybeCallback, Schedule
 from stable_baselines3.common.vec_env import VecEnv
 
 from sb3_hybrid.actions.wrappers.observations import OBSERVATION_KEY
+from sb3_hybrid.algorithms.clock import Clock
 from sb3_hybrid.algorithms.cost_limits import ON_POLICY_GAINS, Multipliers, check_cost_limits
 from sb3_hybrid.algorithms.diagnosis import FIRST_EPISODES, RunSummary, worse_than_at_first, worse_when_deterministic
 from sb3_hybrid.algorithms.glitches import RewardRange
@@ -60,6 +61,7 @@ class HybridAlgorithm(NativeEnvMixin, Learned):
     preset: str | None = None
     normalize = False
     force_autograd = False
+    bootstrap_time_outs: bool | str = True
     cost_limits: dict[str, float] | None = None
     #: By observation key, the lowest and the highest values met in training. Unknown behind a ``VecNormalize``.
     observation_range: dict[str, tuple[np.ndarray, np.ndarray]] | None = None
@@ -107,7 +109,7 @@ class HybridAlgorithm(NativeEnvMixin, Learned):
             self.policy_kwargs = {**self.policy_kwargs, "normalize_observations": True}
         self._choose_device()
         super()._setup_model()
-        self._acting, self._training = Binding(), Binding()
+        self._acting, self._training, self._clock = Binding(), Binding(), Clock()
         self._measured = measured_spaces(self.observation_space, self.policy.normalize_images)
 
     def set_random_seed(self, seed: int | None = None) -> None:
@@ -122,7 +124,7 @@ class HybridAlgorithm(NativeEnvMixin, Learned):
         """Train on ``env`` from now on. Of an id or a callable, as many copies are made as the model has had."""
         copies = Copies.of(env)
         super().set_env(make_envs(copies or env, self.n_envs if copies else None, n_workers), force_reset)
-        self._copies = copies
+        self._copies, self._clock = copies, Clock()
 
     def _choose_device(self) -> None:
         def needs_torch() -> bool:
@@ -210,8 +212,19 @@ class HybridAlgorithm(NativeEnvMixin, Learned):
             self._multipliers.observe(infos, dones)
         if dones is not None and self._summary is not None:
             self._summary.add_episodes(infos, dones)
+        if dones is not None and self.bootstrap_time_outs is not True:
+            self._end_at_time_outs([infos[index] for index in dones.nonzero()[0].tolist()])
         if len(self._first_returns) < FIRST_EPISODES and self.ep_info_buffer and not self._pretrained:
             self._first_returns = self._last_returns()[:FIRST_EPISODES]
+
+    def _end_at_time_outs(self, last_infos: list[dict[str, Any]]) -> None:
+        """Unmark the time-outs that count as true ends. Callbacks have seen them, and buffers have yet to."""
+        for info in last_infos:
+            if info.get("TimeLimit.truncated") and (final := info.get("terminal_observation")) is not None:
+                is_auto = self.bootstrap_time_outs == "auto"
+                info["TimeLimit.truncated"] = (
+                    not self._clock.is_shown_by(final) if is_auto else self.bootstrap_time_outs
+                )
 
     def _penalties(self, rewards: np.ndarray) -> np.ndarray | float:
         """Adjust the multipliers to the steps since the last call, which had these rewards, and price their costs."""
@@ -262,6 +275,7 @@ class HybridAlgorithm(NativeEnvMixin, Learned):
 
     def _take_in(self, observations: Any) -> None:
         """Add a batch of training observations to the running statistics and to ``observation_range``."""
+        self._clock.take_in(observations)
         if self.policy.normalizer is not None:
             self.policy.normalizer.update(observations)
         if self._vec_normalize_env is not None:
@@ -339,7 +353,7 @@ class HybridAlgorithm(NativeEnvMixin, Learned):
         return Decoder(self.action_space, n)
 
     def _excluded_save_params(self) -> list[str]:
-        of_a_run = "_summary", "_stepper", "_copies", "_idle_cores", "_warned_of_autograd"
+        of_a_run = "_summary", "_stepper", "_copies", "_clock", "_idle_cores", "_warned_of_autograd"
         return [*super()._excluded_save_params(), "_acting", "_training", "_measured", "_requested_device", *of_a_run]
 
     @classmethod

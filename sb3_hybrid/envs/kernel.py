@@ -59,7 +59,6 @@ def compile_step(dynamics: Dynamics) -> Callable[..., None]:
     return _compile(step_batch)
 
 
-@functools.cache
 def compile_single_step(dynamics: Dynamics) -> Callable[..., Transition]:
     """``dynamics.step``, for an ordinary env."""
     step = dynamics.step

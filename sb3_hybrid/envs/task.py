@@ -1,5 +1,6 @@
 """What every bundled task shares: the shape of its dynamics, and the Gymnasium env that runs them."""
 
+import functools
 import math
 import operator
 import reprlib
@@ -60,6 +61,15 @@ def read_start(options: dict[str, Any], name: str, default: Any, limit: float = 
     raise ValueError(f"The reset option {name!r} must be {expected}{within}, not {options[name]!r}.")
 
 
+@functools.cache
+def _compiled_step(dynamics: Dynamics) -> Callable[..., Transition]:
+    try:
+        from sb3_hybrid.envs.kernel import compile_single_step
+    except ImportError:  # the steps are the same in Python, and a model says why Numba is missing
+        return dynamics.step
+    return compile_single_step(dynamics)
+
+
 class TaskEnv(gym.Env[np.ndarray, Any], ABC):
     """
     A Gymnasium env that runs a task's `Dynamics`.
@@ -115,9 +125,7 @@ class TaskEnv(gym.Env[np.ndarray, Any], ABC):
         choice, parameter = self.read_action(action)
         _, step, observe = self.dynamics
         if self.reports_ticks and self._ticks > PYTHON_TICKS and self._has_own_noise():
-            from sb3_hybrid.envs.kernel import compile_single_step
-
-            step = compile_single_step(self.dynamics)
+            step = _compiled_step(self.dynamics)
         self.state, reward, terminated, success, ticks = step(
             self.state, choice, parameter, self.settings, self.np_random
         )

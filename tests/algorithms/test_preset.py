@@ -66,7 +66,7 @@ def test_an_argument_wins_even_if_it_is_a_default(tmp_path):
 def test_a_loaded_model_fits_its_new_envs_and_budget(tmp_path):
     HybridPPO("HybridPolicy", CueEnv(), preset="auto").learn(1).save(tmp_path / "ppo")
     model = HybridPPO.load(tmp_path / "ppo", make_vec_env(CueEnv, 8)).learn(1000)
-    assert model.n_steps == 64 and 0 < model.ent_coef_continuous(1) < 1e-3
+    assert model.n_steps == 32 and 0 < model.ent_coef_continuous(1) < 1e-3
 
     HybridSAC("HybridPolicy", CueEnv(), preset="auto").learn(1).save(tmp_path / "sac")
     assert HybridSAC.load(tmp_path / "sac", make_vec_env(CueEnv, 8)).learn(1).train_freq.frequency == 4

@@ -112,7 +112,7 @@ def play(predict, game):
 
 @pytest.mark.parametrize("share_weights", [True, pytest.param(False, marks=pytest.mark.slow)])
 def test_each_agent_learns_its_part(share_weights):
-    model = HybridPPO("HybridPolicy", Patrol, preset="auto", share_weights=share_weights, seed=0).learn(20_000)
+    model = HybridPPO("HybridPolicy", Patrol, preset="auto", share_weights=share_weights, seed=0).learn(6_000)
     stats = evaluate(model, Patrol(), 50, seed=1, metrics=["error"])
     assert model.update_path == "fast" and evaluate("random", Patrol(), 50, seed=1).returns.mean < -3
     assert stats.lengths.mean == 4 and -0.9 < stats.returns.mean == pytest.approx(-stats.metrics["error"].mean)

@@ -84,6 +84,8 @@ class HybridPPO(PresetMixin, PPO):
         range. Samples there are clipped alike, so no reward can bring them back.
     :param separate_clipping: Clip the choices' and the parameters' probability ratios apart, as H-PPO does, instead
         of their product.
+    :param bootstrap_time_outs: Whether the value of a truncated episode's last observation counts, as in SB3.
+        ``"auto"`` leaves it out if the observation holds a clock that shows the limit.
     :param share_weights: In a PettingZoo game, whether agents with equal spaces share their weights.
     :param force_autograd: Never use the engine.
     """
@@ -147,6 +149,7 @@ class HybridPPO(PresetMixin, PPO):
         kl_coef: float | Schedule | None = None,
         ent_coef_offset: float | Schedule = 0.0,
         parameter_noise_steps: str | float | Schedule = 1,
+        bootstrap_time_outs: bool | str = True,
         share_weights: bool = True,
         n_envs: int | None = None,
         n_workers: Workers = 1,
@@ -166,6 +169,7 @@ class HybridPPO(PresetMixin, PPO):
         self.kl_coef = kl_coef
         self.ent_coef_offset = ent_coef_offset
         self.parameter_noise_steps = parameter_noise_steps
+        self.bootstrap_time_outs = bootstrap_time_outs
         self.force_autograd = force_autograd
         self._steered_ent_coef = entropy.START
         if not share_weights:

@@ -41,6 +41,7 @@ def recipe(layout: Layout, n_envs: int, run: Run, given: Mapping[str, Any]) -> d
         "episodes_per_seed": 4,
         "gamma": "auto",
         "gae_lambda": "auto",
+        "bootstrap_time_outs": "auto",
         "learning_rate": run.linear(rate, rate * last_share),
         "critic_learning_rate": run.linear(critic_rate, critic_rate * last_share),
         "kl_coef": 1.5,

@@ -27,6 +27,7 @@ def recipe(layout: Layout, n_envs: int, run: Run, given: Mapping[str, Any]) -> d
         "tau": 0.05,
         "gamma": "auto",
         "n_steps": "auto",
+        "bootstrap_time_outs": "auto",
         "learning_rate": run.linear(rate, 0),
         "critic_learning_rate": run.linear(4 * rate, 0),
         # The temperatures fall as far in a short run as in a long one

@@ -64,6 +64,8 @@ class HybridSAC(PresetMixin, HybridOffPolicyAlgorithm):
     :param gamma: ``"auto"`` follows the length of episodes, and for ``n_steps`` the steps between rewards that matter.
     :param ent_coef_learning_rate: Rate or schedule for the weights that are learned. By default, ``learning_rate``.
     :param explore_survivors: Let random options favour those that have let an episode go on.
+    :param bootstrap_time_outs: Whether the value of a truncated episode's last observation counts, as in SB3.
+        ``"auto"`` leaves it out if the observation holds a clock that shows the limit.
     :param average_last: End on the mean of the actors in this last share of the run. Each alone swings about a limit
         on cost, while their mean keeps it.
     """
@@ -141,6 +143,7 @@ class HybridSAC(PresetMixin, HybridOffPolicyAlgorithm):
         ent_coef_learning_rate: float | Schedule | None = None,
         explore_survivors: bool = False,
         average_last: float = 0.0,
+        bootstrap_time_outs: bool | str = True,
         n_envs: int | None = None,
         n_workers: Workers = 1,
         force_autograd: bool = False,
