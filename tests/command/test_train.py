@@ -86,6 +86,7 @@ def test_workers_train_the_same_model(tmp_path):
     np.testing.assert_array_equal(*weights)
 
 
+@pytest.mark.slow
 def test_a_game_is_checked_trained_played_and_exported(tmp_path, capsys):
     game = "tests.algorithms.test_teams:Patrol"
     run("train", "--env", game, "-n", 256, "-f", tmp_path, "--eval-freq", 200, "--eval-episodes", 2)
@@ -105,7 +106,7 @@ def test_a_config_declares_entities(tmp_path):
 
 
 @pytest.mark.skipif(sys.platform == "win32", reason="needs a limit on the size of files")
-@pytest.mark.parametrize("most_bytes", [300, 3000])
+@pytest.mark.parametrize("most_bytes", [pytest.param(300, marks=pytest.mark.slow), 3000])
 def test_a_full_disk_ends_training_in_one_line(tmp_path, most_bytes):
     code = f"""if True:
         import resource, signal, sys, sb3_hybrid_cli
