@@ -34,7 +34,8 @@ def recipe(layout: Layout, n_envs: int, run: Run, given: Mapping[str, Any]) -> d
     last_share = min(n_steps * n_envs / (run.budget + 1), 1)
     # The agent is judged on its likeliest options, and only a mix of them may keep a limit on cost
     decisiveness = 0.12 if given.get("cost_limits") else 0.03
-    return {
+    is_team = bool(layout.entities and layout.entities.is_team)
+    settings = {
         "n_steps": n_steps,
         "batch_size": max(n_steps * n_envs // N_MINIBATCHES, 2),
         "n_epochs": n_epochs,
@@ -55,13 +56,18 @@ def recipe(layout: Layout, n_envs: int, run: Run, given: Mapping[str, Any]) -> d
         "parameter_noise_steps": "auto" if run.exploration > 0.5 else 1,
         "bounds_coef": 1.0,
         "policy_kwargs": {
-            "net_arch": [64, 64] if not layout.entities or layout.entities.is_team else [32, 32, 32],
+            "net_arch": [32, 32, 32] if layout.entities and not is_team else [64, 64],
             "activation_fn": nn.ReLU,
             "log_std_init": round(-0.7 + math.log(spread), 2),
             "start_near_zero": round(1 - spread**1.5, 2),
             "state_dependent_std": True,
         },
     }
+    # Agents learn to ignore a teammate whose choices are kept random
+    if is_team and not given.get("cost_limits"):
+        del settings["target_entropy_discrete"], settings["ent_coef_offset"]
+        settings["ent_coef_discrete"] = 0.01
+    return settings
 
 
 def for_horizon(horizon: Horizon) -> dict[str, float]:
