@@ -94,6 +94,7 @@ def test_sac_learns_with_entities():
     assert errors(HybridSAC("HybridPolicy", Wishes, preset="auto", seed=0).learn(2500), Wishes()) < 2
 
 
+@pytest.mark.slow
 def test_a_rule_teaches_entities():
     model = HybridPPO("HybridPolicy", Wishes, preset="auto", seed=0)
     pretrain(model, wishes_rule, 3000)

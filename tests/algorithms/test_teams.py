@@ -115,7 +115,8 @@ def test_each_agent_learns_its_part(share_weights):
     model = HybridPPO("HybridPolicy", Patrol, preset="auto", share_weights=share_weights, seed=0).learn(6_000)
     stats = evaluate(model, Patrol(), 50, seed=1, metrics=["error"])
     assert model.update_path == "fast" and evaluate("random", Patrol(), 50, seed=1).returns.mean < -3
-    assert stats.lengths.mean == 4 and -0.9 < stats.returns.mean == pytest.approx(-stats.metrics["error"].mean)
+    assert stats.lengths.mean == 4 and stats.returns.mean > -0.9
+    assert stats.returns.mean == pytest.approx(-stats.metrics["error"].mean, abs=1e-5)  # Monitor rounds returns
     actions, _ = model.predict(dict.fromkeys(["scout_0", "scout_1"], np.float32([8])), deterministic=True)
     assert (actions["scout_0"]["metres"] == actions["scout_1"]["metres"]) == share_weights
 

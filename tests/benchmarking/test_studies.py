@@ -216,6 +216,7 @@ def test_mistakes_stop_it_before_any_run(tmp_path, capsys):
     assert not (tmp_path / "out").exists()
 
 
+@pytest.mark.slow
 def test_one_model_is_tested_at_several_sizes(tmp_path, capsys):
     env, rule = (f"tests.algorithms.test_entities:{name}" for name in ("Wishes", "wishes_rule"))
     flags = [

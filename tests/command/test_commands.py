@@ -36,6 +36,7 @@ def test_check_fails_only_on_what_would_stop_training(capsys, env, status):
     assert "Discrete" in (output := capsys.readouterr().out) or "choice" in output
 
 
+@pytest.mark.slow
 def test_export_flags(trained, tmp_path):
     import onnx
 

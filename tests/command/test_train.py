@@ -77,6 +77,7 @@ def test_track_gives_wandb_a_tensorboard_log(tmp_path, monkeypatch):
     assert b"eval/success_rate" in next(tmp_path.glob("runs/**/events.*")).read_bytes()
 
 
+@pytest.mark.slow
 def test_workers_train_the_same_model(tmp_path):
     config = TINY_PPO | {"n_envs": 2}
     alone = train(tmp_path, config, "--seed", 1)
