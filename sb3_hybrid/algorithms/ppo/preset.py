@@ -34,8 +34,16 @@ def recipe(layout: Layout, n_envs: int, run: Run, given: Mapping[str, Any]) -> d
     last_share = min(n_steps * n_envs / (run.budget + 1), 1)
     # The agent is judged on its likeliest options, and only a mix of them may keep a limit on cost
     decisiveness = 0.12 if given.get("cost_limits") else 0.03
-    is_team = bool(layout.entities and layout.entities.is_team)
-    settings = {
+    choice_entropy: dict[str, Any]
+    if layout.entities.is_team and not given.get("cost_limits"):
+        choice_entropy = {"ent_coef_discrete": 0.01}  # agents learn to ignore a teammate whose choices are kept random
+    else:
+        choice_entropy = {
+            "ent_coef_discrete": "auto",
+            "target_entropy_discrete": run.linear(0.9 * run.exploration, 0, 0.4),
+            "ent_coef_offset": run.linear(0.1 * run.exploration, -decisiveness * (last_share < 0.5)),
+        }
+    return {
         "n_steps": n_steps,
         "batch_size": max(n_steps * n_envs // N_MINIBATCHES, 2),
         "n_epochs": n_epochs,
@@ -47,27 +55,20 @@ def recipe(layout: Layout, n_envs: int, run: Run, given: Mapping[str, Any]) -> d
         "critic_learning_rate": run.linear(critic_rate, critic_rate * last_share),
         "kl_coef": 1.5,
         "max_grad_norm": 5.0,
-        "ent_coef_discrete": "auto",
-        "target_entropy_discrete": run.linear(0.9 * run.exploration, 0, 0.4),
-        "ent_coef_offset": run.linear(0.1 * run.exploration, -decisiveness * (last_share < 0.5)),
+        **choice_entropy,
         # A short run has no time to narrow the noise again
         "ent_coef_continuous": run.linear(0.1 * min(run.budget / 1e6, 1) * spread * run.exploration, 0, 0.8),
         "choice_noise_steps": "sparse",
         "parameter_noise_steps": "auto" if run.exploration > 0.5 else 1,
         "bounds_coef": 1.0,
         "policy_kwargs": {
-            "net_arch": [32, 32, 32] if layout.entities and not is_team else [64, 64],
+            "net_arch": [64, 64] if not layout.entities or layout.entities.is_team else [32, 32, 32],
             "activation_fn": nn.ReLU,
             "log_std_init": round(-0.7 + math.log(spread), 2),
             "start_near_zero": round(1 - spread**1.5, 2),
             "state_dependent_std": True,
         },
     }
-    # Agents learn to ignore a teammate whose choices are kept random
-    if is_team and not given.get("cost_limits"):
-        del settings["target_entropy_discrete"], settings["ent_coef_offset"]
-        settings["ent_coef_discrete"] = 0.01
-    return settings
 
 
 def for_horizon(horizon: Horizon) -> dict[str, float]:
