@@ -29,7 +29,7 @@ from sb3_hybrid.stepping.vec_env import GroupedVecEnv
 
 Statistics = VecNormalize | PathLike | bool | None
 
-# An agent does the work of these
+# A loaded agent does what these wrappers did in training
 REPEATED_WRAPPERS = (VecNormalize, vec_env.VecFrameStack, vec_env.VecTransposeImage)
 KNOWN_WRAPPERS = (
     *REPEATED_WRAPPERS,
@@ -112,7 +112,7 @@ def find_statistics(model: BaseAlgorithm, given: Statistics, env: VecEnv | None)
         )
         if isinstance(model, OnPolicyAlgorithm):
             raise ValueError(f"This model was trained with VecNormalize, but {fix}")
-        # An env that strays from its own bounds gives the same sign
+        # Only a warning, since an env that leaves its own bounds looks the same
         warnings.warn(f"This model seems to have been trained with VecNormalize, but {fix}", stacklevel=4)
     return statistics
 

@@ -187,7 +187,7 @@ def constraint_spaces(observation_space: spaces.Space, action_space: spaces.Spac
 def _find_leaves(raw_space: spaces.Space, constraint_keys: Collection[str]) -> dict[str, Leaf]:
     adapter = ObservationAdapter(raw_space)
     addresses, converted = adapter.addresses, by_key(adapter.space)
-    if has_mask(raw_space):  # which the adapter sets aside. To a plain SB3 model, it is an observation like any other.
+    if has_mask(raw_space):  # the adapter takes the mask out, but a plain SB3 model observes it
         addresses[MASK_KEY], converted[MASK_KEY] = (MASK_KEY,), by_key(raw_space)[MASK_KEY]
     return {
         key: Leaf(at, _follow(raw_space, at), converted[key])

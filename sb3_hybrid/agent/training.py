@@ -20,7 +20,7 @@ from sb3_hybrid.algorithms.preset import PresetMixin
 
 N_SCHEDULE_POINTS = 101
 
-# The caller's to choose, or described with the policy
+# Arguments that whoever loads the model chooses, or that are stored with the policy
 _NOT_HYPERPARAMETERS = (
     "self",
     "env",
@@ -67,7 +67,7 @@ def hyperparameter_names(algorithm: type[BaseAlgorithm]) -> list[str]:
 def hyperparameters(algorithm: type[BaseAlgorithm], attributes: dict[str, Any]) -> dict[str, Any]:
     """Those attributes of a model that are its constructor's arguments."""
     values = {name: attributes[name] for name in hyperparameter_names(algorithm) if name in attributes}
-    if values.get("updates_per_step") is not None:  # which overwrites it as training goes
+    if values.get("updates_per_step") is not None:  # gradient_steps is then computed for each rollout
         values.pop("gradient_steps", None)
     return values
 

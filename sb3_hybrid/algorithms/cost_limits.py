@@ -16,9 +16,9 @@ from sb3_hybrid.utils.infos import names_in
 from sb3_hybrid.utils.logging import log_name, record
 
 # The controller's proportional gain, and its integral gain for a whole run, so that the budget does not matter.
-# A policy that follows a critic answers a new price late, and would swing under the higher gains.
+# An off-policy actor reacts late to a new multiplier, and would oscillate with the higher gains.
 ON_POLICY_GAINS, OFF_POLICY_GAINS = (4.0, 60.0), (0.3, 30.0)
-# For this share of a run its costs are mostly exploration's. A critic would be slow to forget the price they call for.
+# For this share of a run, exploration causes most costs. A critic would be slow to forget a high multiplier.
 OFF_POLICY_WARM_UP = 0.5
 LONGEST_STEP = 0.3
 N_ADJUSTMENTS, LEAST_EPISODES = 300, 8
@@ -115,7 +115,7 @@ class Multipliers(Learned):
         self._moments += [np.full(steps.shape[1], len(steps)), steps.sum(0), np.square(steps).sum(0)]
         self._unjudged += costs.sum((0, 1))
         elapsed, n_envs = (now - self._last_adjusted) / max(total, 1), len(self._sums)
-        length = self._n_steps / max(self._n_episodes, n_envs)  # until each env has ended one, a lower bound
+        length = self._n_steps / max(self._n_episodes, n_envs)  # too low until each env has ended an episode
         if len(self._episodes) >= LEAST_EPISODES and elapsed >= 1 / N_ADJUSTMENTS:
             episodes = self._take_episodes()
         elif elapsed >= LONGEST_WAIT and LEAST_EPISODES * length > 2 * LONGEST_WAIT * total:
@@ -132,7 +132,7 @@ class Multipliers(Learned):
         size = np.maximum(np.abs(limit), np.abs(episodes).mean(0))
         errors = np.divide(episodes.mean(0) - limit, size, out=np.zeros_like(size), where=size > 0)
         proportional_gain, integral_gain = self._gains
-        highest = np.maximum(math.log1p(ceiling / FINEST), self._integrals)  # an earlier run may have gone higher
+        highest = np.maximum(math.log1p(ceiling / FINEST), self._integrals)  # keep what an earlier run reached
         self._integrals = (self._integrals + min(integral_gain * elapsed, LONGEST_STEP) * errors).clip(0, highest)
         spreads = self._spreads()
         outputs = (self._integrals + proportional_gain * errors).clip(0, highest)

@@ -192,9 +192,9 @@ class HybridOffPolicyAlgorithm(OffPolicyCollector):
             return rollout
         if self.updates_per_step is not None:
             self._updates_owed += float(self.updates_per_step) * rollout.episode_timesteps
-            self.gradient_steps = int(self._updates_owed + 1e-9)  # what learn() reads next
+            self.gradient_steps = int(self._updates_owed + 1e-9)  # SB3's learn() reads this after the rollout
             self._updates_owed -= self.gradient_steps
-        if self.num_timesteps <= self.learning_starts and self.gradient_steps:  # SB3 would wait again
+        if self.num_timesteps <= self.learning_starts and self.gradient_steps:  # SB3 skips these updates
             self.train(self.gradient_steps if self.gradient_steps > 0 else rollout.episode_timesteps, self.batch_size)
         return rollout
 
@@ -258,7 +258,7 @@ class HybridOffPolicyAlgorithm(OffPolicyCollector):
         if self._reward_range is None:
             return batch
         rewards = batch.rewards.numpy(force=True)
-        if self._multipliers is None:  # or penalties would count as glitches
+        if self._multipliers is None:  # with cost limits, penalties would be clipped as outliers
             reach = (abs(self._reward_range.middle) + self._reward_range.farthest) * self.n_steps or np.inf
             rewards = rewards.clip(-reach, reach)
         return batch._replace(rewards=th.as_tensor(rewards / np.float32(self.reward_scale), device=self.device))

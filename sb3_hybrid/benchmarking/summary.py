@@ -129,7 +129,7 @@ def group_results(results: Iterable[Result]) -> list[Row]:
     namesakes: dict[tuple[str, str, str], list[Row]] = defaultdict(list)
     flagged = {each["env_id"] for each in finished if _has_flag(each)}
     for (env_id, _), members in by_setup.items():
-        members.sort(key=lambda each: each["sweep"] is None)  # the first speaks for the row
+        members.sort(key=lambda each: each["sweep"] is None)  # the row takes its label from the first
         label = _label(members[0]) + (", final weights" if mixed and members[0]["protocol"].get("final") else "")
         row = Row(task_name(env_id), label, members, env_id in flagged)
         namesakes[row.task, json.dumps(row.swept), label].append(row)

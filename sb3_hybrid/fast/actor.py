@@ -49,8 +49,8 @@ class Draws(Struct):
 
     distribution: Categorical
     generator: Generator
-    quantiles: DoubleMatrix  # the draws that sampled each row's choices, or 0, which no draw is
-    hold_chance: float  # that a row which has quantiles uses them again
+    quantiles: DoubleMatrix  # the uniform draws behind each row's choices, or 0 for none yet
+    hold_chance: float  # the probability that a row reuses its draws
     normals: Matrix  # the same for the draws of its parameters
     parameter_hold_chance: float
     first_mean: int  # among the actor's outputs

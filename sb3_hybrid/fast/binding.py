@@ -40,7 +40,7 @@ class Binding:
         try:
             if self._owners == (policy, *optimizers) and self._fingerprint() == self._known:
                 return self.obstacle
-        except (LookupError, AttributeError, TypeError):  # a part is gone
+        except (LookupError, AttributeError, TypeError):  # a module or weight was removed
             pass
         self._twins.clear()
         self.obstacle = support.obstacle(policy, optimizers)
@@ -65,7 +65,7 @@ class Binding:
     def _watch(self, policy: Any, optimizers: Sequence[Any]) -> None:
         self._owners = (policy, *optimizers)
         modules = list(policy.modules())
-        # A hook or a replaced method makes one of these longer
+        # Adding a hook or replacing a method changes the length of one of these dicts
         self._sized = [*support.GLOBAL_HOOKS, *map(vars, modules)]
         self._sized += [getattr(module, hooks, ()) for module in modules for hooks in support.MODULE_HOOKS]
         self._sized += [module._parameters for module in modules]

@@ -77,7 +77,7 @@ class QNetworks:
         n = shares.shape[1]
         candidates.slopes[:n] = 0
         for network, own, counts in zip(self.networks, shares, shares * candidates.weights[:n].any(1), strict=False):
-            rows = counts.nonzero()[0]  # the way back is skipped for the rest
+            rows = counts.nonzero()[0]  # the other rows need no backward pass
             _keep(network.mlp, rows)
             network.mlp.deltas[: len(rows), 0] = own[rows]
             backward(network.mlp, features, len(rows), False)

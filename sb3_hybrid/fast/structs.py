@@ -139,7 +139,7 @@ class _Fields(AttributeTemplate):
 
 def _load(builder: Any, address: Any, index: Any) -> Any:
     word = builder.load(builder.gep(builder.inttoptr(address, WORD.as_pointer()), [index]))
-    word.set_metadata("invariant.load", builder.module.add_metadata([]))  # lets loops read it once
+    word.set_metadata("invariant.load", builder.module.add_metadata([]))  # lets LLVM hoist it out of loops
     return word
 
 

@@ -11,7 +11,7 @@ from sb3_hybrid.distributions.followers import OptionScores, gumbel_noise
 from sb3_hybrid.distributions.tensor_layout import TensorLayout
 from sb3_hybrid.policies.base import PolicySpaces
 
-# A score that Gumbel noise never makes up for
+# A lead in score that Gumbel noise cannot overturn
 CERTAIN = 100.0
 
 

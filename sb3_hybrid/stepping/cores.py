@@ -34,13 +34,13 @@ def workers_worth_using(step_seconds: float, n_envs: int) -> int:
     if step_seconds < LEAST_STEP_SECONDS:
         return 1
     most = max(min(available_cores(), n_envs, int(step_seconds * n_envs / LEAST_SHARE_SECONDS)), 1)
-    return math.ceil(n_envs / math.ceil(n_envs / most))  # more would not lighten the busiest one
+    return math.ceil(n_envs / math.ceil(n_envs / most))  # the fewest workers with the same largest share
 
 
 def time_a_step(venv: VecEnv) -> float:
     """The seconds that a random legal step of one env takes, resets included. Train on other copies."""
     with warnings.catch_warnings():
-        warnings.simplefilter("ignore")  # they come again from those
+        warnings.simplefilter("ignore")  # the real envs will give the same warnings
         wrapper = VecHybridActionWrapper(venv)
         stepper, constraints = (
             Stepper(wrapper),

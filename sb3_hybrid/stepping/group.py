@@ -62,7 +62,7 @@ class EnvGroup:
                 observation, rewards[index], terminated, truncated, info = env.step(actions[index])
                 if index in cuts and not (terminated or truncated):
                     info, truncated = {**info, CUT_SHORT: True}, True
-                    info.pop("is_success", None)  # SB3 would count it
+                    info.pop("is_success", None)  # or SB3 would count it in its success rate
                 done = terminated or truncated
                 shallow = not (copy_infos or done) or _IMMUTABLE.issuperset(map(type, info.values()))
                 info = dict(info) if shallow else _copy(info)

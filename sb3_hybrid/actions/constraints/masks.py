@@ -147,7 +147,7 @@ class Masks:
         order = self._layout.draw_order
         if choices is not None and not at_fault.any():
             at_fault = stuck & self._active(choices)
-            at_fault[:, order.linked] = False  # the options that make those active are masked already
+            at_fault[:, order.linked] = False  # leaders' options that lead to these are masked already
         for row, choice in np.argwhere(at_fault):
             linked = [self._choices[each].name for each in order.linked if each != choice] * (choice in order.linked)
             together = f" together with {', '.join(linked[:10])}" if linked else ""

@@ -186,7 +186,10 @@ class Entities:
         """
         tree, rows = self._tree, self.choice_row.tolist()
         real: dict[int, list[int]] = {}
-        for group in range(tree.n_k_way), range(tree.n_k_way, tree.n_visible):  # bits only where there is no other
+        for group in (
+            range(tree.n_k_way),
+            range(tree.n_k_way, tree.n_visible),
+        ):  # bits only in rows with no other choice
             taken = set(real)
             for choice in group:
                 if rows[choice] not in taken and (tree.choices[choice].n > 1 or choice in self.targets):

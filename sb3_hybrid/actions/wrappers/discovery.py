@@ -132,7 +132,7 @@ class VecEnvReader(EnvReader):
 
     def ask(self, name: str) -> list[Any]:
         unchanged = type(self.env).env_method in (type(self._base).env_method, VecEnvWrapper.env_method)
-        if unchanged and type(self._base) is DummyVecEnv:  # or an attribute, as for one env
+        if unchanged and type(self._base) is DummyVecEnv:  # here an attribute works too, as for a single env
             return [EnvReader(env).ask(name)[0] for env in self._base.envs]
         if unchanged and self._can_apply:
             return self._base.apply(lambda env, _: found() if callable(found := env.get_wrapper_attr(name)) else found)
@@ -147,7 +147,7 @@ class VecEnvReader(EnvReader):
             return self._base.env_is_wrapped(_HasBoundsMethod, 0)[0]  # type: ignore[arg-type]
         if self.has_sub_envs or self.get("action_bounds") is not None:
             return super().has_bounds_method()
-        return self.serves("action_bounds")  # through env_method alone
+        return self.serves("action_bounds")  # other VecEnvs can only be asked through env_method
 
     def first_answer(self, name: str, understand: Callable[[Any], Any]) -> Any:
         if self._in_workers:  # an error would end the worker

@@ -61,7 +61,7 @@ class FiniteGuard:
         for key in self._keys:
             finite = finite and all_finite(observations if key is None else observations[key])
         if not finite:
-            for index in itertools.count():  # until one raises
+            for index in itertools.count():  # the check of the env at fault raises
                 self.check(take_row(observations, index), 0.0 if rewards is None else rewards[index], index)
 
     def cleaned(self, observation: Any) -> Any:

@@ -173,7 +173,7 @@ class VecHybridActionWrapper(VecEnvWrapper):
     def _convert_last(self, observation: Any, info: dict[str, Any], before: Entries) -> Any:
         converted, source = self._adapter.convert(observation), self._mask_source
         holder = {"observation": observation, "info": info}.get(source or "", {})
-        if MASK_KEY in holder or self.action_space.layout.tree.hidden:  # these are known of the last observation itself
+        if MASK_KEY in holder or self.action_space.layout.tree.hidden:  # the last observation carries its own masks
             answers = {"action_masks": [holder.get(MASK_KEY, {})]}
             entries = self.constraints.read(answers, as_batch(converted), source == "observation", final=True)
             before = before | take_row(entries, 0)

@@ -39,7 +39,7 @@ class Factors(NamedTuple):
         entities = layout.entities
         of_choice, of_slot = entities.choice_row + 1, np.zeros(layout.n_slots + 1, np.int64)
         of_slot[layout.parameter_slot] = entities.parameter_row + 1
-        for bits in layout.sets:  # one bit's draw bears on the others
+        for bits in layout.sets:  # the bits of a set are not independent, so they form one factor
             if len(set(of_choice[bits.columns])) > 1:
                 of_choice[bits.columns] = 0
         advantage, rows = np.zeros(entities.n_rows + 1, np.int64), rewarded_rows(layout)
@@ -82,7 +82,7 @@ class Credit(NamedTuple):
         for head, own in policy.value_heads():
             if isinstance(head, ValueHead):
                 shift[own], scale[own] = head.shift.item(), head.scale.item()
-            weights[own] = (scale[own] > 0) / len(own)  # until a reward comes, a critic has no units
+            weights[own] = (scale[own] > 0) / len(own)  # a stream with no reward so far has no scale
         unit, scale = np.linalg.norm(scale) or 1.0, np.where(scale > 0, scale, 1)
 
         total, own = advantages.sum(1, keepdims=True), advantages[:, 1:]

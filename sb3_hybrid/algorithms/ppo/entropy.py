@@ -11,7 +11,7 @@ from sb3_hybrid.buffers.rollout import HybridRolloutBuffer, merge_steps
 
 START, LOWEST, HIGHEST = 0.05, 1e-3, 2.0
 GAIN = 2.0
-# Options stay open until their parameters are good
+# Every option keeps being tried until its parameters are good
 DEFAULT_TARGET = LinearSchedule(0.9, 0.0, 0.4)
 PRETRAINED_TARGET = LinearSchedule(0.1, 0.0, 0.6)
 

@@ -7,7 +7,7 @@ import torch as th
 
 from sb3_hybrid.algorithms.horizon import Horizon
 
-# Rewards that are more frequent than this show a stall at once
+# Below this horizon, rewards are dense enough to punish a stall without held noise
 FREQUENT = 30.0
 # At first, an episode has this many independent draws of noise
 DRAWS_AN_EPISODE = 40

@@ -40,7 +40,7 @@ RETURN_STATISTICS_SHARE = 0.1
 PRETRAINED_TARGET_KL = 0.02
 # The share of the luck that is taken out of the critic's targets too. The rest still tells it the values' level.
 CRITICS_LUCK = 0.8
-# A row's own reward is only a hint. By this share of a run, the other rows' rewards count as much.
+# A row learns from its own reward at first, and from the env's total after this share of a run
 HINTED_SHARE = 0.7
 
 
@@ -433,7 +433,7 @@ class HybridPPO(PresetMixin, PPO):
             clip_range=self._scheduled(self.clip_range),
             clip_range_vf=None if self.clip_range_vf is None else self._scheduled(self.clip_range_vf),
             ent_coef_discrete=entropy_weight(self.ent_coef_discrete),
-            # Held noise is credited again at every step that it lasts, and the bonus must keep up
+            # Held noise counts once for each step that it lasts, so its entropy bonus is scaled alike
             ent_coef_continuous=entropy_weight(self.ent_coef_continuous) * self._noise_steps()[1],
             vf_coef=float(self.vf_coef),
             max_grad_norm=float(self.max_grad_norm),

@@ -104,7 +104,7 @@ class TrainingRecorder(BaseCallback):
             return
         try:
             save_figure(draw([self._record], [self._record.algorithm]), self.folder / run_files.TRAINING_PLOT)
-        except Exception as error:  # no picture is worth a training run
+        except Exception as error:  # a failed plot must not stop training
             if not self._plot_failed:
                 self._plot_failed = True
                 warnings.warn(

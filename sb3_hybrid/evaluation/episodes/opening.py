@@ -26,7 +26,7 @@ class Opening:
         """Step the envs, which have just shown ``observations``."""
         try:
             self._seen, kept = self._seen or [deepcopy(observations)], deepcopy(actions)
-        except TypeError:  # a rule's env may show it anything
+        except TypeError:  # a rule's observations need not be copyable
             self.is_open = False
             return stepper.step(actions)
         observations, rewards, dones, _ = outcome = stepper.step(actions)

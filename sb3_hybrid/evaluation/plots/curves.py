@@ -22,7 +22,7 @@ class Run:
         self.record = record
         self._kept = _surviving(np.array(record.timesteps))
         count = int(self._kept.sum())
-        # A long run is averaged over a round number near a hundredth of it, or its curve would be a smear.
+        # A long run is averaged over a round number near a hundredth of it, or its curve would be unreadable.
         self.window = max(record.window, int(float(f"{count / 100:.1g}")))
         first = min(self.window, count // 10)  # the average of the first few episodes is mostly noise
         self._rows = first + spread(count - first, _POINTS)

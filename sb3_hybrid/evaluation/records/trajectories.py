@@ -85,7 +85,7 @@ class TrajectoryCollector:
             with atomic_write(files[-1]) as file:
                 np.savez_compressed(file, version=EPISODE.version, timesteps=timesteps, rewards=rewards, **arrays)
         for path in files[: -self.limit]:
-            with suppress(PermissionError):  # it is in use, and goes next time
+            with suppress(PermissionError):  # it is in use, so the next save deletes it
                 path.unlink()
 
 

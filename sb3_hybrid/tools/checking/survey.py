@@ -14,7 +14,7 @@ from sb3_hybrid.evaluation.episodes.success import SuccessRule
 from sb3_hybrid.tools.checking.findings import Finding, failure
 from sb3_hybrid.tools.checking.random_play import OutOfTimeError, Player, Recording, Step
 
-# Play goes on until it has both, or reaches a maximum
+# Play goes on until it has this many steps and episodes, or reaches a maximum
 WANTED_STEPS, WANTED_EPISODES = 5_000, 5
 MAX_STEPS, MAX_EPISODES, MAX_FAILURES = 50_000, 1_000, 3
 # With fewer steps than this, an episode that has not ended may just be slow

@@ -45,7 +45,7 @@ def fit_actor(policy: Any, steps: Step, n_updates: int) -> None:
         return loss + PARAMETER_WEIGHT * (error.square() + SHARP_ERROR**2).sqrt().sum(1).mean()
 
     _minimise(loss_of, (policy if on_policy else policy.actor).parameters(), steps, n_updates)
-    if on_policy:  # its noise is a weight of its own, and is set to the error that is left
+    if on_policy:  # set log_std to the error that remains
         with th.no_grad():
             _, error, taught = errors(np.random.randint(len(steps.reward), size=16 * BATCH_SIZE))
             heads, active = (
@@ -66,7 +66,7 @@ def fit_values(model: Any, steps: Step, n_updates: int, n_rounds: int = 3) -> No
     """Fit an on-policy critic to the discounted returns. Each round improves the values at which cut episodes end."""
     policy, ((head, _), *heads_of_rows) = model.policy, model.policy.value_heads()
     weights = [*policy.value_net.parameters(), *policy.mlp_extractor.value_net.parameters()]
-    if heads_of_rows:  # the teacher's steps do not say whose the rewards were, so learn() fits this critic
+    if heads_of_rows:  # the teacher's steps have no rewards by row, so learn() fits this critic
         return
     for _ in range(n_rounds):
         ends, returns, carried = np.flatnonzero(steps.last & ~steps.terminated), steps.reward.astype(np.float64), 0.0
@@ -107,7 +107,7 @@ def fit_critics(model: Any, steps: Step, n_updates: int) -> None:
         buffer.add(before, after, steps.played[rows], rewards, dones, infos)
     model._reward_scale.update(steps.reward[table], last, model.gamma)
 
-    model._current_progress_remaining = 1.0  # where a pretrained actor's rate is 0
+    model._current_progress_remaining = 1.0  # the actor's rate is 0 here, so only the critics learn
     if not hasattr(model, "_logger"):
         model._logger = Logger(None, [])
     model.train(n_updates, model.batch_size)

@@ -104,7 +104,7 @@ class Autosave(BaseCallback):
     def _buffer_bytes(self) -> int:
         observations = getattr(getattr(self.model, "replay_buffer", None), "observations", {})
         arrays = observations.values() if isinstance(observations, dict) else [observations]
-        return 2 * sum(np.asarray(array).nbytes for array in arrays)  # the next observations too
+        return 2 * sum(np.asarray(array).nbytes for array in arrays)  # doubled for the next observations
 
 
 @contextmanager

@@ -143,7 +143,7 @@ class Training(Experiment):
         if statistics is None:
             return env
         normalized = VecNormalize.load(str(statistics), env)
-        normalized.action_space = env.action_space  # the file brings that of the earlier env
+        normalized.action_space = env.action_space  # the file holds the earlier env's action space
         if eval_env:
             normalized.training = normalized.norm_reward = False
         return normalized

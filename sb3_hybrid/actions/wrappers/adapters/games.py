@@ -138,6 +138,6 @@ class GodotVecEnv(AdaptedVecEnv):
         return self._result(stack(self.observation_space, observations), *outcome)
 
     def get_attr(self, attr_name: str, indices: VecEnvIndices = None) -> list[Any]:
-        own = {"render_mode": None, "unwrapped": self.env}  # a rule is given the latter
+        own = {"render_mode": None, "unwrapped": self.env}  # a rule is called with `unwrapped`
         value = own[attr_name] if attr_name in own else getattr(self.env, attr_name)
         return [value for _ in self._get_indices(indices)]
