@@ -84,6 +84,15 @@ def test_reordering_the_rows_reorders_the_action(trained):
     assert order[second["pick"]] == first["pick"]
 
 
+def test_many_rows_explore_less_unless_each_has_its_own_reward():
+    def noise(users, **declared):
+        model = HybridPPO("HybridPolicy", Wishes(users, **declared), preset="auto", seed=0)
+        return np.std([model.predict({"wish": np.full(users, 5, np.float32)})[0]["watts"] for _ in range(600 // users)])
+
+    assert noise(60) < noise(2) / 2
+    assert noise(60, reward="own") == pytest.approx(noise(2), rel=0.15)
+
+
 def test_identities_fix_the_count():
     model = HybridPPO("HybridPolicy", Wishes(identity=True), **TINY)
     with pytest.raises(ValueError, match="has an identity"):

@@ -9,8 +9,8 @@ from sb3_hybrid.algorithms.horizon import Horizon
 
 # Below this horizon, rewards are dense enough to punish a stall without held noise
 FREQUENT = 30.0
-# At first, an episode has this many independent draws of noise
-DRAWS_AN_EPISODE = 40
+# At first, an episode of these lengths has this many independent draws of noise
+LENGTHS, DRAWS = (200, 1000), (40, 20)
 EXPLORING_SHARE = 0.3
 
 
@@ -24,7 +24,8 @@ def choice_steps(setting: str, horizon: Horizon, progress_remaining: float) -> f
 
 def parameter_steps(setting: str, horizon: Horizon, progress_remaining: float) -> float:
     """Over a long episode fresh noise cancels out, and takes the agent nowhere new."""
-    return max(horizon.episode_steps / DRAWS_AN_EPISODE * (1 - (1 - progress_remaining) / EXPLORING_SHARE), 1.0)
+    at_first = horizon.episode_steps / float(np.interp(horizon.episode_steps, LENGTHS, DRAWS))
+    return max(at_first * (1 - (1 - progress_remaining) / EXPLORING_SHARE), 1.0)
 
 
 class HeldNoise:

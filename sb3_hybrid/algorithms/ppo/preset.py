@@ -9,6 +9,7 @@ from torch import nn
 from sb3_hybrid.actions.layout.layout import Layout
 from sb3_hybrid.algorithms.horizon import Horizon
 from sb3_hybrid.algorithms.preset import Run
+from sb3_hybrid.policies.entity_parts import rewarded_rows
 
 FEWEST_ENVS, N_ENVS, STEPS_FOR_AN_ENV = 8, 64, 25_000
 SMALLEST_ROLLOUT, LARGEST_ROLLOUT, N_MINIBATCHES = 256, 16_384, 8
@@ -26,7 +27,9 @@ def recipe(layout: Layout, n_envs: int, run: Run, given: Mapping[str, Any]) -> d
     # A larger budget buys both more updates and less noise in each
     rollout = min(max(0.52 * run.budget**0.6, SMALLEST_ROLLOUT), LARGEST_ROLLOUT)
     n_steps = given.get("n_steps") or max(round(rollout / n_envs / N_MINIBATCHES), 1) * N_MINIBATCHES
-    spread = min(math.sqrt(FEW_PARAMETERS / layout.routing.n_columns), 1)
+    # The parameters' noises add up in a reward. Entities with rewards of their own each see only their share.
+    n_rewards = 1 if layout.entities.is_team else max(len(rewarded_rows(layout)), 1)
+    spread = min(math.sqrt(FEW_PARAMETERS * n_rewards / layout.routing.n_columns), 1)
     # A short run has few steps to learn from, and time to spare, so it takes more and smaller steps on each
     n_epochs = min(max(round(4 * (1e6 / (run.budget + 1)) ** 0.25), 4), 10)
     rate, critic_rate = 6e-3 * math.sqrt(run.novelty * spread / n_epochs), 6e-3 * math.sqrt(run.novelty)

@@ -1,0 +1,84 @@
+"""What each part of a preset adds: python benchmarks/ablation.py HybridPPO"""
+
+import argparse
+from functools import partial
+from typing import Any
+
+import gymnasium as gym
+import harness
+import numpy as np
+from problems import PROBLEMS, Problem
+
+import sb3_hybrid
+from sb3_hybrid import evaluate
+
+TASKS = {name: Problem(partial(gym.make, f"sb3_hybrid/{name}-v0"), None, 0) for name in ("Platform", "Goal", "Moving")}
+BY_SUCCESS = {"CatchPoint", *TASKS}
+
+STEPS = {
+    "HybridPPO": {
+        "Microgrid": 300_000,
+        "Inventory": 300_000,
+        "Tanks": 200_000,
+        "Acrobot": 200_000,
+        "MountainCar": 200_000,
+        "CatchPoint": 30_000,
+        "Goal": 1_000_000,
+        "Moving": 500_000,
+    },
+    "HybridSAC": {"Inventory": 60_000, "Acrobot": 60_000, "Platform": 30_000, "CatchPoint": 100_000, "Goal": 100_000},
+}
+# The arguments that take each part out
+WITHOUT: dict[str, dict[str, dict[str, Any]]] = {
+    "HybridPPO": {
+        "nothing": {},
+        "normalising": {"normalize": False},
+        "shared seeds": {"episodes_per_seed": 1},
+        "the horizon": {"gamma": 0.99, "gae_lambda": 0.7},
+        "the clock test": {"bootstrap_time_outs": True},
+        "the KL penalty": {"kl_coef": None},
+        "steered entropy": {"ent_coef_discrete": 0.01},
+        "its offset": {"ent_coef_offset": 0},
+        "the parameters' entropy": {"ent_coef_continuous": 0},
+        "held choices": {"choice_noise_steps": 1},
+        "held parameters": {"parameter_noise_steps": 1},
+        "the bounds' penalty": {"bounds_coef": 0},
+        "noise by state": {"policy_kwargs": {"state_dependent_std": False}},
+        "a quiet start": {"policy_kwargs": {"log_std_init": -0.7, "start_near_zero": 0}},
+    },
+    "HybridSAC": {
+        "nothing": {},
+        "the horizon": {"gamma": 0.99, "n_steps": 1},
+        "random options": {"exploration_initial_eps": 0},
+        "favouring survivors": {"explore_survivors": False},
+        "a falling entropy": {"ent_coef_continuous": "auto", "target_entropy_continuous": "auto"},
+        "no bonus in the target": {"entropy_in_target": True},
+        "the parameters' gain": {"policy_kwargs": {"critic_parameter_gain": 1}},
+    },
+}
+
+
+def cell(name: str, part: str, options: argparse.Namespace) -> str:
+    """The mean over seeds, with its standard error."""
+    make_env, scores = (PROBLEMS | TASKS)[name].make_env, []
+    build = partial(getattr(sb3_hybrid, options.algorithm), "HybridPolicy", make_env, preset="auto")
+    for seed in options.seeds:
+        model = build(seed=seed, **WITHOUT[options.algorithm][part]).learn(STEPS[options.algorithm][name])
+        stats = evaluate(model, make_env, options.episodes, seed=options.test_seed, warn=False)
+        scores.append(stats.success_rate if name in BY_SUCCESS else stats.returns.mean)
+    digits = 2 if name in BY_SUCCESS else 0
+    return f"{np.mean(scores):,.{digits}f}±{np.std(scores, ddof=1) / np.sqrt(len(scores)):,.{digits}f}"
+
+
+if __name__ == "__main__":
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("algorithm", choices=STEPS)
+    parser.add_argument("--without", nargs="+", help="only these parts")
+    parser.add_argument("--problems", nargs="+", help="only these problems")
+    parser.add_argument("--seeds", nargs="+", type=int, default=[10, 11, 12])
+    parser.add_argument("--episodes", type=int, default=200)
+    parser.add_argument("--test-seed", type=int, default=2027)
+    options = parser.parse_args()
+    names, parts = options.problems or STEPS[options.algorithm], options.without or WITHOUT[options.algorithm]
+    rows = ([part, *(cell(name, part, options) for name in names)] for part in parts)
+    harness.print_table(f"{options.algorithm}'s preset", ["without", *names], rows)
