@@ -14,6 +14,7 @@ from sb3_hybrid import evaluate
 
 TASKS = {name: Problem(partial(gym.make, f"sb3_hybrid/{name}-v0"), None, 0) for name in ("Platform", "Goal", "Moving")}
 BY_SUCCESS = {"CatchPoint", *TASKS}
+TASKS["Pendulum"] = Problem(partial(gym.make, "Pendulum-v1"), None, 0)
 
 STEPS = {
     "HybridPPO": {
@@ -26,7 +27,7 @@ STEPS = {
         "Goal": 1_000_000,
         "Moving": 500_000,
     },
-    "HybridSAC": {"Inventory": 60_000, "Acrobot": 60_000, "Platform": 30_000, "CatchPoint": 100_000, "Goal": 100_000},
+    "HybridSAC": {"Inventory": 30_000, "Pendulum": 10_000, "Platform": 10_000, "CatchPoint": 100_000, "Goal": 50_000},
 }
 # The arguments that take each part out
 WITHOUT: dict[str, dict[str, dict[str, Any]]] = {
@@ -35,7 +36,6 @@ WITHOUT: dict[str, dict[str, dict[str, Any]]] = {
         "normalising": {"normalize": False},
         "shared seeds": {"episodes_per_seed": 1},
         "the horizon": {"gamma": 0.99, "gae_lambda": 0.7},
-        "the clock test": {"bootstrap_time_outs": True},
         "the KL penalty": {"kl_coef": None},
         "steered entropy": {"ent_coef_discrete": 0.01},
         "its offset": {"ent_coef_offset": 0},
@@ -56,10 +56,22 @@ WITHOUT: dict[str, dict[str, dict[str, Any]]] = {
         "the parameters' gain": {"policy_kwargs": {"critic_parameter_gain": 1}},
     },
 }
+# Where a part has nothing to act on, such as choices in a space that has none
+NO_CHOICES, DENSE = {"Tanks", "MountainCar", "Pendulum"}, {"Microgrid", "Inventory", "Tanks", "CatchPoint"}
+UNUSED = {
+    **dict.fromkeys(["steered entropy", "its offset", "random options"], NO_CHOICES),
+    **dict.fromkeys(["the parameters' entropy", "the bounds' penalty", "noise by state"], ("Acrobot",)),
+    "held choices": NO_CHOICES | DENSE | {"Goal"},
+    "held parameters": {"Acrobot", "CatchPoint"},
+    "a quiet start": STEPS["HybridPPO"].keys() - {"Tanks"},
+    "favouring survivors": {"Inventory", "Pendulum"},
+}
 
 
 def cell(name: str, part: str, options: argparse.Namespace) -> str:
     """The mean over seeds, with its standard error."""
+    if name in UNUSED.get(part, ()):
+        return ""
     make_env, scores = (PROBLEMS | TASKS)[name].make_env, []
     build = partial(getattr(sb3_hybrid, options.algorithm), "HybridPolicy", make_env, preset="auto")
     for seed in options.seeds:
