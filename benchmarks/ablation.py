@@ -4,17 +4,16 @@ import argparse
 from functools import partial
 from typing import Any
 
-import gymnasium as gym
 import harness
 import numpy as np
-from problems import PROBLEMS, Problem
+from problems import PROBLEMS
 
 import sb3_hybrid
 from sb3_hybrid import evaluate
 
-TASKS = {name: Problem(partial(gym.make, f"sb3_hybrid/{name}-v0"), None, 0) for name in ("Platform", "Goal", "Moving")}
-BY_SUCCESS = {"CatchPoint", *TASKS}
-TASKS["Pendulum"] = Problem(partial(gym.make, "Pendulum-v1"), None, 0)
+BY_SUCCESS = ("CatchPoint", "Platform", "Goal", "Moving", "Sliding")
+ENVS: dict[str, Any] = {name: problem.make_env for name, problem in PROBLEMS.items()}
+ENVS |= {name: f"sb3_hybrid/{name}-v0" for name in BY_SUCCESS} | {"Pendulum": "Pendulum-v1"}
 
 STEPS = {
     "HybridPPO": {
@@ -26,6 +25,7 @@ STEPS = {
         "CatchPoint": 30_000,
         "Goal": 1_000_000,
         "Moving": 500_000,
+        "Sliding": 3_000_000,
     },
     "HybridSAC": {"Inventory": 30_000, "Pendulum": 10_000, "Platform": 10_000, "CatchPoint": 100_000, "Goal": 50_000},
 }
@@ -51,7 +51,7 @@ WITHOUT: dict[str, dict[str, dict[str, Any]]] = {
         "the horizon": {"gamma": 0.99, "n_steps": 1},
         "random options": {"exploration_initial_eps": 0},
         "favouring survivors": {"explore_survivors": False},
-        "a falling entropy": {"ent_coef_continuous": "auto", "target_entropy_continuous": "auto"},
+        "a falling entropy": {"target_entropy_continuous": "auto"},
         "no bonus in the target": {"entropy_in_target": True},
         "the parameters' gain": {"policy_kwargs": {"critic_parameter_gain": 1}},
     },
@@ -72,7 +72,7 @@ def cell(name: str, part: str, options: argparse.Namespace) -> str:
     """The mean over seeds, with its standard error."""
     if name in UNUSED.get(part, ()):
         return ""
-    make_env, scores = (PROBLEMS | TASKS)[name].make_env, []
+    make_env, scores = ENVS[name], []
     build = partial(getattr(sb3_hybrid, options.algorithm), "HybridPolicy", make_env, preset="auto")
     for seed in options.seeds:
         model = build(seed=seed, **WITHOUT[options.algorithm][part]).learn(STEPS[options.algorithm][name])

@@ -88,6 +88,16 @@ def test_masks_and_nested_observations_stay_on_the_engine(algorithm, make_env, c
     assert f"batch_size={model.batch_size}," in capsys.readouterr().out
 
 
+@pytest.mark.slow
+@pytest.mark.parametrize(
+    ("algorithm", "env_id", "budget", "solved"),
+    [(HybridSAC, "Pendulum-v1", 10_000, -300), (HybridPPO, "MountainCarContinuous-v0", 200_000, 90)],
+)
+def test_it_solves_classic_envs(algorithm, env_id, budget, solved):
+    model = algorithm("HybridPolicy", env_id, preset="auto", seed=0).learn(budget)
+    assert evaluate(model, env_id, 20, seed=0).returns.mean > solved
+
+
 def test_an_unknown_preset_is_refused():
     with pytest.raises(ValueError, match='Use "auto"'):
         HybridPPO("HybridPolicy", CueEnv(), preset="best")

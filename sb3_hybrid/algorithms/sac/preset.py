@@ -32,8 +32,9 @@ def recipe(layout: Layout, n_envs: int, run: Run, given: Mapping[str, Any]) -> d
         "critic_learning_rate": run.linear(4 * rate, 0),
         # The temperatures fall as far in a short run as in a long one
         "ent_coef_learning_rate": run.linear(min(20 / max(n_updates, 1), 0.05), 0),
-        "ent_coef_continuous": "auto_8",
-        "target_entropy_continuous": run.linear(-2.5 + 2.2 * run.exploration, -2.5),
+        # Parameters start nearly uniform. A high first temperature would do that too, but its large gradients would
+        # slow Adam for thousands of updates.
+        "target_entropy_continuous": run.linear(-2.5 + 3.1 * run.exploration, -2.5),
         "exact_target": False,
         "entropy_in_target": False,
         "exploration_initial_eps": round(run.exploration, 3),
