@@ -98,6 +98,11 @@ def test_it_solves_classic_envs(algorithm, env_id, budget, solved):
     assert evaluate(model, env_id, 20, seed=0).returns.mean > solved
 
 
+def test_another_optimiser_gets_none_of_adams_arguments():
+    model = HybridSAC("HybridPolicy", CueEnv(), preset="auto", policy_kwargs={"optimizer_class": th.optim.RMSprop})
+    assert type(model.actor.optimizer) is th.optim.RMSprop
+
+
 def test_an_unknown_preset_is_refused():
     with pytest.raises(ValueError, match='Use "auto"'):
         HybridPPO("HybridPolicy", CueEnv(), preset="best")

@@ -17,6 +17,10 @@ def recipe(layout: Layout, n_envs: int, run: Run, given: Mapping[str, Any]) -> d
     updates_per_step /= 4 if layout.entities else 1  # each row of a batch is a sample for the shared weights
     n_updates = run.budget * (given.get("updates_per_step") or updates_per_step) / given.get("policy_delay", 2)
     rate = 1e-3 * math.sqrt(run.novelty)
+    policy_kwargs = {"net_arch": [32, 32] if layout.entities else [128, 128], "critic_parameter_gain": 5}
+    if "optimizer_class" not in (given.get("policy_kwargs") or {}):
+        # The high first temperature gives large gradients, and Adam's steps stay small until it forgets them
+        policy_kwargs["optimizer_kwargs"] = {"betas": (0.9, 0.99)}
     return {
         "learning_starts": min(run.budget // 30, 10_000),
         "train_freq": max(32 // n_envs, 1),
@@ -32,16 +36,15 @@ def recipe(layout: Layout, n_envs: int, run: Run, given: Mapping[str, Any]) -> d
         "critic_learning_rate": run.linear(4 * rate, 0),
         # The temperatures fall as far in a short run as in a long one
         "ent_coef_learning_rate": run.linear(min(20 / max(n_updates, 1), 0.05), 0),
-        # Parameters start nearly uniform. A high first temperature would do that too, but its large gradients would
-        # slow Adam for thousands of updates.
-        "target_entropy_continuous": run.linear(-2.5 + 3.1 * run.exploration, -2.5),
+        "ent_coef_continuous": "auto_8",
+        "target_entropy_continuous": run.linear(-2.5 + 2.2 * run.exploration, -2.5),
         "exact_target": False,
         "entropy_in_target": False,
         "exploration_initial_eps": round(run.exploration, 3),
         "exploration_fraction": 0.4,
         "explore_survivors": True,
         "average_last": 0.25 if given.get("cost_limits") else 0.0,
-        "policy_kwargs": {"net_arch": [32, 32] if layout.entities else [128, 128], "critic_parameter_gain": 5},
+        "policy_kwargs": policy_kwargs,
     }
 
 

@@ -89,6 +89,7 @@ class HybridSAC(PresetMixin, HybridOffPolicyAlgorithm):
     _survival: Survival | None = None
     _average: WeightAverage | None = None
     _preset_yields: ClassVar[dict[str, tuple[str, ...]]] = {
+        "ent_coef": ("ent_coef_discrete", "ent_coef_continuous"),
         "gradient_steps": ("updates_per_step",),
         "replay_buffer_class": ("n_steps",),
     }
