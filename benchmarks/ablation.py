@@ -5,7 +5,6 @@ from functools import partial
 from typing import Any
 
 import harness
-import numpy as np
 from problems import PROBLEMS
 
 import sb3_hybrid
@@ -70,7 +69,6 @@ UNUSED = {
 
 
 def cell(name: str, part: str, options: argparse.Namespace) -> str:
-    """The mean over seeds, with its standard error."""
     if name in UNUSED.get(part, ()):
         return ""
     make_env, scores = ENVS[name], []
@@ -79,8 +77,7 @@ def cell(name: str, part: str, options: argparse.Namespace) -> str:
         model = build(seed=seed, **WITHOUT[options.algorithm][part]).learn(STEPS[options.algorithm][name])
         stats = evaluate(model, make_env, options.episodes, seed=options.test_seed, warn=False)
         scores.append(stats.success_rate if name in BY_SUCCESS else stats.returns.mean)
-    digits = 2 if name in BY_SUCCESS else 0
-    return f"{np.mean(scores):,.{digits}f}±{np.std(scores, ddof=1) / np.sqrt(len(scores)):,.{digits}f}"
+    return harness.mean_and_error(scores, 2 if name in BY_SUCCESS else 0)
 
 
 if __name__ == "__main__":

@@ -1,5 +1,5 @@
 """
-How close ``cost_limits`` comes to the optimum, on two problems where it is known.
+How close ``cost_limits`` comes to the optimum on two problems where it is known, and to fixed penalties on Offloading.
 
     python benchmarks/cost_limits.py [SEED ...]
 """
@@ -7,11 +7,13 @@ How close ``cost_limits`` comes to the optimum, on two problems where it is know
 import harness  # isort: skip
 
 import sys
+from functools import partial
 from typing import Any, ClassVar
 
 import gymnasium as gym
 import numpy as np
 from gymnasium import spaces
+from problems import offloading
 
 from sb3_hybrid import HybridPPO, HybridSAC, evaluate
 
@@ -74,6 +76,21 @@ def rows(seeds: list[int]) -> harness.Rows:
             yield [toy.__name__, algorithm.__name__, f"{budget:,}", *each]
 
 
+def against_penalties(seeds: list[int]) -> harness.Rows:
+    for penalty in 0, 0.2, 0.25, 0.3:
+        make_env, limits = partial(offloading.Offloading, miss_penalty=penalty), None if penalty else {"missed": 4}
+        row = [f"a penalty of {penalty}" if penalty else f"cost_limits={limits}"]
+        for algorithm, budget in (HybridPPO, 500_000), (HybridSAC, 150_000):
+            build = partial(algorithm, "HybridPolicy", make_env, preset="auto", cost_limits=limits)
+            models = (build(seed=seed).learn(budget) for seed in seeds)
+            runs = [evaluate(model, make_env, 200, seed=2027, metrics=["energy", "missed"]) for model in models]
+            row += (harness.mean_and_error([run.metrics[key].mean for run in runs], 2) for key in ("energy", "missed"))
+        yield row
+
+
 if __name__ == "__main__":
+    seeds = [int(seed) for seed in sys.argv[1:]] or [30, 31, 32]
     header = ["problem", "algorithm", "steps", "highest cost / limit", "return / optimum"]
-    harness.print_table("Limits on cost", header, rows([int(seed) for seed in sys.argv[1:]] or [30, 31, 32]))
+    harness.print_table("Limits on cost", header, rows(seeds))
+    header = ["reward", "HybridPPO: joules", "missed", "HybridSAC: joules", "missed"]
+    harness.print_table("Offloading", header, against_penalties(seeds))

@@ -74,6 +74,11 @@ def against_first(case: str, works: dict[str, Work], repeats: int) -> Rows:
         yield [case, name, *(f"{statistics.median(each):.0f}" for each in (baseline, cost)), ratio(baseline, cost)]
 
 
+def mean_and_error(values: Sequence[float], digits: int) -> str:
+    """The mean over seeds, with its standard error."""
+    return f"{statistics.fmean(values):,.{digits}f}±{statistics.stdev(values) / len(values) ** 0.5:,.{digits}f}"
+
+
 def print_table(title: str, header: Sequence[str], rows: Iterable[Sequence[Any]]) -> None:
     """Print Markdown, a row at a time."""
     print(f"\n### {title}\n\n| {' | '.join(header)} |\n|{'---|' * len(header)}")
