@@ -26,7 +26,14 @@ STEPS = {
         "Moving": 500_000,
         "Sliding": 3_000_000,
     },
-    "HybridSAC": {"Inventory": 30_000, "Pendulum": 10_000, "Platform": 10_000, "CatchPoint": 100_000, "Goal": 50_000},
+    "HybridSAC": {
+        "Inventory": 30_000,
+        "Pendulum": 10_000,
+        "Platform": 10_000,
+        "CatchPoint": 100_000,
+        "Goal": 50_000,
+        "Moving": 500_000,
+    },
 }
 # The arguments that take each part out
 WITHOUT: dict[str, dict[str, dict[str, Any]]] = {

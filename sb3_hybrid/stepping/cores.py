@@ -60,6 +60,7 @@ class IdleCoreWatch:
         self._stepper = stepper
         self._is_done = getattr(stepper.venv.unwrapped, "n_workers", 1) > 1
         self._start = time.perf_counter()
+        stepper.n_steps, stepper.env_seconds = 0, 0.0  # a trial step before the run may have compiled something
 
     def check(self) -> None:
         """Call between rollouts."""

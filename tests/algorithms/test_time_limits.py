@@ -4,7 +4,7 @@ import pytest
 import torch as th
 from gymnasium.spaces import Box, Dict, Discrete
 
-from sb3_hybrid import HybridPPO, HybridSAC
+from sb3_hybrid import HybridPPO, HybridSAC, evaluate
 
 
 class Shift(gym.Env):
@@ -55,6 +55,39 @@ def test_which_time_outs_are_bootstrapped(algorithm, clock, setting, bootstraps)
     model = algorithm("HybridPolicy", Shift(clock), bootstrap_time_outs=setting, seed=0, **arguments).learn(128)
     marks = model.rollout_buffer.bootstraps if is_ppo else model.replay_buffer.timeouts[112:128]
     assert np.count_nonzero(marks) == 4 * bootstraps
+
+
+class Rover(gym.Env):
+    """Pushing costs, and nothing pays. Time-outs come at positions that no step has started from."""
+
+    observation_space, action_space = Box(-np.inf, np.inf, (2,)), Dict(push=Box(-1, 1, (1,)))
+
+    def reset(self, *, seed=None, options=None):
+        super().reset(seed=seed)
+        self.time, self.state = 0, np.zeros(2, np.float32)
+        return self.state, {}
+
+    def step(self, action):
+        push = action["push"][0]
+        self.time, self.state = self.time + 1, self.state + np.float32([push, self.state[0]])
+        return self.state, -float(push**2), False, self.time == 20, {}
+
+
+def test_an_agent_does_not_chase_values_that_diverge_at_time_outs():
+    with pytest.warns(UserWarning, match="pass bootstrap_time_outs=False"):
+        models = [HybridPPO("HybridPolicy", Rover, preset="auto", seed=seed).learn(30_000) for seed in range(2)]
+    # Bootstrapping throughout ends below -1
+    assert all(evaluate(model, Rover(), 1, warn=False).returns.mean > -0.3 for model in models)
+
+
+@pytest.mark.parametrize("scale", [1e-6, -1, 1e6])
+def test_values_that_the_rewards_explain_are_still_bootstrapped(scale):
+    def make_env():
+        return gym.wrappers.TransformReward(Shift("hidden"), lambda reward: scale * reward)
+
+    model = HybridPPO("HybridPolicy", make_env, preset="auto", seed=0).learn(10_000)
+    assert model.rollout_buffer.bootstraps.any()
+    assert model.rollout_buffer.values.mean() / scale > 10
 
 
 def test_another_setting_is_refused():

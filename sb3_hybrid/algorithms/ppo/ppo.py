@@ -85,7 +85,7 @@ class HybridPPO(PresetMixin, PPO):
     :param separate_clipping: Clip the choices' and the parameters' probability ratios apart, as H-PPO does, instead
         of their product.
     :param bootstrap_time_outs: Whether the value of a truncated episode's last observation counts, as in SB3.
-        ``"auto"`` leaves it out if the observation holds a clock that shows the limit.
+        ``"auto"`` leaves it out if the observation holds a clock that shows the limit, or once values diverge.
     :param share_weights: In a PettingZoo game, whether agents with equal spaces share their weights.
     :param force_autograd: Never use the engine.
     """
@@ -361,7 +361,10 @@ class HybridPPO(PresetMixin, PPO):
         if self.ent_coef_discrete == "auto":
             self._steer_entropy(means.entropy_discrete)
         self._log_update(means, epochs[-1], settings)
-        self._measure_horizon(buffer.rewards - buffer.bootstraps, buffer.episode_starts)
+        rewards = buffer.rewards - buffer.bootstraps
+        if self.bootstrap_time_outs == "auto":
+            self._clock.check_values(buffer.values, rewards, buffer.bootstraps, self.gamma)
+        self._measure_horizon(rewards, buffer.episode_starts)
 
     def _take_in_rollout(self) -> Streams:
         """Charge for its costs, take its luck out, and add it to the running statistics."""
