@@ -40,8 +40,8 @@ class Clock:
     def check_values(self, values: np.ndarray, rewards: np.ndarray, bootstraps: np.ndarray, gamma: float) -> None:
         """Take in a rollout, and see whether its values have outgrown what its rewards could ever add up to."""
         if gamma < 1:
-            # The best reward cannot be beaten, and a rare one cannot be had on every step
-            rate = np.clip(rewards.max(), rewards.std() / 100, 2 * max(rewards.mean(), 0) + rewards.std() / 4)
+            # Twice the best reward, or less if that is rare, and always a little room for the critic's errors
+            rate = np.clip(2 * rewards.max(), rewards.std() / 100, 2 * max(rewards.mean(), 0) + rewards.std() / 4)
             self._ceiling = max(self._ceiling, float(rate) / (1 - gamma))
         if not self._ceiling or self._has_diverged:
             return

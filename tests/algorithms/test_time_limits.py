@@ -85,9 +85,9 @@ def test_values_that_the_rewards_explain_are_still_bootstrapped(scale):
     def make_env():
         return gym.wrappers.TransformReward(Shift("hidden"), lambda reward: scale * reward)
 
-    model = HybridPPO("HybridPolicy", make_env, preset="auto", seed=0).learn(10_000)
+    model = HybridPPO("HybridPolicy", make_env, preset="auto", gamma=0.8, seed=0).learn(15_000)
     assert model.rollout_buffer.bootstraps.any()
-    assert model.rollout_buffer.values.mean() / scale > 10
+    assert model.rollout_buffer.values.mean() / scale == pytest.approx(5, rel=0.05)
 
 
 def test_another_setting_is_refused():
