@@ -1,5 +1,7 @@
 # The baseline: stock PPO with MlpPolicy on the wrapped env, so that a choice is an argmax over Gaussian floats.
 # Run with: sb3-hybrid train --algo ppo_argmax --env sb3_hybrid/Platform-v0
+# Each entry won a random search, and then changes to its best, over rollout and batch sizes, epochs, the learning rate,
+# gamma, gae_lambda, ent_coef, clipping, the starting noise and the activation.
 
 sb3_hybrid/Platform-v0: &base
   n_timesteps: 200_000
