@@ -78,10 +78,10 @@ UNUSED = {
 def cell(name: str, part: str, options: argparse.Namespace) -> str:
     if name in UNUSED.get(part, ()):
         return ""
-    make_env, scores = ENVS[name], []
+    make_env, steps, scores = ENVS[name], options.steps or STEPS[options.algorithm][name], []
     build = partial(getattr(sb3_hybrid, options.algorithm), "HybridPolicy", make_env, preset="auto")
     for seed in options.seeds:
-        model = build(seed=seed, **WITHOUT[options.algorithm][part]).learn(STEPS[options.algorithm][name])
+        model = build(seed=seed, **WITHOUT[options.algorithm][part]).learn(steps)
         stats = evaluate(model, make_env, options.episodes, seed=options.test_seed, warn=False)
         scores.append(stats.success_rate if name in BY_SUCCESS else stats.returns.mean)
     return harness.mean_and_error(scores, 2 if name in BY_SUCCESS else 0)
@@ -92,6 +92,7 @@ if __name__ == "__main__":
     parser.add_argument("algorithm", choices=STEPS)
     parser.add_argument("--without", nargs="+", help="only these parts")
     parser.add_argument("--problems", nargs="+", help="only these problems")
+    parser.add_argument("--steps", type=int, help="in place of each problem's own budget")
     parser.add_argument("--seeds", nargs="+", type=int, default=[10, 11, 12])
     parser.add_argument("--episodes", type=int, default=200)
     parser.add_argument("--test-seed", type=int, default=2027)
