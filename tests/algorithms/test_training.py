@@ -110,6 +110,7 @@ def test_logs(tmp_path):
     model = make(HybridTD3, env, critic_learning_rate=lambda left: 0.01 * left, exploration_fraction=1.0)
     model.set_logger(configure(str(tmp_path), ["csv"]))
     model.learn(40, log_interval=10)
+    model.logger.close()
     with open(tmp_path / "progress.csv") as file:
         last = {key: float(value) for key, value in list(csv.DictReader(file))[-1].items()}
     assert last["train/critic_learning_rate"] == pytest.approx(0.01 / 40)

@@ -12,8 +12,7 @@ from tests.envs.helpers import TASKS, action, make
 
 
 @pytest.mark.parametrize("task", TASKS)
-# Parameters are in native units
-@pytest.mark.filterwarnings("error", "ignore::ResourceWarning", "ignore:.*symmetric and normalized")
+@pytest.mark.filterwarnings("error", "ignore:.*symmetric and normalized")  # parameters are in native units
 def test_passes_gymnasiums_checker(task):
     env = make(task).unwrapped
     check_env(env)

@@ -67,7 +67,7 @@ def test_best_is_by_success_then_by_steady_return(tmp_path):
     assert {path.name for path in tmp_path.glob("*steps*")} == {f"best_model_{n}_steps.zip" for n in (4, 8, 16)}
 
 
-@pytest.mark.filterwarnings("error", "ignore::ResourceWarning")
+@pytest.mark.filterwarnings("error")
 def test_best_is_by_mean_return_without_a_flag(tmp_path, capsys):
     idle, lucky = (None, 0), (None, [0, 0, 0, 20])
     tiny(lambda: Scripted([[(0, {})]])).learn(10, callback_for(tmp_path, idle, lucky, (None, 2), verbose=1))
@@ -152,7 +152,7 @@ def test_evaluating_never_changes_training(tmp_path, algorithm, action_space, op
     assert th.equal(train(None), train([callback, TrainingRecorder(tmp_path, plot=False, save_interval=0)]))
 
 
-@pytest.mark.filterwarnings("error", "ignore::ResourceWarning")
+@pytest.mark.filterwarnings("error")
 def test_a_worse_continued_run_keeps_best_and_history(tmp_path):
     model = tiny().learn(10, callback_for(tmp_path, (1, 0), (3, 1), (2, 0)))
     best = (tmp_path / "best_model.zip").read_bytes()

@@ -73,6 +73,7 @@ def test_metrics_go_wherever_success_goes(tmp_path, key):
     model = tiny(make)
     model.set_logger(configure(str(tmp_path), ["stdout", "csv"]))
     model.learn(10, [SuccessEvalCallback(make(), log_path=tmp_path, metrics=metrics), recorder], log_interval=1)
+    model.logger.close()
     with open(tmp_path / "progress.csv", newline="") as file:
         rows = list(csv.DictReader(file))
     assert (rows[0][f"rollout/{logged}"], rows[-1][f"eval/{logged}"]) == ("3.0", "3.0")
@@ -87,6 +88,7 @@ def test_an_off_policy_model_logs_them_after_each_episode(tmp_path):
     model = tiny(metered, DQN, buffer_size=50)
     model.set_logger(configure(str(tmp_path), ["csv"]))
     model.learn(5, TrainingRecorder(tmp_path, metrics=["x"], plot=False), log_interval=1)
+    model.logger.close()
     with open(tmp_path / "progress.csv", newline="") as file:
         assert [row["rollout/metrics/x"] for row in csv.DictReader(file)] == ["9.0", "4.5"]
 

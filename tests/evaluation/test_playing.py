@@ -39,12 +39,12 @@ def one_in_five(win, loss):
         pytest.param([{"d": 0}], [{"d": 3}], {"success": lambda episode: episode.info["d"] < 1}, id="a function"),
     ],
 )
-@pytest.mark.filterwarnings("error", "ignore::ResourceWarning")
+@pytest.mark.filterwarnings("error")
 def test_ways_of_reporting_success(win, loss, options):
     assert evaluate(Agent(), one_in_five(win, loss), 20, **options).success_rate == 0.2
 
 
-@pytest.mark.filterwarnings("error", "ignore::ResourceWarning")
+@pytest.mark.filterwarnings("error")
 def test_an_env_need_not_have_a_notion_of_success():
     stats = evaluate(Agent(), one_in_five([{"goal": 1}], [{}]), 10)
     assert (stats.success_rate, stats.success_interval, stats.returns.mean) == (None, None, 1)

@@ -3,7 +3,7 @@ import pytest
 
 from sb3_hybrid.evaluation.episodes.ranges import RangeWatch
 
-pytestmark = pytest.mark.filterwarnings("error", "ignore::ResourceWarning")
+pytestmark = pytest.mark.filterwarnings("error")
 
 
 @pytest.mark.parametrize("scale", [1e-12, 1, 1e9])

@@ -46,7 +46,7 @@ def paying(reward, **kwargs):
     return gym.make(spec, **kwargs)
 
 
-@pytest.mark.filterwarnings("error", "ignore::ResourceWarning")
+@pytest.mark.filterwarnings("error")
 @pytest.mark.parametrize("explicit", [False, True])
 def test_scores_of_another_setting_are_set_aside(tmp_path, explicit):
     def callback(reward, battery):

@@ -82,7 +82,7 @@ def test_an_entry_that_is_nearly_the_envs_name_is_pointed_out(key):
         assert pick_config({"default": {"n": 0}, key: {"n": 1}}, "my_env.py:MyEnv", "here") == {"n": 0}
 
 
-@pytest.mark.filterwarnings("error", "ignore::ResourceWarning")
+@pytest.mark.filterwarnings("error")
 def test_the_entries_of_other_envs_are_passed_over_and_two_for_one_env_are_refused():
     entries = {"Default": {"n": 0}, "Goal": {"n": 1}, "Depot": {"n": 2}, "depot:Depot": {"n": 3}}
     assert pick_config(entries, "sb3_hybrid/HardGoal-v0", "here") == {"n": 0}

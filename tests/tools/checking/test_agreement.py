@@ -67,7 +67,7 @@ WAYS = {
 ENVS = st.tuples(ACTIONS, OBSERVATIONS, st.sampled_from([None] * 10 + list(FAULTS)))
 
 
-@pytest.mark.parametrize("n_envs", [10, pytest.param(300, marks=pytest.mark.slow)])
+@pytest.mark.parametrize("n_envs", [25, pytest.param(300, marks=pytest.mark.slow)])
 def test_in_python(n_envs):
     seeded(n_envs)(given(ENVS, st.sampled_from(list(WAYS)))(check_and_train))()
 
