@@ -31,8 +31,8 @@ STEPS = {
         "Pendulum": 10_000,
         "Platform": 10_000,
         "CatchPoint": 100_000,
-        "Goal": 50_000,
-        "Moving": 500_000,
+        "Goal": 300_000,
+        "Moving": 200_000,
     },
 }
 # The arguments that take each part out
@@ -60,7 +60,6 @@ WITHOUT: dict[str, dict[str, dict[str, Any]]] = {
         "a falling entropy": {"ent_coef_continuous": "auto", "target_entropy_continuous": "auto"},
         "Adam's short memory": {"policy_kwargs": {"optimizer_kwargs": {}}},
         "no bonus in the target": {"entropy_in_target": True},
-        "the parameters' gain": {"policy_kwargs": {"critic_parameter_gain": 1}},
     },
 }
 # Where a part has nothing to act on, such as choices in a space that has none

@@ -17,7 +17,7 @@ def recipe(layout: Layout, n_envs: int, run: Run, given: Mapping[str, Any]) -> d
     updates_per_step /= 4 if layout.entities else 1  # each row of a batch is a sample for the shared weights
     n_updates = run.budget * (given.get("updates_per_step") or updates_per_step) / given.get("policy_delay", 2)
     rate = 1e-3 * math.sqrt(run.novelty)
-    policy_kwargs = {"net_arch": [32, 32] if layout.entities else [128, 128], "critic_parameter_gain": 5}
+    policy_kwargs: dict[str, Any] = {"net_arch": [32, 32] if layout.entities else [128, 128]}
     if "optimizer_class" not in (given.get("policy_kwargs") or {}):
         # The high first temperature gives large gradients, and Adam's steps stay small until it forgets them
         policy_kwargs["optimizer_kwargs"] = {"betas": (0.9, 0.99)}
