@@ -3,26 +3,34 @@ from gymnasium.spaces import Box, Dict, Discrete
 
 from sb3_hybrid import HybridPPO, HybridSAC, evaluate
 from tests.algorithms.helpers import make
-from tests.toy_envs import AnySpaceEnv, CueEnv
+from tests.toy_envs import AnySpaceEnv
 
 QUICK = {"n_steps": 128, "learning_rate": 0.01, "seed": 0}
 
 
 class Hopeless(AnySpaceEnv):
+    is_success = False
+
     def __init__(self, length=1):
         space = Dict(gear=Discrete(2, start=1), speed=Box(0, 30, (1,)))
         super().__init__(space, reward=lambda action: action["speed"][0] + 50 * (action["gear"] == 1), length=length)
 
     def step(self, action):
-        return *super().step(action)[:4], {"is_success": False}
+        return *super().step(action)[:4], {"is_success": self.is_success}
+
+
+class Solved(Hopeless):
+    is_success = True
+
+
+def train_to_a_corner(env):
+    narrow = {"log_std_init": -2.5}
+    model = HybridPPO("HybridPolicy", env, verbose=1, normalize=True, policy_kwargs=narrow, **QUICK | {"seed": 1})
+    model.learn(6000, log_interval=None)
 
 
 def test_it_names_what_went_wrong_and_the_setting_to_try(capsys):
-    narrow = {"log_std_init": -2.5}
-    model = HybridPPO(
-        "HybridPolicy", Hopeless(), verbose=1, normalize=True, policy_kwargs=narrow, **QUICK | {"seed": 1}
-    )
-    model.learn(6000, log_interval=None)
+    train_to_a_corner(Hopeless())
     said = capsys.readouterr().out
     assert "episodes was a success" in said and 'preset="auto"' in said
     assert "Option 2 of 'gear'" in said
@@ -37,7 +45,7 @@ def test_it_notices_episodes_that_never_end(capsys):
 def test_it_is_silent_when_the_task_is_solved_or_without_verbose(capsys):
     HybridPPO("HybridPolicy", Hopeless(), **QUICK).learn(256)
     assert not capsys.readouterr().out
-    HybridPPO("HybridPolicy", CueEnv(), verbose=1, **QUICK).learn(4000, log_interval=None)
+    train_to_a_corner(Solved())
     assert capsys.readouterr().out.splitlines()[-1] == "Update path: fast"
 
 
