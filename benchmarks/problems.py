@@ -1,4 +1,9 @@
-"""The problems on which the preset is measured against a hand-written rule. pyRDDLGym's need it and rddlrepository."""
+"""
+The problems on which the presets are measured against a rule or an optimum.
+
+PowerGen, MarsRover and Reservoir need pyRDDLGym and rddlrepository. SupplyChain needs shimmy, and
+``pip install --no-deps or-gym gym==0.23.1 gym_notices``.
+"""
 
 import sys
 from collections.abc import Callable
@@ -7,7 +12,9 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 import gymnasium as gym
+import inventories
 import numpy as np
+import wireless_power
 from gymnasium import spaces
 
 sys.path.insert(0, str(Path(__file__).parents[1]))
@@ -22,6 +29,7 @@ from examples.envs import (
     offloading,
     power_budget,
     scheduling,
+    unit_commitment,
 )
 from sb3_hybrid import HybridActionWrapper
 
@@ -31,6 +39,7 @@ class Problem(NamedTuple):
     rule: Callable[..., Any] | None
     steps: int
     trained_on: Callable[[], Any] | None = None
+    episodes: int = 200
 
 
 def declared(make_env: Callable[[], gym.Env], **declarations: Any) -> Callable[[], gym.Env]:
@@ -95,6 +104,22 @@ TANK = {"observation": ["rlevel"], "action": ["release"], "identity": True}
 reservoir = partial(rddl, "Reservoir", 5)
 
 
+def supply_chain() -> Any:
+    from or_gym.envs.supply_chain import InvManagementBacklogEnv
+
+    np.Inf = np.inf  # it predates NumPy 2
+    return InvManagementBacklogEnv()
+
+
+def base_stock(env: gym.Env, obs: np.ndarray) -> np.ndarray:
+    """Order each stage's echelon up to its level, as far as its supplier can deliver."""
+    chain = getattr(env, "gym_env", env)
+    now = chain.period
+    position = np.cumsum(chain.I[now] + chain.T[now] - (chain.B[now - 1, :-1] if now else 0))
+    available = np.minimum(chain.supply_capacity, np.append(chain.I[now, 1:], np.inf))
+    return np.int16(np.clip([90, 205, 405] - position, 0, available))
+
+
 def power(steps: int, entities: bool, **arguments: Any) -> Problem:
     make_env = partial(power_budget.PowerBudget, **arguments)
     return Problem(make_env if entities else declared(make_env, entities={}), power_budget.rule, steps)
@@ -105,6 +130,14 @@ PROBLEMS = {
     "Inventory": Problem(inventory.Inventory, inventory.rule, 1_000_000),
     "Harvesting": Problem(harvesting.Harvesting, harvesting.rule, 1_000_000),
     "Offloading": Problem(offloading.Offloading, offloading.rule, 1_000_000),
+    "UnitCommitment": Problem(unit_commitment.UnitCommitment, unit_commitment.rule, 1_000_000),
+    # These four are scored by their long-run cost, against its optimum
+    "LostSales": Problem(inventories.LostSales, None, 1_000_000),
+    "FixedCost": Problem(inventories.FixedCost, None, 1_000_000),
+    "DualSourcing": Problem(inventories.DualSourcing, None, 1_000_000),
+    "JointReplenishment": Problem(inventories.JointReplenishment, None, 1_000_000),
+    "WirelessPower": Problem(wireless_power.WirelessPower, wireless_power.optimum, 1_000_000, episodes=2000),
+    "SupplyChain": Problem(supply_chain, base_stock, 100_000),
     "PowerBudget/flat": power(1_000_000, False),
     "JobShop/flat": Problem(declared(job_shop.JobShop, entities={}), job_shop.rule, 1_000_000),
     "Tanks": Problem(Tanks, lambda env, obs: {"release": np.maximum(obs - 40, 0)}, 200_000),

@@ -5,7 +5,7 @@ import numpy as np
 import pytest
 from gymnasium.utils.env_checker import data_equivalence
 
-from examples.envs import harvesting, inventory, job_shop, microgrid, offloading, power_budget
+from examples.envs import harvesting, inventory, job_shop, microgrid, offloading, power_budget, unit_commitment
 from sb3_hybrid import HybridPPO, trace
 
 ENVS = {
@@ -178,3 +178,12 @@ def test_a_declared_constraint_leaves_the_env_nothing_to_repair(name):
         return not np.allclose(steps.filter(like="action.watts").sum(axis=1), 20)
 
     assert is_illegal(constrained=False) and not is_illegal(constrained=True)
+
+
+def test_unit_commitment_pays_for_a_start_once_and_stores_its_surplus():
+    env = started(unit_commitment.UnitCommitment(), loads=[100, 170, 0], charge=0.0)
+    both = {"on": np.int8([1, 1, 0]), "mw": np.float32([100, 20, 50])}
+    hourly = 20 * 100 + 300 + 35 * 20 + 200
+    assert env.step(both)[1] == -hourly - 600 and env.charge == pytest.approx(19)
+    assert env.step(both)[1] == pytest.approx(-hourly - 300 * (50 - 19 * 0.95))
+    assert mean(env, unit_commitment.rule, "unserved") < 1 < mean(env, at_random, "unserved")
