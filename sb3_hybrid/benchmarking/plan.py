@@ -12,7 +12,15 @@ import gymnasium as gym
 
 from sb3_hybrid.evaluation.episodes.metrics import check_metrics
 from sb3_hybrid.evaluation.episodes.rules import RANDOM
-from sb3_hybrid.zoo.config import BUNDLED, WRAPPER, Config, bundled_config, pick_config, read_configs
+from sb3_hybrid.zoo.config import (
+    BUNDLED,
+    WRAPPER,
+    Config,
+    bundled_config,
+    pick_config,
+    read_configs,
+    with_needed_wrapper,
+)
 from sb3_hybrid.zoo.config_checks import check_config
 from sb3_hybrid.zoo.registry import algorithm_class, import_packages, load_callable, resolve_env_id
 
@@ -136,8 +144,8 @@ def plan_runs(
     trained: dict[str, Run] = {}
     for algo in algos:
         for env_id in map(resolve_env_id, envs or _listed_envs(algo, conf_dir)):
+            base, source = _base_config(algo, env_id, conf_dir)
             for arguments, place in _conditions(env_kwargs or {}, sweep):
-                base, source = _base_config(algo, env_id, conf_dir, (overrides or {}).get("env_kwargs", {}) | arguments)
                 for variant, changes in {"": {}, **(variants or {})}.items():
                     config = _checked(algo, env_id, base | (overrides or {}) | changes, arguments, source)
                     measured = check_metrics(config.get("metrics")) | dict(metrics or {})
@@ -175,24 +183,13 @@ def _conditions(env_kwargs: Config, sweep: Sweep | None) -> Iterator[tuple[Confi
         yield env_kwargs | {sweep.key: value}, {"key": sweep.key, "position": position}
 
 
-def _base_config(algo: str, env_id: str, conf_dir: Path | None, env_kwargs: Config) -> tuple[Config, str]:
+def _base_config(algo: str, env_id: str, conf_dir: Path | None) -> tuple[Config, str]:
     """The config before any changes, and where it is from."""
     if conf_dir is None:
-        _check_arguments(env_id, env_kwargs)
-        return bundled_config(algo, env_id, env_kwargs)
+        return bundled_config(algo, env_id)
     algorithm_class(algo)
     path = conf_dir / f"{algo}.yml"
-    config = pick_config(read_configs(path), env_id, path)
-    if env_kwargs:
-        _check_arguments(env_id, (config.get("env_kwargs") or {}) | env_kwargs)
-    return config, str(path)
-
-
-def _check_arguments(env_id: str, env_kwargs: Config) -> None:
-    try:
-        gym.spec(env_id).make(**env_kwargs).close()
-    except TypeError as error:
-        raise ValueError(f"Cannot make {env_id} with {env_kwargs}: {error}. Check --env-kwargs and --sweep.") from error
+    return pick_config(read_configs(path), env_id, path), str(path)
 
 
 def _checked(algo: str, env_id: str, config: Config, env_kwargs: Config, source: str) -> Config:
@@ -202,7 +199,12 @@ def _checked(algo: str, env_id: str, config: Config, env_kwargs: Config, source:
     config = check_config(config, algorithm_class(algo), where)
     if config.get("n_envs", 1) > min(_BLOCK, config["n_timesteps"]):
         raise ValueError(f"{where}: n_envs is too large. Give at most n_timesteps, and at most {_BLOCK}.")
-    return config
+    arguments = config.get("env_kwargs") or {}
+    try:
+        gym.spec(env_id).make(**arguments).close()
+    except TypeError as error:
+        raise ValueError(f"Cannot make {env_id} with {arguments}: {error}. Check --env-kwargs and --sweep.") from error
+    return with_needed_wrapper(config, algo, env_id)
 
 
 def _find_rule(name: str) -> tuple[str, str]:

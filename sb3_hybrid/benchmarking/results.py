@@ -46,18 +46,22 @@ def failure(run: "Run", error: str, traceback: str | None = None) -> Result:
 
 def result_path(folder: Path, run: "Run") -> Path:
     """Each setup has a folder of its own, so a run made with another config is neither reused nor replaced."""
-    task, agent = (re.sub(r"[^\w.-]", "-", short_name(name)) for name in (run.env_id, run.algo))
+    task, agent = (re.sub(r"[^\w.-]", "-", name) for name in (env_name(run.env_id), short_name(run.algo)))
     return folder / task / f"{agent}-{run.setup}" / f"seed-{run.seed}.json"
 
 
-def model_folder(folder: Path, run: "Run") -> Path:
-    """The run folder in which a scored model is kept."""
-    return result_path(folder, run).with_suffix("")
-
-
 def short_name(name: str) -> str:
-    """The name of an env or a rule, without the module or file that it is in."""
+    """The name of a rule, without the module or file that it is in."""
     return name.rpartition(":")[2]
+
+
+def env_name(env_id: str, qualified: bool = False) -> str:
+    """The name of a class or an id. That of a function, such as ``make``, says little, so it comes with its file's."""
+    source, _, name = env_id.rpartition(":")
+    module = re.split(r"[./\\]", source.removesuffix(".py"))[-1]
+    if module and name in ("make", "make_env"):
+        return module
+    return f"{module}.{name}" if module and (qualified or (name.isidentifier() and name.islower())) else name
 
 
 def holds_results(folder: Path) -> bool:

@@ -8,7 +8,7 @@ from pathlib import Path
 from sb3_hybrid.benchmarking.executors import run_locally, run_on_dask
 from sb3_hybrid.benchmarking.plan import Run, sharing_models
 from sb3_hybrid.benchmarking.report import write_report
-from sb3_hybrid.benchmarking.results import Result, load_results, model_folder, result_path, save_result
+from sb3_hybrid.benchmarking.results import Result, load_results, result_path, save_result
 from sb3_hybrid.benchmarking.worker import MODEL_FILES, OTHERS
 from sb3_hybrid.files.writing import check_writable
 from sb3_hybrid.stepping.cores import available_cores
@@ -33,13 +33,19 @@ def run_benchmark(
     :raises ChildProcessError: At the very end, if any run failed.
     """
     check_writable(folder)
-    finished = {path: result for path, result in load_results(folder).items() if "error" not in result}
+    results = load_results(folder)
+    finished = {path: result for path, result in results.items() if "error" not in result}
+    known = {(result["setup"], result["seed"]): path for path, result in results.items()}
+
+    def path_of(run: Run) -> Path:
+        return known.get((run.setup, run.seed)) or result_path(folder, run)
+
     todo = []
     for run in runs:
-        stored = finished.get(path := result_path(folder, run))
+        stored = finished.get(path := path_of(run))
         if stored is None:
             todo.append(run)
-        elif _lacks_something(stored, run, folder):
+        elif _lacks_something(stored, run, path):
             todo.append(replace(run, metrics=stored["metrics"] | run.metrics))
         elif (stored["variant"], stored["sweep"]) != (run.variant, run.sweep or stored["sweep"]):
             save_result(path, stored | {"variant": run.variant, "sweep": run.sweep or stored["sweep"]})
@@ -53,15 +59,15 @@ def run_benchmark(
         with closing(outcomes):
             for count, (run, result) in enumerate(_unfolded(outcomes), start=1):
                 if MODEL_FILES in result:
-                    write_run(model_folder(folder, run), result.pop(MODEL_FILES))
-                if "error" not in result or result_path(folder, run) not in finished:
-                    save_result(result_path(folder, run), result)
+                    write_run(path_of(run).with_suffix(""), result.pop(MODEL_FILES))
+                if "error" not in result or path_of(run) not in finished:
+                    save_result(path_of(run), result)
                 print(f"[{count}/{len(todo)}] {run}: {_outcome(result)}", flush=True)
                 if "error" in result:
                     failed.append(run)
     print(f"\n{write_report(folder, curve, reference)}")
     if failed:
-        first = result_path(folder, failed[0])
+        first = path_of(failed[0])
         details = "" if first in finished else f"; the details of the first are in {first}"
         raise ChildProcessError(
             f"{len(failed)} of {len(runs)} runs failed{details}. The same command retries only those."
@@ -73,11 +79,11 @@ def _unfolded(outcomes: Iterable[tuple[Run, Result]]) -> Iterator[tuple[Run, Res
         yield from zip((run, *run.others), (result, *result.pop(OTHERS, ())), strict=False)
 
 
-def _lacks_something(stored: Result, run: Run, folder: Path) -> bool:
+def _lacks_something(stored: Result, run: Run, path: Path) -> bool:
     """Whether a finished run must be done again: for a new metric, for its model, or since its rule was edited."""
     return (
         not run.metrics.items() <= stored["metrics"].items()
-        or (run.keep_model and not model_folder(folder, run).is_dir())
+        or (run.keep_model and not path.with_suffix("").is_dir())
         or run.rule != stored["rule"]
     )
 

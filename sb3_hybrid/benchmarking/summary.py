@@ -11,7 +11,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from sb3_hybrid.benchmarking.intervals import Estimate, Sample, as_rate_gap, estimate
-from sb3_hybrid.benchmarking.results import Result, short_name
+from sb3_hybrid.benchmarking.results import Result, env_name, short_name
 from sb3_hybrid.evaluation.episodes.rules import RANDOM
 
 _MAX_LABEL = 80
@@ -127,11 +127,12 @@ def group_results(results: Iterable[Result]) -> list[Row]:
     for result in finished:
         by_setup[result["env_id"], result["setup"]].append(result)
     namesakes: dict[tuple[str, str, str], list[Row]] = defaultdict(list)
+    env_ids = {each["env_id"] for each in finished}
     flagged = {each["env_id"] for each in finished if _has_flag(each)}
     for (env_id, _), members in by_setup.items():
         members.sort(key=lambda each: each["sweep"] is None)  # the row takes its label from the first
         label = _label(members[0]) + (", final weights" if mixed and members[0]["protocol"].get("final") else "")
-        row = Row(task_name(env_id), label, members, env_id in flagged)
+        row = Row(task_name(env_id, env_ids), label, members, env_id in flagged)
         namesakes[row.task, json.dumps(row.swept), label].append(row)
     rows = [
         replace(row, label=row.label + _differences(row.results[0], [each.results[0] for each in alike]))
@@ -189,8 +190,10 @@ def check_reference(reference: str | None, results: Sequence[Result]) -> None:
         raise ValueError(f"--reference: there is no row {reference!r}. Choose from: {known}.")
 
 
-def task_name(env_id: str) -> str:
-    return short_name(env_id).removeprefix("sb3_hybrid/")
+def task_name(env_id: str, others: Iterable[str] = ()) -> str:
+    """:param others: The ids of the report's envs. Two files may name their classes alike."""
+    namesakes = {env_name(each, qualified=True) for each in others if env_name(each) == env_name(env_id)}
+    return env_name(env_id, qualified=len(namesakes) > 1).removeprefix("sb3_hybrid/")
 
 
 def as_text(value: Any) -> str:

@@ -145,8 +145,11 @@ def _shown(rows: Sequence[Row]) -> list[Measure]:
 
 
 def _counts(row: Row) -> tuple[int, int | None, int]:
-    first = row.results[0]
-    return len(row.results), first["config"].get("n_timesteps"), first["protocol"]["test_episodes"]
+    config, protocol = row.results[0]["config"], row.results[0]["protocol"]
+    steps = (
+        None if row.is_rule else config["n_timesteps"] + bool(config.get("pretrain")) * config.get("pretrain_steps", 0)
+    )
+    return len(row.results), steps, protocol["test_episodes"]
 
 
 def _figures(estimate: Estimate | None, measure: Measure, sign: str = "") -> str:

@@ -13,10 +13,7 @@ from importlib import metadata
 from pathlib import Path
 from typing import Any
 
-import gymnasium as gym
-from rl_zoo3.utils import get_wrapper_class
 from stable_baselines3.common.logger import Logger
-from stable_baselines3.common.monitor import Monitor
 from stable_baselines3.common.utils import set_random_seed
 from stable_baselines3.common.vec_env import VecEnv
 
@@ -28,7 +25,7 @@ from sb3_hybrid.evaluation.episodes.rules import RANDOM
 from sb3_hybrid.evaluation.episodes.statistics import finite_or_none
 from sb3_hybrid.files import run_files
 from sb3_hybrid.zoo.checkpoints import run_contents
-from sb3_hybrid.zoo.config import BATCHED, WRAPPER, Config
+from sb3_hybrid.zoo.config import BATCHED, WRAPPER, Config, make_env
 from sb3_hybrid.zoo.experiment import Experiment, n_eval_envs
 from sb3_hybrid.zoo.registry import import_packages, is_bundled, load_callable, register_algorithms, resolve_env_id
 from sb3_hybrid.zoo.threads import thread_limit
@@ -114,8 +111,7 @@ def _train_and_score(run: Run) -> list[dict[str, Any]]:
 
 def _score_rule(run: Run) -> dict[str, Any]:
     rule = RANDOM if run.algo == RANDOM else load_callable(run.algo)
-    wrap = get_wrapper_class(run.config) or (lambda env: env)
-    with wrap(Monitor(gym.spec(run.env_id).make(**run.config.get("env_kwargs", {})))) as env:
+    with make_env(run.config, run.env_id) as env:
         stats = evaluate(rule, env, run.protocol.test_episodes, seed=run.seeds["test"], metrics=run.metrics, warn=False)
     return _scores(stats, {})
 

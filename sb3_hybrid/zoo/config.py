@@ -13,8 +13,9 @@ from typing import Any
 
 import gymnasium as gym
 import yaml
+from gymnasium import spaces
+from stable_baselines3.common.monitor import Monitor
 from stable_baselines3.common.off_policy_algorithm import OffPolicyAlgorithm
-from stable_baselines3.common.vec_env import DummyVecEnv
 
 from sb3_hybrid.algorithms.base import HybridAlgorithm
 from sb3_hybrid.evaluation.episodes.metrics import check_metrics, parse_metric_flags
@@ -109,12 +110,11 @@ def _stem(name: object) -> str:
     return re.sub(r".*[:/]|\.py$|-v\d+$|[\W_]", "", str(name).casefold())
 
 
-def bundled_config(algo: str, env_id: str, env_kwargs: Config | None = None) -> tuple[Config, str]:
+def bundled_config(algo: str, env_id: str) -> tuple[Config, str]:
     """
     The config to use when the user gives none: the bundled entry for the env, else the algorithm's preset.
 
     :param env_id: What ``resolve_env_id`` returned.
-    :param env_kwargs: What the env needs to be made, which shows whether it needs a wrapper.
     :return: The config, and where it is from.
     """
     path, algorithm = BUNDLED / f"{algo}.yml", algorithm_class(algo)
@@ -128,20 +128,31 @@ def bundled_config(algo: str, env_id: str, env_kwargs: Config | None = None) -> 
     config = {"preset": "auto", "n_timesteps": 300_000 if issubclass(algorithm, OffPolicyAlgorithm) else 1_000_000}
     if is_bundled(env_id):
         config["vec_env_wrapper"] = BATCHED
-    else:
-        with gym.spec(env_id).make(**env_kwargs or {}) as env:
-            if _needs_wrapper(env):
-                config["env_wrapper"] = WRAPPER
     return config, "the preset"
 
 
-def _needs_wrapper(env: gym.Env) -> bool:
-    """Whether a VecEnv, or our algorithms, would refuse the env as it is."""
-    try:
-        HybridAlgorithm._wrap_env(DummyVecEnv([lambda: env]))
-    except (TypeError, ValueError, AssertionError):
-        return True
-    return False
+def with_needed_wrapper(config: Config, algo: str, env_id: str) -> Config:
+    """Our algorithms take any raw env, but the zoo first puts it in a ``DummyVecEnv``, which holds only arrays."""
+    wrappers = env_wrappers(config)
+    if not issubclass(algorithm_class(algo), HybridAlgorithm) or is_bundled(env_id) or WRAPPER in str(wrappers):
+        return config
+    with make_env(config, env_id) as env:
+        space = env.observation_space
+    parts = space.values() if isinstance(space, spaces.Dict) else space if isinstance(space, spaces.Tuple) else [space]
+    if all(part.shape is not None for part in parts):
+        return config
+    return config | {"env_wrapper": [*wrappers, WRAPPER] if wrappers else WRAPPER}
+
+
+def env_wrappers(config: Config) -> list[Any]:
+    wrappers = config.get("env_wrapper") or []
+    return wrappers if isinstance(wrappers, list) else [wrappers]
+
+
+def make_env(config: Config, env_id: str) -> gym.Env:
+    """One env, as the zoo builds each of its copies."""
+    wrap = require("rl_zoo3.utils", "zoo").get_wrapper_class(config) or (lambda env: env)
+    return wrap(Monitor(gym.spec(env_id).make(**config.get("env_kwargs") or {})))
 
 
 def parse_overrides(pairs: Iterable[str]) -> Config:

@@ -13,9 +13,10 @@ from stable_baselines3.common.utils import LinearSchedule
 import sb3_hybrid
 from sb3_hybrid.algorithms.base import HybridAlgorithm
 from sb3_hybrid.evaluation.episodes.metrics import check_metrics
+from sb3_hybrid.tools.pretraining.teaching import DEFAULT_STEPS
 from sb3_hybrid.utils.settings import check_ranges
 from sb3_hybrid.zoo.config import Config
-from sb3_hybrid.zoo.registry import nearest
+from sb3_hybrid.zoo.registry import load_callable, nearest
 
 # What the zoo takes out of a config before it builds the model
 _ZOO_KEYS: dict[str, Any] = {
@@ -26,6 +27,8 @@ _ZOO_KEYS: dict[str, Any] = {
     "noise_type": Any,
     "noise_std": float,
     "metrics": Any,
+    "pretrain": Any,
+    "pretrain_steps": int,
     **dict.fromkeys(("normalize", "env_wrapper", "vec_env_wrapper", "callback", "env_kwargs", "monitor_kwargs"), Any),
 }
 #: The config key for an algorithm's own ``normalize`` argument, since the zoo's ``normalize`` means ``VecNormalize``.
@@ -57,7 +60,9 @@ def check_config(config: Config, algorithm: type[BaseAlgorithm], where: str) -> 
     checked = {key: _checked(value, known[key], f"{where}: {key}") for key, value in config.items()}
     if config.get("preset") is not None and checked["n_timesteps"] > 0:
         checked.setdefault("n_envs", algorithm._n_envs_for(checked["n_timesteps"]))  # type: ignore[attr-defined]
-    for key in ("n_timesteps", "n_envs"):
+    if config.get("pretrain") is not None and callable(teacher_of(config)):
+        checked.setdefault("pretrain_steps", DEFAULT_STEPS)
+    for key in ("n_timesteps", "n_envs", "pretrain_steps"):
         if checked.get(key, 1) < 1:
             raise ValueError(f"{where}: {key} is {checked[key]}. Give at least 1.")
 
@@ -78,6 +83,12 @@ def check_config(config: Config, algorithm: type[BaseAlgorithm], where: str) -> 
                 key: _checked(value, arguments[key], f"{where}: {key}") for key, value in policy_kwargs.items()
             }
     return checked
+
+
+def teacher_of(config: Config) -> Any:
+    """The rule that ``pretrain`` names, or the path of its table."""
+    name = str(config["pretrain"])
+    return name if name.lower().endswith(".csv") else load_callable(name)
 
 
 def known_settings(algorithm: type[BaseAlgorithm]) -> dict[str, Any]:

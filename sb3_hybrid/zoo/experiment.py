@@ -7,13 +7,15 @@ from typing import Any
 
 from gymnasium import spaces
 from rl_zoo3.exp_manager import ExperimentManager
+from stable_baselines3.common.base_class import BaseAlgorithm
 from stable_baselines3.common.vec_env import DummyVecEnv, VecEnv
 
 from sb3_hybrid.actions import VecHybridActionWrapper
 from sb3_hybrid.algorithms.base import HybridAlgorithm
 from sb3_hybrid.stepping.making import in_workers
+from sb3_hybrid.tools.pretraining.teaching import pretrain
 from sb3_hybrid.zoo.config import BATCHED, WRAPPER, Config
-from sb3_hybrid.zoo.config_checks import NORMALIZE_IN_MODEL, build_objects
+from sb3_hybrid.zoo.config_checks import NORMALIZE_IN_MODEL, build_objects, teacher_of
 from sb3_hybrid.zoo.registry import algorithm_class
 
 
@@ -27,12 +29,22 @@ class Experiment(ExperimentManager):
 
     settings: Config
 
+    def setup_experiment(self) -> tuple[BaseAlgorithm, Config] | None:
+        if (built := super().setup_experiment()) is not None and not self.continue_training:
+            self.pretrain(built[0])
+        return built
+
+    def pretrain(self, model: BaseAlgorithm) -> None:
+        if self.settings.get("pretrain") is not None:
+            pretrain(model, teacher_of(self.settings), self.settings.get("pretrain_steps"))
+
     def read_hyperparameters(self) -> tuple[Config, Config]:
         # The zoo changes the first in place, and saves the second
         return deepcopy(self.settings), OrderedDict(sorted(self.settings.items()))
 
     def _preprocess_hyperparams(self, hyperparams: Config) -> tuple[Config, Any, Any, Any]:
-        hyperparams.pop("metrics", None)
+        for key in ("metrics", "pretrain", "pretrain_steps"):
+            hyperparams.pop(key, None)
         n_workers = hyperparams.pop("n_workers", 1)
         if n_workers != 1 and hyperparams.get("vec_env_wrapper") != BATCHED:
             self.vec_env_class, self.vec_env_kwargs = partial(in_workers, n_workers=n_workers), {}  # type: ignore[assignment]

@@ -28,7 +28,7 @@ from sb3_hybrid.zoo.registry import algorithm_class, register_algorithms, resolv
 _WRAPPERS = {"env_wrapper": (WRAPPER,), "vec_env_wrapper": ("sb3_hybrid.VecHybridActionWrapper", BATCHED)}
 _SCHEDULE_OR_AUTO = re.compile(r"(lin|auto)(_[-+]?[\d.]+(e[-+]?\d+)?)*")
 # The zoo evaluates or imports a string under these keys
-_CODE = re.compile(r"policy|normalize|callback|.*_(kwargs|class|wrapper)")
+_CODE = re.compile(r"policy|normalize|callback|pretrain|.*_(kwargs|class|wrapper)")
 
 
 class _DataLoader(yaml.SafeLoader):

@@ -80,6 +80,7 @@ def resolve_env_id(name: str) -> str:
     :param name: An id, the short name of a bundled task, ``module:id``, or a name for :func:`load_callable`.
     """
     if full_name(name) in gym.registry:
+        gym.registry[full_name(name)].disable_env_checker = True  # it refuses spaces that we take, such as OneOf
         return full_name(name)
     if ":" in name and not name.endswith(".py"):
         return _register(name)
@@ -128,7 +129,7 @@ def _register(name: str) -> str:
         source = os.path.relpath(source)
     key = f"{source}:{attribute}"
     if not hasattr(_import(source), attribute) and attribute in gym.registry:
-        gym.registry[key] = gym.registry[attribute]
+        gym.registry[key] = gym.registry[resolve_env_id(attribute)]
     else:
         create = partial(_create, key, load_callable(key))
         gym.registry[key] = EnvSpec(attribute, create, order_enforce=False, disable_env_checker=True)

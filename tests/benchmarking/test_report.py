@@ -134,3 +134,9 @@ def test_unreadable_results(tmp_path, capsys):
     for content in ('{"version": 1', '{"version": 1}', "[]"):
         path.write_text(content)
         assert "seed-0.json is damaged" in refusal(capsys, "benchmark", "--report-only", "-o", tmp_path)
+
+
+def test_classes_of_one_name_in_two_files_are_two_tasks(tmp_path):
+    for env_id in ("a/depot.py:Env", "shop:Env", "shop:make_small", "shop:Shop"):
+        store(tmp_path, 0, [1, 2], env_id=env_id)
+    assert {row.task for row in rows(tmp_path)} == {"depot.Env", "shop.Env", "shop.make_small", "Shop"}

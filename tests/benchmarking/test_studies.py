@@ -239,3 +239,19 @@ def test_one_model_is_tested_at_several_sizes(tmp_path, capsys):
     small, large = sorted(results, key=lambda result: result["sweep"]["position"])
     assert small["curve"] == large["curve"] and large["test"]["returns"]["mean"] < 3 * small["test"]["returns"]["mean"]
     assert "wishes_rule" in capsys.readouterr().out
+
+
+def test_a_row_is_pretrained_and_a_task_is_named_after_its_file(tmp_path, monkeypatch):
+    executed, envs = in_this_process(monkeypatch), "tests.zoo.user_envs"
+    arguments = ("benchmark", "-o", tmp_path, "--envs", f"{envs}:make", "-n", 100, "--seeds", 0, "--final")
+    arguments += ("--n-evaluations", 0, "--test-episodes", 2)
+    arguments += ("--variant", "taught", f"pretrain:{envs}:full_speed", "pretrain_steps:60")
+    run(*arguments)
+    with open(tmp_path / "results.csv", newline="") as file:
+        plain, taught = csv.DictReader(file)
+    assert (taught["task"], plain["steps"], taught["steps"]) == ("user_envs", "100", "160")
+    assert float(plain["return"]) < 25 < 28 < float(taught["return"])
+
+    (tmp_path / "user_envs").rename(tmp_path / "make")  # as earlier releases named it
+    run(*arguments)
+    assert len(executed) == 2

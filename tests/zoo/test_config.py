@@ -90,9 +90,8 @@ def test_the_entries_of_other_envs_are_passed_over_and_two_for_one_env_are_refus
         pick_config(entries, "depot.py:Depot", "here")
 
 
-@pytest.mark.parametrize(("name", "wrapper"), [(f"{ENVS}:Meter", None), ("Pendulum-v1", None)])
-def test_an_env_without_an_entry_gets_the_preset(name, wrapper):
-    config, _ = bundled_config("hybrid_sac", resolve_env_id(name))
-    assert (config["preset"], config.get("env_wrapper")) == ("auto", wrapper)
+@pytest.mark.parametrize("name", [f"{ENVS}:Meter", "Pendulum-v1"])
+def test_an_env_without_an_entry_gets_the_preset(name):
+    assert bundled_config("hybrid_sac", resolve_env_id(name))[0]["preset"] == "auto"
     with pytest.raises(ValueError, match=r"hybrid_ppo or hybrid_sac.*template.yml"):
         bundled_config("pdqn", resolve_env_id(name))

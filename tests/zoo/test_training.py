@@ -185,3 +185,15 @@ def test_constraints_hold_in_every_command(tmp_path, capsys, env, algo, more):
     run("evaluate", folder, "--episodes", 5, "--stochastic")
     output = capsys.readouterr().out
     assert "4 Episodes" in output and "5 episodes" in output
+
+
+@pytest.mark.parametrize(
+    "env",
+    [
+        *(("AnySpaces-v0", "--env-kwargs", f"observation:{kind}") for kind in ("flat", "pair", "nested")),
+        ("examples.envs.courier:Courier", "--env-kwargs", "most:3"),
+    ],
+)
+def test_train_takes_what_check_passes(tmp_path, env):
+    run("check", *env, "--gym-packages", ENVS)
+    run("evaluate", train(tmp_path, TINY_PPO, "--env", *env), "--episodes", 2)

@@ -4,7 +4,7 @@ import os
 
 import gymnasium as gym
 import numpy as np
-from gymnasium.spaces import Box, Dict, Discrete
+from gymnasium.spaces import Box, Dict, Discrete, OneOf, Tuple
 
 from tests.toy_envs import CueEnv
 
@@ -130,3 +130,30 @@ class FlagsWins(gym.Wrapper):
         *outcome, info = super().step(action)
         self.n_episodes += outcome[2]
         return *outcome, info | ({"success": True} if self.n_episodes % 2 == 0 and outcome[2] else {})
+
+
+class AnySpaces(gym.Env):
+    def __init__(self, observation="flat"):
+        self.action_space = OneOf((Box(0, 1, (1,)), Discrete(2)))
+        self.observation_space = {
+            "flat": Box(0, 1, (1,)),
+            "pair": Tuple((Discrete(2, start=3), Box(0, 1, (1,)))),
+            "nested": Dict(type=Discrete(2), last=Dict(gear=Discrete(2), pair=Tuple([Box(0, 1, ())] * 2))),
+        }[observation]
+
+    def reset(self, *, seed=None, options=None):
+        return self.observation_space.sample(), {}
+
+    def step(self, action):
+        return self.observation_space.sample(), 1.0, True, False, {}
+
+
+gym.register("AnySpaces-v0", AnySpaces)
+
+
+def make():
+    return Meter()
+
+
+def full_speed(env, observation):
+    return {"gear": 1, "speed": np.float32([10])}

@@ -19,7 +19,17 @@ from sb3_hybrid.evaluation import SuccessEvalCallback, TrainingRecorder
 from sb3_hybrid.files import run_files
 from sb3_hybrid.files.writing import check_writable
 from sb3_hybrid.zoo.checkpoints import new_run_folder
-from sb3_hybrid.zoo.config import BUNDLED, WRAPPER, Config, bundled_config, pick_config, read_configs, with_metrics
+from sb3_hybrid.zoo.config import (
+    BUNDLED,
+    WRAPPER,
+    Config,
+    bundled_config,
+    env_wrappers,
+    pick_config,
+    read_configs,
+    with_metrics,
+    with_needed_wrapper,
+)
 from sb3_hybrid.zoo.config_checks import check_config
 from sb3_hybrid.zoo.experiment import Experiment
 from sb3_hybrid.zoo.registry import algorithm_class, is_same_env
@@ -90,7 +100,7 @@ class Training(Experiment):
         if self.args.n_workers is not None:
             config["n_workers"] = self.args.n_workers
         config = check_config(config, algorithm_class(self.algo), f"{source}, {self.env_name.gym_id}")
-        return with_metrics(config, self.args.metrics)
+        return with_metrics(with_needed_wrapper(config, self.algo, self.env_name.gym_id), self.args.metrics)
 
     def _find_config(self) -> tuple[Config, str | Path]:
         """The first of: --conf-file, the continued run's config, the bundled one, the zoo's own, and the preset."""
@@ -100,8 +110,7 @@ class Training(Experiment):
                 return dict(earlier.config), earlier.folder
             bundled = BUNDLED / f"{self.algo}.yml"
             if not os.path.isfile(source) or (bundled.is_file() and env_id in read_configs(bundled)):
-                env_kwargs = self.env_kwargs or (self.custom_hyperparams or {}).get("env_kwargs")
-                return bundled_config(self.algo, env_id, env_kwargs)
+                return bundled_config(self.algo, env_id)
         entries = read_configs(source)
         return pick_config(entries, "atari" if self._is_atari and env_id not in entries else env_id, source), source
 
@@ -272,6 +281,4 @@ class Training(Experiment):
 
 def _scoring(config: Config) -> tuple[list[Any], Config]:
     """What a config adds to the env that may change a model's score: the user's wrappers, and limits on cost."""
-    wrappers = config.get("env_wrapper") or []
-    wrappers = wrappers if isinstance(wrappers, list) else [wrappers]
-    return [wrapper for wrapper in wrappers if wrapper != WRAPPER], config.get("cost_limits") or {}
+    return [wrapper for wrapper in env_wrappers(config) if wrapper != WRAPPER], config.get("cost_limits") or {}

@@ -42,6 +42,7 @@ def run_trial(experiment: Experiment, trial: optuna.Trial, objective: Objective)
         verbose = experiment.verbose if experiment.verbose > 1 else 0
         seed = (experiment.seed + trial.number) % 2**32
         model = ALGOS[experiment.algo](env=env, seed=seed, verbose=verbose, device=experiment.device, **arguments)
+        experiment.pretrain(model)
         reporter = _Reporter(trial, objective)
         evaluation = SuccessEvalCallback(
             eval_env,
