@@ -2,7 +2,7 @@
 
 import functools
 import time
-from collections.abc import Container, Sequence
+from collections.abc import Sequence
 from typing import Any, cast
 
 import gymnasium as gym
@@ -26,8 +26,9 @@ class BatchedVecEnv(VecEnv):
     :param native_actions: Show the task's own action space, and take a list of its actions as well as flat ones.
     """
 
-    batched_actions = can_cut = False
-    failure = None
+    batched_actions = False
+    #: The seed of each env's next episode, or None to go on with its stream.
+    next_seeds: Sequence[int | None] | None = None
     _choices: np.ndarray
     _parameters: np.ndarray
 
@@ -101,18 +102,6 @@ class BatchedVecEnv(VecEnv):
         if self._native_actions:  # rounded as an ordinary env's would be
             self._parameters[:] = self._parameters.astype(np.float32)
 
-    def step_seeded(self, actions: Any, seeds: Sequence[int | None], cuts: Container[int], copy_infos: bool) -> Any:
-        """Step, and start each new episode from its seed, if it has one."""
-        outcome: Any = self.step(actions)
-        observations, _, dones, _ = outcome
-        for index in dones.nonzero()[0].tolist():
-            if seeds[index] is not None:
-                dynamics, generator = self._tasks[index].dynamics, self._tasks[index].np_random
-                generator.bit_generator.state = _seeded_state(seeds[index])  # in place, since the kernel shares it
-                self._states[index] = state = dynamics.start(generator)  # type: ignore[index]
-                observations[index] = dynamics.observe(state)
-        return outcome
-
     def step_wait(self) -> VecEnvStepReturn:
         if self._states is None:
             raise gym.error.ResetNeeded("Call reset() before step().")
@@ -147,6 +136,12 @@ class BatchedVecEnv(VecEnv):
         dones = self._statuses.astype(bool)  # RUNNING is 0
         if ended := dones.nonzero()[0].tolist():
             self._report_episodes(ended, infos, final_observations)
+            for index in ended if self.next_seeds else ():
+                if (seed := self.next_seeds[index]) is not None:
+                    dynamics, generator = self._tasks[index].dynamics, self._tasks[index].np_random
+                    generator.bit_generator.state = _seeded_state(seed)  # in place, since the kernel shares it
+                    self._states[index] = state = dynamics.start(generator)
+                    observations[index] = dynamics.observe(state)
         return observations, rewards, dones, infos
 
     def _report_episodes(self, ended: list[int], infos: list[dict[str, Any]], final_observations: np.ndarray) -> None:

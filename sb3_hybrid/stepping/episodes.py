@@ -1,6 +1,6 @@
-"""Counting each env's episodes and steps, and saying which seed an episode starts from and how long it may last."""
+"""Counting each env's episodes and steps, and saying which seed an episode starts from."""
 
-from collections.abc import Callable, Container, Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 
 import numpy as np
 
@@ -13,7 +13,6 @@ class Episodes:
 
     def __init__(self, n_envs: int):
         self._seeds: PerEpisode | None = None
-        self._limits: PerEpisode | None = None
         self.restart([None] * n_envs)
 
     @property
@@ -21,12 +20,9 @@ class Episodes:
         """How many steps each env's episode has had."""
         return self._clock - np.array(self._starts)
 
-    def plan(self, seeds: PerEpisode | None, limits: PerEpisode | None) -> None:
-        self._seeds, self._limits = seeds, limits
-        self.next_seeds: list[int | None] = [None] * len(self.numbers)
-        self._deadlines: dict[int, int] = {}
-        for index in range(len(self.numbers)):
-            self._look_ahead(index)
+    def plan(self, seeds: PerEpisode | None) -> None:
+        self._seeds = seeds
+        self.next_seeds = [seeds and seeds(index, number + 1) for index, number in enumerate(self.numbers)]
 
     def restart(self, pending: Sequence[int | None]) -> list[int | None]:
         """Return the seeds for a reset of all envs. Those that the plan leaves open are taken from ``pending``."""
@@ -37,37 +33,23 @@ class Episodes:
         #: How many episodes each env has finished.
         self.numbers = [0] * len(pending)
         self._clock, self._starts = 0, [0] * len(pending)
-        self.plan(self._seeds, self._limits)
+        self.plan(self._seeds)
         return list(self._first_seeds)
 
-    def begin_step(self) -> Container[int]:
-        """Return the envs whose episodes must end with this step."""
-        self._clock = clock = self._clock + 1
-        return {index for index, deadline in self._deadlines.items() if deadline <= clock} if self._deadlines else ()
-
-    def end(self, indices: Iterable[int]) -> None:
-        for index in indices:
+    def step(self, ended: Iterable[int]) -> None:
+        self._clock += 1
+        for index in ended:
             self.numbers[index] += 1
             self._starts[index], self.seeds[index] = self._clock, self.next_seeds[index]
-            if self._seeds is not None or self._limits is not None:
-                self._look_ahead(index)
+            self.next_seeds[index] = self._seeds and self._seeds(index, self.numbers[index] + 1)
 
-    def describe_failure(self, index: int, resetting: bool) -> str:
+    def describe_failure(self, index: int, resetting: bool, stepping: bool) -> str:
         """Where an error happened, with what it takes to get there again."""
-        resets_next = resetting and self._clock > 0
+        resets_next = resetting and stepping
         seed = (self.next_seeds if resets_next else self.seeds)[index]
-        when = "at the reset" if resetting else f"on step {self._clock - self._starts[index]}"
+        when = "at the reset" if resetting else f"on step {self._clock - self._starts[index] + 1}"
         if seed is not None:
             return f"Env {index} raised this {when} of the episode with seed {seed}."
         origin = "no seed" if self._first_seeds[index] is None else f"seed {self._first_seeds[index]}"
         number = self.numbers[index] + resets_next + 1
         return f"Env {index} raised this {when} of its episode {number}, counting from a reset with {origin}."
-
-    def _look_ahead(self, index: int) -> None:
-        number = self.numbers[index]
-        if self._seeds is not None:
-            self.next_seeds[index] = self._seeds(index, number + 1)
-        if self._limits is not None and (limit := self._limits(index, number)) is not None:
-            self._deadlines[index] = self._starts[index] + limit
-        else:
-            self._deadlines.pop(index, None)

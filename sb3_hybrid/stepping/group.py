@@ -4,9 +4,8 @@ The one loop that steps envs in turn and resets those that end.
 Workers are sent this module's code, so it imports neither sb3_hybrid nor SB3, which would load torch.
 """
 
-import inspect
-from collections.abc import Callable, Container, Iterator, Sequence
-from contextlib import contextmanager
+import traceback
+from collections.abc import Callable, Sequence
 from copy import deepcopy
 from typing import Any
 
@@ -18,6 +17,7 @@ from gymnasium import spaces
 CUT_SHORT = "cut_short"
 
 _IMMUTABLE = {bool, int, float, str, type(None), np.bool_, np.int64, np.float32, np.float64}
+_UNPACKERS = {"reset", "step", "_reset", "_step", "env_reset_passive_checker", "env_step_passive_checker"}
 
 #: Observations, rewards in float64, dones and infos
 Outcome = tuple[Any, np.ndarray, np.ndarray, list[dict[str, Any]]]
@@ -27,12 +27,12 @@ class EnvGroup:
     """
     Steps envs as ``DummyVecEnv`` does, with a choice of seed for each reset.
 
-    :param batch: Where observations are collected: see :func:`empty_batch`.
-    :param reset_infos: Where each env's latest info from a reset is kept.
+    :param space: What to collect observations as.
     """
 
-    def __init__(self, envs: Sequence[gym.Env], batch: Any, reset_infos: list[dict[str, Any]]):
-        self.envs, self.reset_infos, self._batch = envs, reset_infos, batch
+    def __init__(self, envs: Sequence[gym.Env], space: gym.Space):
+        self.envs, self._batch = envs, empty_batch(space, len(envs))
+        self.reset_infos: list[dict[str, Any]] = [{} for _ in envs]
         #: What each env last returned, before it joined the batch.
         self.observations: list[Any] = [None] * len(envs)
         #: The index of the env that raised the last error, and whether it was being reset.
@@ -42,27 +42,27 @@ class EnvGroup:
         for index, env in enumerate(self.envs):
             self.failure = index, True
             given = {"options": options[index]} if options[index] else {}
-            with naming_old_api(env, resetting=True):
+            try:
                 self.observations[index], info = env.reset(seed=seeds[index], **given)
                 self.reset_infos[index] = info if isinstance(info, dict | None) else dict(info)
-                _put(self._batch, index, _fitted(self._batch, self.observations[index]))
+            except Exception as error:
+                check_api(env, error, resetting=True)
+                raise
+            _put(self._batch, index, _fitted(self._batch, self.observations[index]))
         self.failure = None
         return _copy_batch(self._batch)
 
-    def step(self, actions: Any, seeds: Sequence[int | None], cuts: Container[int], copy_infos: bool = True) -> Outcome:
+    def step(self, actions: Any, seeds: Sequence[int | None], copy_infos: bool = True) -> Outcome:
         """
         :param seeds: For each env, the seed of its next episode, should this step end the current one.
-        :param cuts: The envs whose episodes end after this step, as by a time limit.
         :param copy_infos: An env may reuse what it returns. False copies only the last info of an episode.
         """
         batch, latest, is_array = self._batch, self.observations, type(self._batch) is np.ndarray
         rewards, dones, infos = np.empty(len(latest)), np.zeros(len(latest), bool), []
+        self.failure = None
         try:
             for index, env in enumerate(self.envs):
                 observation, rewards[index], terminated, truncated, info = env.step(actions[index])
-                if index in cuts and not (terminated or truncated):
-                    info, truncated = {**info, CUT_SHORT: True}, True
-                    info.pop("is_success", None)  # or SB3 would count it in its success rate
                 done = terminated or truncated
                 shallow = not (copy_infos or done) or _IMMUTABLE.issuperset(map(type, info.values()))
                 info = dict(info) if shallow else _copy(info)
@@ -80,10 +80,10 @@ class EnvGroup:
                     _put(batch, index, _fitted(batch, observation))
                 latest[index] = observation
                 infos.append(info)
-        except Exception:
+        except Exception as error:
             self.failure = index, bool(dones[index])
-            with naming_old_api(env, resetting=bool(dones[index])):
-                raise
+            check_api(env, error, resetting=bool(dones[index]))
+            raise
         return batch.copy() if is_array else _copy_batch(batch), rewards, dones, infos
 
     def apply(self, function: Callable[[Any, Any], Any], indices: Sequence[int]) -> list[Any]:
@@ -91,37 +91,27 @@ class EnvGroup:
         return [function(self.envs[index], self.observations[index]) for index in indices]
 
 
-@contextmanager
-def naming_old_api(env: Any, resetting: bool) -> Iterator[None]:
-    """If an env raises because it is half ported from the old ``gym``, raise the line that mends it."""
-    try:
-        yield
-    except (TypeError, ValueError, AssertionError, LookupError, gym.error.Error) as error:
-        if fix := _old_api_fix(env, error, resetting):
-            raise TypeError(fix) from error
-        raise
-
-
-def _old_api_fix(env: Any, error: BaseException, resetting: bool) -> str | None:
-    core, start = env.unwrapped, f"{type(env.unwrapped).__name__} is half ported from the old gym:"
-    if not resetting:
-        if "(expected 5, got 4)" in str(error) or "four element tuple" in str(error):
-            return f"{start} its step needs terminated, truncated. End it with: return obs, reward, done, False, info"
-        return None
-    try:
-        inspect.signature(core.reset).bind(seed=0)
-    except TypeError:
-        return (
-            f"{start} its reset takes no seed. Write: def reset(self, *, seed=None, options=None): "
-            "super().reset(seed=seed); ...; return obs, {}"
+def check_api(env: gym.Env, error: Exception, resetting: bool) -> None:
+    """If the error came of calling the env or of unpacking its result, and not from its own code, raise the fix."""
+    frames = [frame for frame, _ in traceback.walk_tb(error.__traceback__)]
+    package, function = frames[-1].f_globals.get("__name__", "").partition(".")[0], frames[-1].f_code.co_name
+    in_library = package in ("gymnasium", "stable_baselines3", "sb3_hybrid") and function in _UNPACKERS
+    if not in_library or not isinstance(error, TypeError | ValueError | AttributeError | AssertionError):
+        return
+    if any(frame.f_locals.get("self") is env.unwrapped for frame in frames):
+        return
+    if resetting:
+        fix = (
+            "reset must take a seed, and return an observation and a dict. Write: "
+            "def reset(self, *, seed=None, options=None): super().reset(seed=seed); ...; return obs, {}"
         )
-    try:
-        result = core.reset(seed=0)
-    except Exception:
-        return None
-    if isinstance(result, tuple | list) and len(result) == 2 and isinstance(result[1], dict):
-        return None
-    return f"{start} its reset returns no info. End it with: return obs, {{}}"
+    else:
+        fix = (
+            "step must return (obs, reward, terminated, truncated, info), with one number as the reward and a dict as "
+            "the info. In place of the old gym's four values: return obs, reward, done, False, info. With a reward "
+            "for each agent, make it a PettingZoo ParallelEnv"
+        )
+    raise TypeError(f"{type(env.unwrapped).__name__} does not follow Gymnasium's API ({error}). Its {fix}") from error
 
 
 def empty_batch(space: spaces.Space, size: int) -> Any:

@@ -8,7 +8,6 @@ from functools import partial
 from typing import Any, Literal
 
 import gymnasium as gym
-from gymnasium import spaces
 from stable_baselines3.common.env_util import is_wrapped
 from stable_baselines3.common.monitor import Monitor
 from stable_baselines3.common.type_aliases import GymEnv
@@ -17,8 +16,9 @@ from stable_baselines3.common.vec_env import DummyVecEnv, VecEnv
 from sb3_hybrid.actions.wrappers.adapters import adapt_env
 from sb3_hybrid.actions.wrappers.discovery import check_spaces
 from sb3_hybrid.stepping.cores import available_cores, time_a_step, workers_worth_using
-from sb3_hybrid.stepping.vec_env import GroupedVecEnv
+from sb3_hybrid.stepping.vec_env import LocalVecEnv
 from sb3_hybrid.stepping.worker import EpisodeTotals
+from sb3_hybrid.stepping.workers import WorkerVecEnv
 from sb3_hybrid.utils.settings import check_ranges
 
 #: An env, a vector env, an id, or a callable that returns an env
@@ -68,17 +68,10 @@ def as_vec_env(env: Any, observation_space: gym.Space | None = None) -> VecEnv:
         return env
     if not isinstance(env, gym.Env):
         raise TypeError(f"Expected an env, a VecEnv, an id, or a function that returns an env, not {env!r}.")
-    return in_this_process([env if is_wrapped(env, Monitor) else Monitor(env)], observation_space)
+    return LocalVecEnv([env if is_wrapped(env, Monitor) else Monitor(env)], observation_space)
 
 
-def in_this_process(envs: Sequence[gym.Env], observation_space: gym.Space | None = None) -> VecEnv:
-    """A ``DummyVecEnv``, unless that cannot hold the observations."""
-    makers: list[Maker] = [partial(lambda env: env, env) for env in envs]
-    space = envs[0].observation_space
-    parts = space.values() if isinstance(space, spaces.Dict) else space if isinstance(space, spaces.Tuple) else [space]
-    if observation_space is None and all(part.shape is not None for part in parts):
-        return DummyVecEnv(makers)
-    return GroupedVecEnv(makers, 1, observation_space)
+in_this_process = LocalVecEnv
 
 
 def in_workers(makers: Sequence[Maker], n_workers: Workers) -> VecEnv:
@@ -87,7 +80,7 @@ def in_workers(makers: Sequence[Maker], n_workers: Workers) -> VecEnv:
         copies = Copies(makers[0])
         n_workers = copies.n_workers(len(makers), n_workers)
         copies.first.close()
-    return DummyVecEnv(list(makers)) if 1 in (n_workers, len(makers)) else GroupedVecEnv(makers, int(n_workers))
+    return DummyVecEnv(list(makers)) if 1 in (n_workers, len(makers)) else WorkerVecEnv(makers, int(n_workers))
 
 
 class Copies:
@@ -126,7 +119,7 @@ class Copies:
             return 1
         if self._step_seconds is None:
             env = adapt_env(self._make())
-            self._step_seconds = time_a_step(in_this_process([env]))
+            self._step_seconds = time_a_step(LocalVecEnv([env]))
             env.close()
         return workers_worth_using(self._step_seconds, n_envs)
 
@@ -138,7 +131,7 @@ class Copies:
         if n_workers > 1:
             make = self._make
             build = (lambda: EpisodeTotals(adapt_env(make()))) if self._adapts else lambda: EpisodeTotals(make())
-            return GroupedVecEnv([build] * n_envs, n_workers)
+            return WorkerVecEnv([build] * n_envs, n_workers)
         while len(self._envs) < n_envs:
             self._build()
         if len({id(env.unwrapped) for env in self._envs}) < n_envs:
@@ -148,7 +141,7 @@ class Copies:
             from sb3_hybrid.envs.vec_env import BatchedVecEnv
 
             return BatchedVecEnv(monitored, self.first.spec.max_episode_steps, native_actions=True)
-        return in_this_process(monitored)
+        return LocalVecEnv(monitored)
 
     @property
     def _is_bundled(self) -> bool:

@@ -19,7 +19,7 @@ import cloudpickle
 import gymnasium as gym
 import numpy as np
 
-from sb3_hybrid.stepping.group import EnvGroup, empty_batch
+from sb3_hybrid.stepping.group import EnvGroup
 
 PARENT_CHECK_SECONDS = 0.5
 
@@ -50,12 +50,10 @@ class Host(EnvGroup):
     def __init__(self) -> None:
         self.envs, self.failure = [], None
 
-    def build(self, makers: Sequence[Callable[[], gym.Env]], space: gym.Space | None) -> tuple[gym.Space, gym.Space]:
-        """:param space: What to collect observations as, if not the envs' own space."""
+    def build(self, makers: Sequence[Callable[[], gym.Env]]) -> tuple[Any, ...]:
         envs = [make() for make in makers]
-        space = envs[0].observation_space if space is None else space
-        super().__init__(envs, empty_batch(space, len(envs)), [{} for _ in envs])
-        return space, envs[0].action_space
+        super().__init__(envs, envs[0].observation_space)
+        return envs[0].observation_space, envs[0].action_space, envs[0].metadata
 
     def reset_all(self, seeds: Sequence[int | None], options: Sequence[dict[str, Any]]) -> tuple[Any, ...]:
         return self.reset(seeds, options), self.reset_infos

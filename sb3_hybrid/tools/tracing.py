@@ -3,6 +3,7 @@
 import math
 import re
 from collections.abc import Iterator
+from contextlib import ExitStack
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -90,9 +91,11 @@ def _play_rows(player: Player, describe: "_ActionColumns", seed: int | None) -> 
         (observation,) = stepper.apply(lambda _, observation: observation, [0])
         start_row(player.env.unwrapped, [observation], actions)
 
-    if stepper.can_apply:  # beneath every VecEnv wrapper, so that nothing is normalised or stacked
-        stepper.on_actions = before_step
-    play(player, 1, SuccessRule(lambda episode: False), MetricRule(), seed=seed, on_step=end_row)
+    with ExitStack() as undo:
+        if stepper.can_apply:  # beneath every VecEnv wrapper, so that nothing is normalised or stacked
+            stepper.base.on_actions = before_step
+            undo.callback(delattr, stepper.base, "on_actions")
+        play(player, 1, SuccessRule(lambda episode: False), MetricRule(), seed=seed, on_step=end_row)
     return rows
 
 

@@ -90,6 +90,10 @@ def test_a_vec_env_gets_the_form_that_it_takes(space):
 
     for check in takes_arrays, takes_rows:
         env = HandWrittenVecEnv(space, check)
+        if space.shape is None:
+            with pytest.raises(TypeError, match="batched_actions = False"):
+                VecHybridActionWrapper(env)
+            env.batched_actions = check is takes_arrays
         PPO("HybridPolicy", VecHybridActionWrapper(env), **TINY).learn(48)
         assert len(env.received) == 16
 

@@ -47,6 +47,8 @@ def test_masks_in_info_have_to_be_there():
 
 def test_a_vec_env_may_serve_masks_through_env_method_alone():
     class Batch(HandWrittenVecEnv):
+        batched_actions = False
+
         def get_attr(self, attr_name, indices=None):
             return [None] * self.num_envs
 
@@ -68,10 +70,17 @@ def test_another_kind_of_action_bounds_is_left_alone(own):
         assert wrapped.observation_space == Box(-1, 1, (2,))
 
 
-@pytest.mark.parametrize(("own", "honoured"), [(lambda: {"1": (0, 0.5)}, True), (np.ones(2), False)])
-def test_envs_in_workers_need_not_be_picklable(own, honoured):
+class Bounded(AnySpaceEnv):
+    def action_bounds(self):
+        return {"1": (0, 0.5)}
+
+
+@pytest.mark.parametrize(
+    ("make", "honoured"), [(lambda: Bounded(SIMPLE), True), (lambda: env_having(SIMPLE, action_bounds=[0, 1]), False)]
+)
+def test_bounds_are_found_in_a_subproc_vec_env(make, honoured):
     options = {"vec_env_cls": SubprocVecEnv, "vec_env_kwargs": {"start_method": "fork"}}
-    envs = VecHybridActionWrapper(make_vec_env(lambda: env_having(SIMPLE, action_bounds=own), 2, **options))
+    envs = VecHybridActionWrapper(make_vec_env(make, 2, **options))
     assert isinstance(envs.reset(), dict) == honoured
     envs.close()
 

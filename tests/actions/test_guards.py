@@ -3,11 +3,11 @@ import numpy as np
 import pytest
 from gymnasium.spaces import Box, Dict, Discrete, Tuple
 from sb3_contrib import TRPO
-from stable_baselines3 import PPO, SAC
-from stable_baselines3.common.vec_env import DummyVecEnv, SubprocVecEnv, VecMonitor, VecNormalize
+from stable_baselines3 import SAC
+from stable_baselines3.common.vec_env import DummyVecEnv, VecNormalize
 
-from sb3_hybrid import HybridActionWrapper, HybridPPO, HybridSAC
-from tests.actions.helpers import SIMPLE, TINY, tiny_ppo
+from sb3_hybrid import HybridActionWrapper, HybridSAC
+from tests.actions.helpers import SIMPLE, tiny_ppo
 from tests.toy_envs import AnySpaceEnv
 
 
@@ -41,7 +41,6 @@ STACKS = {
     "raw": lambda *bad: DummyVecEnv(pair(*bad)),
     "raw behind VecNormalize": lambda *bad: VecNormalize(DummyVecEnv(pair(*bad))),
     "wrapped": lambda *bad: VecNormalize(DummyVecEnv(pair(*bad, HybridActionWrapper))),
-    "workers": lambda *bad: VecNormalize(SubprocVecEnv(pair(*bad, HybridActionWrapper), "fork")),
 }
 
 
@@ -70,14 +69,6 @@ def test_other_algorithms_stop_too(algorithm, options):
     env.spec = gym.envs.registration.EnvSpec("Glitch-v3")
     with pytest.raises(ValueError, match=r"Glitch-v3 .*gave a reward of nan"):
         algorithm("HybridPolicy", HybridActionWrapper(env), **options).learn(16)
-
-
-@pytest.mark.parametrize(("algorithm", "options"), [(HybridPPO, TINY), (HybridSAC, {}), (PPO, TINY), (SAC, {})])
-def test_a_workers_error_reaches_every_training_loop(algorithm, options):
-    env = VecMonitor(SubprocVecEnv(pair("reward", np.nan, HybridActionWrapper), "fork"))
-    with pytest.raises(ValueError, match=r"Glitch .*gave a reward of nan"):
-        algorithm("HybridPolicy", env, **options).learn(32)
-    env.close()
 
 
 def test_the_message_says_where_in_the_observation():

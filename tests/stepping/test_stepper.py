@@ -2,14 +2,12 @@ import gymnasium as gym
 import numpy as np
 import pytest
 from gymnasium.spaces import Box, Dict, Discrete, Tuple
-from stable_baselines3.common.callbacks import BaseCallback
 from stable_baselines3.common.env_util import make_vec_env
-from stable_baselines3.common.vec_env import DummyVecEnv, VecFrameStack, VecMonitor, VecNormalize
+from stable_baselines3.common.vec_env import DummyVecEnv, VecFrameStack, VecNormalize
 
-from sb3_hybrid import EpisodeAccumulator, HybridActionWrapper, HybridPPO, HybridSAC, evaluate
-from sb3_hybrid.envs import make_batched_env
+from sb3_hybrid import HybridActionWrapper, HybridPPO, evaluate
 from sb3_hybrid.fast.decoding import Decoder
-from sb3_hybrid.stepping.stepper import Stepper, can_limit, can_seed
+from sb3_hybrid.stepping.stepper import Stepper, can_seed
 from tests.toy_envs import AnySpaceEnv
 
 ACTIONS = Tuple([Discrete(2), Box(0, 9, (1,))])
@@ -70,49 +68,6 @@ def test_a_customised_vec_env_is_stepped_by_its_own_code():
     env = Doubling([Diary])
     assert not can_seed(env)
     assert evaluate(lambda env, obs: (0, [1.0]), env, 2, seed=0).returns.mean == 10
-
-
-def test_what_cannot_be_planned_says_so():
-    assert not can_limit(make_batched_env("sb3_hybrid/Moving-v0", 2))
-    strict = make_vec_env(Diary, monitor_kwargs={"allow_early_resets": False})
-    for env in strict, VecMonitor(DummyVecEnv([Diary])):
-        assert can_seed(env) and not can_limit(env)
-        with pytest.raises(ValueError, match="cannot be cut short"):
-            Stepper(env).plan(limits=lambda index, number: 1)
-
-
-class Following(BaseCallback):
-    def _on_training_start(self):
-        self.accumulator = EpisodeAccumulator(self.training_env, metrics=["cost"])
-
-    def _on_step(self):
-        self.accumulator.step(*(self.locals[name] for name in ("rewards", "dones", "infos")))
-        return True
-
-
-@pytest.mark.parametrize(
-    ("algorithm", "settings"),
-    [
-        (HybridPPO, {"n_steps": 7, "batch_size": 7}),
-        (HybridPPO, {"n_steps": 7, "batch_size": 7, "force_autograd": True}),
-        (HybridSAC, {"buffer_size": 99, "force_autograd": True}),
-    ],
-)
-@pytest.mark.parametrize("make", [Diary, lambda: make_vec_env(Diary, 2), lambda: stacked(make_vec_env(Diary, 2))])
-def test_training_follows_a_plan_and_counts_only_whole_episodes(algorithm, settings, make):
-    class Planning(algorithm):
-        def _plan_episodes(self, stepper, resets_envs):
-            stepper.plan(lambda index, number: 100 * index + number, lambda index, n: None if n else index + 2)
-
-    model, follower = Planning("HybridPolicy", make(), cost_limits={"cost": 9}, **settings), Following()
-    model.learn(7 * model.n_envs, follower)
-    assert [(each.total_reward, each.metrics["cost"]) for each in follower.accumulator.episodes] == [(5, 5)]
-    model.learn(7 * model.n_envs, reset_num_timesteps=False)
-    for index, episodes in enumerate(model.get_env().get_attr("episodes")):
-        first = 100 * index
-        assert episodes == [[first, index + 2], [first + 1, 5], [first + 2, 5], [first + 3, 2 - index]]
-    assert {each["l"] for each in model.ep_info_buffer} == {5} and all(model.ep_success_buffer)
-    assert (model._multipliers._recent == 5).all()
 
 
 def test_evaluation_leaves_the_vec_env_as_it_is_while_it_plays():

@@ -17,7 +17,7 @@ from sb3_hybrid.actions.layout.layout import Layout
 from sb3_hybrid.actions.layout.tree import Tree
 from sb3_hybrid.actions.space import HybridActionSpace
 from sb3_hybrid.actions.wrappers.adapters import Game, GymnasiumVecEnv, take_row
-from sb3_hybrid.actions.wrappers.adapters.roster import Roster
+from sb3_hybrid.actions.wrappers.adapters.roster import DECLARATIONS, Roster
 from sb3_hybrid.actions.wrappers.observations import ObservationAdapter
 from sb3_hybrid.actions.wrappers.observed_rows import resolve_entities
 
@@ -28,6 +28,8 @@ class EnvReader:
     """Asks one env for its attributes."""
 
     has_sub_envs = True
+    #: What follows the env's name in messages.
+    place = ""
 
     def __init__(self, env: Any):
         self.env = env
@@ -35,7 +37,8 @@ class EnvReader:
     def name(self, index: int = 0) -> str:
         """What messages call an env: its id or class."""
         core = self.env.unwrapped
-        return self.env.spec.id if self.env.spec else str(core) if isinstance(core, Game) else type(core).__name__
+        own = str(core) if isinstance(core, Game) else type(core).__name__
+        return (self.env.spec.id if self.env.spec else own) + self.place
 
     def has(self, name: str) -> bool:
         return self.env.has_wrapper_attr(name)
@@ -72,15 +75,6 @@ class EnvReader:
 
     def _reset(self) -> None:
         self.env.reset()
-
-
-class _BoundsMethodCheck(type):
-    def __instancecheck__(cls, env: Any) -> bool:
-        return EnvReader(env).has_bounds_method()
-
-
-class _HasBoundsMethod(metaclass=_BoundsMethodCheck):
-    """For ``env_is_wrapped``, which runs in the worker. Fetching a method from there would pickle its whole env."""
 
 
 class VecEnvReader(EnvReader):
@@ -143,8 +137,6 @@ class VecEnvReader(EnvReader):
             return (
                 self.has("action_bounds") and self._base.apply(lambda env, _: EnvReader(env).has_bounds_method(), 0)[0]
             )
-        if isinstance(self._base, SubprocVecEnv) and self._base.env_is_wrapped(gym.Wrapper, 0)[0]:
-            return self._base.env_is_wrapped(_HasBoundsMethod, 0)[0]  # type: ignore[arg-type]
         if self.has_sub_envs or self.get("action_bounds") is not None:
             return super().has_bounds_method()
         return self.serves("action_bounds")  # other VecEnvs can only be asked through env_method
@@ -161,29 +153,27 @@ class VecEnvReader(EnvReader):
         vars(self._base).update(pending)
 
 
-def declared_spaces(reader: EnvReader, bounds: Any, **options: Any) -> tuple[HybridActionSpace, spaces.Space]:
+def declared_spaces(reader: EnvReader, options: dict[str, Any]) -> tuple[HybridActionSpace, spaces.Space]:
     """
     The env's flat action space, and its observation space with the most that each list can hold.
 
-    An option that is None is taken from the env's attribute of that name.
+    :param options: The wrapper's. A declaration that is None is taken from the env's attribute of that name.
     """
-    entities = options.pop("entities")
-    options, bounds = _for_joint_action(reader, options, bounds)
-    entities = declared_entities(reader.get("entities")) if entities is None else entities
-    options = {name: reader.get(name) if given is None else given for name, given in options.items()}
+    options = _for_joint_action(reader, options)
+    options |= {name: reader.get(name) for name in DECLARATIONS if options[name] is None}
+    entities = declared_entities(reader.get("entities")) if options["entities"] is None else options["entities"]
     options["entities"], observed = resolve_entities(entities, reader.env.observation_space)
-    space = HybridActionSpace(reader.env.action_space, bounds=bounds, **options)
+    space = HybridActionSpace(reader.env.action_space, **options)
     if space.layout.integer_bits and _has_moving_bounds(reader):
         return space.without_integer_bits(), observed  # action_bounds() may limit any integer Box
     return space, observed
 
 
-def _for_joint_action(reader: EnvReader, options: dict[str, Any], bounds: Any) -> tuple[dict[str, Any], Any]:
+def _for_joint_action(reader: EnvReader, options: dict[str, Any]) -> dict[str, Any]:
     """For a game, options are written for one agent's action."""
     if not isinstance(roster := reader.get("game_roster"), Roster):
-        return options, bounds
-    lifted = {name: given if name == "entities" else roster.lift(name, given) for name, given in options.items()}
-    return lifted, roster.lift("bounds", bounds)
+        return dict(options)
+    return {name: given if name == "entities" else roster.lift(name, given) for name, given in options.items()}
 
 
 def declared_entities(attribute: Any) -> Any:
@@ -203,17 +193,17 @@ def check_spaces(env: gym.Env) -> None:
         ObservationAdapter(resolve_entities(declaration, env.observation_space)[1])
 
 
-def check_rewrapping(reader: EnvReader, bounds: Any, masks: str | None, **options: Any) -> None:
+def check_rewrapping(reader: EnvReader, masks: str | None, options: dict[str, Any]) -> None:
     """A second wrapper does nothing, so options that differ from the first one's would be lost."""
     space, given = reader.env.action_space, {name: value for name, value in options.items() if value is not None}
-    given, bounds = _for_joint_action(reader, given, bounds)
+    given = _for_joint_action(reader, given)
     same = masks is None or has_mask(reader.env.observation_space)
     if "entities" in given:
         native = reader.get("native_observation_space") or reader.env.observation_space
         given["entities"] = resolve_entities(given["entities"], native)[0]
-    if given or bounds is not None:
-        current = {name: space.layout.description.get(name) for name in options}
-        same &= HybridActionSpace(space.native_space, bounds=bounds, **current | given) == space
+    if given:
+        current = {name: space.layout.description.get(name) for name in (*DECLARATIONS, "entities")}
+        same &= HybridActionSpace(space.native_space, **current | given) == space
     if not same:
         raise ValueError("This env is wrapped already, with other options. Give these options to the first wrapper.")
 

@@ -1,14 +1,13 @@
 """Cheap checks on every step, for mistakes that would otherwise spoil training without a word."""
 
 import itertools
-import multiprocessing
 import warnings
 from collections.abc import Callable, Container, Mapping
-from typing import Any, NoReturn
+from typing import Any
 
 import numpy as np
 from gymnasium import spaces
-from stable_baselines3.common.vec_env import SubprocVecEnv, VecNormalize
+from stable_baselines3.common.vec_env import VecNormalize
 
 from sb3_hybrid.actions.constraints.constraints import Constraints
 from sb3_hybrid.actions.constraints.masks import MASK_KEY
@@ -64,12 +63,6 @@ class FiniteGuard:
             for index in itertools.count():  # the check of the env at fault raises
                 self.check(take_row(observations, index), 0.0 if rewards is None else rewards[index], index)
 
-    def cleaned(self, observation: Any) -> Any:
-        """The observation with 0 in place of every value that is not finite."""
-        if isinstance(observation, dict):
-            return observation | {key: self.cleaned(observation[key]) for key in self._keys}
-        return np.nan_to_num(observation, posinf=0, neginf=0)
-
     def _error(self, index: int, what: str) -> ValueError:
         return ValueError(
             f"{self._name_env(index)} gave {what}. Nothing was learnt from this step. NaN and infinite values would "
@@ -100,23 +93,6 @@ class NormalizerGuard:
                 vars(moments).update(state)
             normalizer.returns = np.zeros(normalizer.num_envs)
             raise
-
-
-def in_vec_env_worker() -> bool:
-    """Whether this process serves a ``SubprocVecEnv``."""
-    target = getattr(multiprocessing.current_process(), "_target", None)
-    return getattr(target, "__module__", None) == SubprocVecEnv.__module__
-
-
-class FailedStepInfo(dict):
-    """
-    Takes an error from a worker to the training process, and raises it when the algorithm reads the step's ``info``.
-
-    Raised in the worker, it would arrive as a bare EOFError, and leave the VecEnv unable to close.
-    """
-
-    def get(self, *_: Any) -> NoReturn:
-        raise self["error"]
 
 
 class IgnoredConstraintGuard:

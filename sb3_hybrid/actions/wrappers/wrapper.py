@@ -3,22 +3,19 @@
 from typing import Any, Literal, SupportsFloat
 
 import gymnasium as gym
-import numpy as np
 from gymnasium import spaces
 
-from sb3_hybrid.actions.constraints.constraints import Entries, mask_in_info
+from sb3_hybrid.actions.constraints.constraints import mask_in_info
 from sb3_hybrid.actions.constraints.masks import MASK_KEY
 from sb3_hybrid.actions.layout.active_when import ActiveWhen
 from sb3_hybrid.actions.layout.bounds import Bounds
 from sb3_hybrid.actions.layout.entities import Declaration
-from sb3_hybrid.actions.layout.forms import as_env_takes_it, check_flat, is_native
 from sb3_hybrid.actions.layout.order import DrawnAfter
 from sb3_hybrid.actions.layout.sums import SumsTo
 from sb3_hybrid.actions.space import HybridActionSpace
-from sb3_hybrid.actions.wrappers.adapters import adapt_env, as_batch
-from sb3_hybrid.actions.wrappers.discovery import EnvReader, check_rewrapping, declared_spaces, find_constraints
-from sb3_hybrid.actions.wrappers.guards import FailedStepInfo, FiniteGuard, IgnoredConstraintGuard, in_vec_env_worker
-from sb3_hybrid.actions.wrappers.observations import ObservationAdapter
+from sb3_hybrid.actions.wrappers.adapters import adapt_env, as_batch, take_row
+from sb3_hybrid.actions.wrappers.codec import Codec
+from sb3_hybrid.actions.wrappers.discovery import EnvReader, check_rewrapping
 
 
 class HybridActionWrapper(gym.Wrapper, gym.utils.RecordConstructorArgs):
@@ -44,7 +41,8 @@ class HybridActionWrapper(gym.Wrapper, gym.utils.RecordConstructorArgs):
     """
 
     action_space: HybridActionSpace  # type: ignore[override]
-    _place = ""
+    #: What the env last returned, which is what a rule is given.
+    native_observation: Any
 
     def __init__(
         self,
@@ -63,92 +61,50 @@ class HybridActionWrapper(gym.Wrapper, gym.utils.RecordConstructorArgs):
                 f"HybridActionWrapper takes one Gymnasium env, not a {type(given).__name__}. "
                 "Build one with gym.make(), or use VecHybridActionWrapper for a vector env."
             )
-        options: dict[str, Any] = {"active_when": active_when, "drawn_after": drawn_after}
+        options: dict[str, Any] = {"active_when": active_when, "bounds": bounds, "drawn_after": drawn_after}
         options |= {"sums_to": sums_to, "entities": entities}
-        gym.utils.RecordConstructorArgs.__init__(self, bounds=bounds, masks=masks, **options)
+        gym.utils.RecordConstructorArgs.__init__(self, masks=masks, **options)
         gym.Wrapper.__init__(self, env)
         self._reader = EnvReader(env)
         self._converts = not isinstance(env.action_space, HybridActionSpace)
         if not self._converts:
-            check_rewrapping(self._reader, bounds, masks, **options)
+            check_rewrapping(self._reader, masks, options)
             return
-
-        self.action_space, observed = declared_spaces(self._reader, bounds, **options)
-        self._layout = self.action_space.layout
-        self._constraints, self._mask_source = find_constraints(self._reader, self._layout, masks)
-        self._entries: Entries | None = None  # the constraints on the next action, as a batch of one
-        self._adapter = ObservationAdapter(observed, extra=self._constraints.spaces)
-        self.observation_space = self._adapter.space
-        self._finite = FiniteGuard(self._adapter.space, self._name, skip=self._constraints.spaces)
-        #: What the env last returned, which is what a rule is given.
-        self.native_observation: Any = None
-        self._failure: ValueError | None = None  # what a worker has yet to report
-        self._ignored = IgnoredConstraintGuard(self._reader, self._constraints)
+        self._codec, self.native_observation = Codec(self._reader, masks, options), None
+        self.action_space, self.observation_space = self._codec.action_space, self._codec.adapter.space
 
     @property
     def native_observation_space(self) -> spaces.Space:
         """The observation space before conversion."""
-        return self._adapter.native_space if self._converts else self.env.get_wrapper_attr("native_observation_space")
+        if self._converts:
+            return self._codec.adapter.native_space
+        return self.env.get_wrapper_attr("native_observation_space")
 
     def set_index_in_vec_env(self, index: int) -> None:
         """Let error messages say which env of a VecEnv this is. sb3_hybrid's algorithms call it."""
-        self._place = f" (env {index} of the VecEnv)"
+        self._reader.place = f" (env {index} of the VecEnv)"
 
     def reset(self, *, seed: int | None = None, options: dict[str, Any] | None = None) -> tuple[Any, dict[str, Any]]:
         # As a VecEnv does, so that an env need not take options
         observation, info = self.env.reset(seed=seed, **({} if options is None else {"options": options}))
+        info = info if isinstance(info, dict | None) else dict(info)
         return self._observe(observation, 0.0, False, info) if self._converts else observation, info
 
     def step(self, action: Any) -> tuple[Any, SupportsFloat, bool, bool, dict[str, Any]]:
         if not self._converts:
             return self.env.step(action)
-        observation, reward, terminated, truncated, info = self.env.step(self._to_native(action))
-        observation = self._observe(observation, reward, terminated or truncated, info)
-        if self._failure is not None:
-            info, self._failure = FailedStepInfo(error=self._failure), None
-            return observation, 0.0, False, False, info
-        return observation, reward, terminated, truncated, info
-
-    def _to_native(self, action: Any) -> Any:
-        if self._entries is None:  # the env was reset before it was wrapped
-            self._entries = self._constraints.read_limits(self._reader.ask)
-        if type(action) is not np.ndarray and is_native(self._layout, action):
-            self._constraints.encode([action], self._entries, check_ranges=False)
-            return as_env_takes_it(self._layout, action)
-        flat = np.asarray(action)[None]
-        check_flat(self._layout, flat)
-        return self.action_space.build_actions(*self._constraints.decode(flat, self._entries))[0]
+        observation, reward, terminated, truncated, info = self.env.step(self._codec.to_native([action])[0])
+        return self._observe(observation, reward, terminated or truncated, info), reward, terminated, truncated, info
 
     def _observe(self, native: Any, reward: SupportsFloat, done: bool, info: dict[str, Any]) -> Any:
-        self.native_observation = native
-        observation = self._adapter.convert(native)
-        try:
-            self._finite.check(observation, reward)
-        except ValueError as error:
-            if not in_vec_env_worker():
-                raise
-            self._failure, observation = self._failure or error, self._finite.cleaned(observation)
-        self._ignored.check(info)
-        if self._constraints.spaces:
-            self._entries = self._read_constraints(native, observation, done, info)
-            observation.update({key: value[0].copy() for key, value in self._entries.items()})
+        codec, self.native_observation = self._codec, native
+        observation = codec.adapter.convert(native)
+        codec.finite.check(observation, reward)
+        codec.ignored.check(info)
+        if codec.constraints.spaces:
+            masks = [native[MASK_KEY]] if codec.mask_source == "observation" else None
+            if codec.mask_source == "info":
+                masks = [info.get(MASK_KEY) if done else mask_in_info(info)]
+            batch = as_batch(observation) if self.action_space.layout.tree.hidden else None
+            observation.update(take_row(codec.read_constraints(masks, batch, final=done), 0))
         return observation
-
-    def _read_constraints(self, native: Any, observation: Any, done: bool, info: dict[str, Any]) -> Entries:
-        source = self._mask_source
-        answers = {
-            name: self._reader.ask(name)
-            for name in self._constraints.questions
-            if name != "action_masks" or source == "method"
-        }
-        if source == "observation":
-            answers["action_masks"] = [native[MASK_KEY]]
-        elif source == "info":
-            answers["action_masks"] = [info.get(MASK_KEY) if done else mask_in_info(info)]
-        if done and source is not None and answers["action_masks"][0] is None:
-            answers["action_masks"] = [{}]
-        batch = as_batch(observation) if self._layout.tree.hidden else None
-        return self._constraints.read(answers, batch, in_layout_order=source == "observation", final=done)
-
-    def _name(self, _: int) -> str:
-        return self._reader.name() + self._place

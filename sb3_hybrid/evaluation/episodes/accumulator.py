@@ -11,7 +11,6 @@ from stable_baselines3.common.vec_env import VecEnv, VecMonitor, unwrap_vec_norm
 from sb3_hybrid.evaluation.episodes.metrics import MetricRule, Metrics, MetricTotals
 from sb3_hybrid.evaluation.episodes.statistics import Episode, EpisodeStats, without_large_values
 from sb3_hybrid.evaluation.episodes.success import Success, SuccessRule
-from sb3_hybrid.stepping.group import CUT_SHORT
 
 
 class EpisodeAccumulator:
@@ -88,9 +87,7 @@ class EpisodeAccumulator:
             self._totals.add(infos)
         ended = {}
         for index in np.asarray(dones).nonzero()[0].tolist():
-            if CUT_SHORT in infos[index]:
-                self._restart(index)
-            elif "episode" in infos[index] or not self._only_lost_a_life(index, infos[index]):
+            if "episode" in infos[index] or not self._only_lost_a_life(index, infos[index]):
                 ended[index] = self._finish(index, infos[index])
         return ended
 

@@ -11,7 +11,7 @@ import numpy as np
 
 from sb3_hybrid.actions import HybridActionSpace
 from sb3_hybrid.actions.constraints.constraints import Constraints
-from sb3_hybrid.stepping.group import naming_old_api
+from sb3_hybrid.stepping.group import check_api
 
 
 class OutOfTimeError(Exception):
@@ -98,16 +98,22 @@ class Player:
         random.seed(seed)
         np.random.seed(seed)
         self._seed, self._steps, self.doing = seed, 0, f"reset(seed={seed})"
-        with naming_old_api(self.env, resetting=True):
+        try:
             observation, info = seeded_reset(self.env, seed)
+        except Exception as error:
+            check_api(self.env, error, resetting=True)
+            raise
         return Step(None, observation, 0.0, False, info)
 
     def _step(self, action: np.ndarray) -> Step:
         self.check_time()
         self._steps += 1
         self.doing = f"Step {self._steps} after reset(seed={self._seed})"
-        with naming_old_api(self.env, resetting=False):
+        try:
             observation, reward, terminated, truncated, info = self.env.step(action)
+        except Exception as error:
+            check_api(self.env, error, resetting=False)
+            raise
         return Step(action, observation, float(reward), bool(terminated or truncated), info)
 
     def _draw(self, observation: Any) -> np.ndarray:

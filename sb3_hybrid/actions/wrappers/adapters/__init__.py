@@ -8,12 +8,12 @@ from gymnasium.vector import VectorEnv
 from stable_baselines3.common.vec_env import VecEnv
 from stable_baselines3.common.vec_env.patch_gym import _patch_env
 
-from sb3_hybrid.actions.wrappers.adapters.base import ActionSender, as_batch, stack, take_row
+from sb3_hybrid.actions.wrappers.adapters.base import as_batch, stack, take_row, takes_batches
 from sb3_hybrid.actions.wrappers.adapters.games import GodotVecEnv, SuperSuitVecEnv
 from sb3_hybrid.actions.wrappers.adapters.gymnasium_vector import GymnasiumVecEnv
 from sb3_hybrid.actions.wrappers.adapters.pettingzoo import Game
 
-__all__ = ["ActionSender", "Game", "GymnasiumVecEnv", "adapt_env", "as_batch", "stack", "take_row"]
+__all__ = ["Game", "GymnasiumVecEnv", "adapt_env", "as_batch", "stack", "take_row", "takes_batches"]
 
 
 def adapt_env(env: Any) -> Any:

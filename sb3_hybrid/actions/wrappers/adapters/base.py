@@ -30,42 +30,26 @@ def as_batch(arrays: Mapping[str, Any]) -> dict[str, np.ndarray]:
     return {key: np.asarray(value)[None] for key, value in arrays.items()}
 
 
-class ActionSender:
-    """
-    Steps a VecEnv, given a list of native actions, in the form that it takes.
-
-    SB3's own VecEnvs take the list. Others get one array if the action space is a single leaf. With a Tuple or Dict,
-    nothing says which they want, so the first step tries the list, and then batched arrays if that raises.
-
-    :param batched: Whether the VecEnv takes batched arrays. By default, its ``batched_actions`` attribute, if any.
-    """
-
-    def __init__(self, venv: VecEnv, batched: bool | None = None):
-        self._venv, base = venv, venv.unwrapped
-        self.batched = getattr(base, "batched_actions", None) if batched is None else batched
-        if self.batched is None and isinstance(base, DummyVecEnv | SubprocVecEnv | AdaptedVecEnv):
-            self.batched = False
-        if self.batched is None and (isinstance(base, VectorEnv) or venv.action_space.shape is not None):
-            self.batched = True
-
-    def step_async(self, actions: list[Any]) -> None:
-        if self.batched is None:
-            self._first_actions = actions
-        else:
-            self._venv.step_async(stack(self._venv.action_space, actions) if self.batched else actions)  # type: ignore[arg-type]
-
-    def step_wait(self) -> VecEnvStepReturn:
-        if self.batched is not None:
-            return self._venv.step_wait()
-        try:
-            result, self.batched = self._venv.step(self._first_actions), False  # type: ignore[arg-type]
-        except (TypeError, ValueError, LookupError, AttributeError, AssertionError):
-            result, self.batched = self._venv.step(stack(self._venv.action_space, self._first_actions)), True
-        return result
+def takes_batches(venv: VecEnv) -> bool:
+    """Whether a VecEnv takes its actions as arrays with a row for each env, rather than as a list."""
+    base = venv.unwrapped
+    if (declared := getattr(base, "batched_actions", None)) is not None:
+        return declared
+    if isinstance(base, DummyVecEnv | SubprocVecEnv):
+        return False
+    if isinstance(base, VectorEnv) or venv.action_space.shape is not None:
+        return True
+    raise TypeError(
+        f"{type(base).__name__} does not say in which form its step takes actions. Add to the class "
+        "batched_actions = False if it takes a list with an action for each env, or batched_actions = True if it "
+        "takes a tuple or dict of arrays with a row for each. VecHybridActionWrapper takes this as an argument too."
+    )
 
 
 class AdaptedVecEnv(VecEnv):
     """A vector env of another library as a VecEnv. It takes a list of actions, or batched arrays."""
+
+    batched_actions = False
 
     def __init__(self, env: Any, observation_space: spaces.Space, action_space: spaces.Space):
         self.env, self._core = env, getattr(env, "unwrapped", env)

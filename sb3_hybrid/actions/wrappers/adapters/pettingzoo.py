@@ -15,7 +15,7 @@ from sb3_hybrid.actions.constraints.constraints import QUESTIONS
 from sb3_hybrid.actions.constraints.masks import MASK_KEY, has_mask
 from sb3_hybrid.actions.layout.entities import describe_kinds
 from sb3_hybrid.actions.layout.tree import Tree
-from sb3_hybrid.actions.wrappers.adapters.roster import Roster, group_agents
+from sb3_hybrid.actions.wrappers.adapters.roster import DECLARATIONS, Roster, group_agents
 from sb3_hybrid.utils.infos import LOWEST_KEY, SUCCESS_KEYS, cells
 
 
@@ -46,7 +46,7 @@ class Game(gym.Env):
             self._state = self._read_state()
         self.observation_space = spaces.Box(-np.inf, np.inf, (self._state_start + len(self._state),))
         self.game_roster = Roster(self._kinds, Tree(self.action_space), self.observation_space.shape[0])
-        for option in "active_when", "drawn_after", "sums_to":
+        for option in DECLARATIONS:
             setattr(self, option, self.game_roster.lift(option, self._own(option)))
         for question in (name for name in QUESTIONS if callable(self._own(name))):
             setattr(self, question, partial(self._ask, question))

@@ -14,6 +14,8 @@ from sb3_hybrid.actions.layout.tree import Tree
 
 # What the policy calls an observation that is one array
 KEY = "observation"
+#: What an env may declare about its actions by path, as an attribute or as an argument of a wrapper
+DECLARATIONS = ("active_when", "drawn_after", "sums_to")
 
 
 def group_agents(pairs: Mapping[str, tuple[spaces.Space, spaces.Space]]) -> tuple[dict[str, Kind], int]:
