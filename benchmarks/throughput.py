@@ -18,9 +18,8 @@ from stable_baselines3.common.vec_env import VecNormalize
 
 import sb3_hybrid
 from sb3_hybrid import PDQN, HybridDDPG, HybridPPO, HybridSAC, HybridTD3
-from sb3_hybrid.algorithms.ppo.credit import Streams
 from sb3_hybrid.fast.network import zeros
-from sb3_hybrid.fast.ppo import FastUpdate
+from sb3_hybrid.fast.ppo import CompiledUpdate
 
 CASES = {"SB3's defaults, one env": (1, COMMON), "8 envs × 256 steps, batch 256": (8, VECTOR)}
 EVALUATION_STEPS, EVALUATION_EPISODES = 10_240, 20
@@ -144,8 +143,8 @@ def update(repeats: int) -> Rows:
     """One minibatch of HybridPPO | batch | µs | its matrix products alone | ratio"""
     model = HybridPPO("HybridPolicy", make_vec_env(TASK, 8), **VECTOR).learn(1)
     for size in 64, 256:
-        fast, rows = FastUpdate(model.policy, model.rollout_buffer.values.size, size), np.arange(size)
-        fast.begin(model.rollout_buffer, model._current_settings(), model._credit(Streams.of(model.rollout_buffer)))
+        fast, rows = CompiledUpdate(model.policy, model.rollout_buffer.values.size, size), np.arange(size)
+        fast.begin(model.rollout_buffer, model._credit(model.rollout_buffer.streams), model._current_settings())
         products = []
         for mlp in fast.actor, fast.critic:
             for index, layer in enumerate(mlp.layers):

@@ -21,7 +21,7 @@ from sb3_hybrid.agent.agent import Agent
 from sb3_hybrid.agent.inputs import Inputs
 from sb3_hybrid.evaluation.episodes.randomness import private_randomness
 from sb3_hybrid.fast.devices import choose_device
-from sb3_hybrid.fast.support import obstacle
+from sb3_hybrid.fast.support import unsupported_reason
 from sb3_hybrid.files import formats
 from sb3_hybrid.utils.extras import require
 
@@ -146,7 +146,7 @@ class SavedAgent:
                 with blaming(f"{WEIGHTS} or {DESCRIPTION}"):
                     policy.load_state_dict(safetensors.load(content))
         normalizes = getattr(policy, "normalizer", None) is not None
-        return Agent(policy.to(choose_device(device, lambda: bool(obstacle(policy, ())), normalizes)), inputs)
+        return Agent(policy.to(choose_device(device, lambda: bool(unsupported_reason(policy, ())), normalizes)), inputs)
 
     def _build_spaces(self, weights_size: int | None) -> tuple[Inputs, spaces.Space]:
         layout, observations = self.description["layout"], self.description["observations"]

@@ -15,8 +15,9 @@ from stable_baselines3.common.vec_env import VecNormalize
 
 from sb3_hybrid.agent import catalog
 from sb3_hybrid.agent.preprocessing import by_key, json_float
-from sb3_hybrid.algorithms.learned import Learned
-from sb3_hybrid.algorithms.preset import PresetMixin
+from sb3_hybrid.algorithms.base import HybridAlgorithm
+from sb3_hybrid.algorithms.learned import restore_training_state, training_state
+from sb3_hybrid.files import legacy
 
 N_SCHEDULE_POINTS = 101
 
@@ -99,15 +100,16 @@ def describe_training(model: BaseAlgorithm, statistics: VecNormalize | None) -> 
                 described[name] = _encode(value, name)
             except catalog.NeedsCode:
                 left_out.append(name)
-    numbers = model._training_state() if isinstance(model, Learned) else {}
     return {
         "timesteps": int(model.num_timesteps),
         "n_envs": int(model.n_envs),
         "native_actions": bool(getattr(model, "_native_actions", False)),
         "hyperparameters": described,
         "left_out": left_out,
-        "left_to_preset": model._left_to_preset() if isinstance(model, PresetMixin) else [],
-        "variables": {name: value.tolist() for name, value in (_learned_tensors(model) | numbers).items()},
+        "left_to_preset": model._left_to_preset() if isinstance(model, HybridAlgorithm) else [],
+        "variables": {
+            name: value.tolist() for name, value in (_learned_tensors(model) | training_state(model)).items()
+        },
         "vec_normalize": None if statistics is None else _describe_vec_normalize(statistics),
     }
 
@@ -120,14 +122,13 @@ def read_hyperparameters(algorithm: type[BaseAlgorithm], described: dict[str, An
 
 def restore_variables(model: BaseAlgorithm, training: dict[str, Any]) -> None:
     """Give a new model what the described one had learned beside its policy."""
-    described = training["variables"]
+    described = legacy.rename(training["variables"])
     if list(getattr(model, "cost_limits", None) or ()) != list(training["hyperparameters"].get("cost_limits") or ()):
         described = {name: value for name, value in described.items() if not name.startswith("_multipliers.")}
     for name, tensor in _learned_tensors(model).items():
         if name in described:
             tensor.copy_(th.tensor(described[name], dtype=tensor.dtype))
-    if isinstance(model, Learned):
-        model._restore_training_state(described)
+    restore_training_state(model, described)
 
 
 def _learned_tensors(model: BaseAlgorithm) -> dict[str, th.Tensor]:

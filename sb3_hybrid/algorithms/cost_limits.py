@@ -11,7 +11,6 @@ from stable_baselines3.common.logger import Logger
 
 from sb3_hybrid.algorithms.learned import Learned
 from sb3_hybrid.buffers.costs import read_costs
-from sb3_hybrid.stepping.group import CUT_SHORT
 from sb3_hybrid.utils.infos import names_in
 from sb3_hybrid.utils.logging import log_name, record
 
@@ -66,10 +65,6 @@ class Multipliers(Learned):
     def is_running(self) -> bool:
         return len(self._sums) > 0
 
-    @property
-    def has_new_steps(self) -> bool:
-        return bool(self._steps)
-
     def start_run(self, n_envs: int, timesteps: int) -> None:
         """Forget the episodes under way, and those that would be reported."""
         self._sums, self._last_adjusted = np.zeros((n_envs, len(self.keys))), timesteps
@@ -90,9 +85,8 @@ class Multipliers(Learned):
         self._sums += self._steps[-1]
         self._n_steps += len(infos)
         for index in dones.nonzero()[0]:
-            if CUT_SHORT not in infos[index]:
-                self._episodes.append(self._sums[index].copy())
-                self._n_episodes += 1
+            self._episodes.append(self._sums[index].copy())
+            self._n_episodes += 1
             self._sums[index] = 0
         if not self._seen_keys.issuperset(self.keys):
             self._seen_keys |= names_in(infos, self.keys)

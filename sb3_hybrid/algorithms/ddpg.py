@@ -8,7 +8,8 @@ from stable_baselines3.common.noise import ActionNoise
 from stable_baselines3.common.policies import BasePolicy
 from stable_baselines3.common.type_aliases import Schedule
 
-from sb3_hybrid.algorithms.base import POLICY_NAMES, EnvArgument
+from sb3_hybrid.algorithms.base import POLICY_NAMES
+from sb3_hybrid.algorithms.native_env import EnvArgument
 from sb3_hybrid.algorithms.off_policy import constructor_arguments
 from sb3_hybrid.algorithms.td3 import HybridTD3
 from sb3_hybrid.policies.off_policy import HybridDDPGPolicy

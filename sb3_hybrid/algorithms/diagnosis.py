@@ -1,5 +1,6 @@
 """What a run showed, in a few lines after ``learn``, with the setting to try."""
 
+import warnings
 from collections.abc import Iterator, Sequence
 from typing import Any
 
@@ -7,7 +8,6 @@ import numpy as np
 
 from sb3_hybrid.actions.layout.layout import Layout
 from sb3_hybrid.actions.layout.routing import CompactActions
-from sb3_hybrid.stepping.group import CUT_SHORT
 
 N_STAGES = 10
 EARLY_STAGES = 3
@@ -20,6 +20,9 @@ MAX_LINES = 6
 # How many of a model's first returns stand for random play, and the fewest that can be compared
 FIRST_EPISODES, LEAST_EPISODES = 20, 5
 
+#: A model's ``ep_info_buffer``
+Episodes = Sequence[dict[str, Any]] | None
+
 
 def _far_below(returns: Sequence[float], others: Sequence[float], margin: float = 0.0) -> bool:
     """Whether the mean is lower than that of the others by more than luck explains, and by more than ``margin``."""
@@ -29,26 +32,42 @@ def _far_below(returns: Sequence[float], others: Sequence[float], margin: float 
     return bool(np.mean(others) - np.mean(returns) > max(4 * error, margin, 0.05 * abs(np.mean(others))))
 
 
-def worse_than_at_first(first: Sequence[float], last: Sequence[float]) -> str | None:
-    """What to say if training has lowered the returns."""
-    if not _far_below(last, first):
-        return None
-    return (
-        f"Training made the agent worse: its last episodes return {np.mean(last):.4g}, and its first ones "
-        f"{np.mean(first):.4g}. Unless the env has changed, lower the learning rate, and declare entities if the "
-        "action has many similar parts."
-    )
+class Diagnosis:
+    """Compares a model's returns with its first ones. Saved models refer to this class."""
+
+    def __init__(self) -> None:
+        self.first_returns: tuple[float, ...] = ()
+
+    def note_first(self, episodes: Episodes) -> None:
+        if len(self.first_returns) < FIRST_EPISODES and episodes:
+            self.first_returns = _returns(episodes)[:FIRST_EPISODES]
+
+    def check_training(self, episodes: Episodes) -> None:
+        """Warn if training has lowered the returns."""
+        first, last = self.first_returns, _returns(episodes)
+        if _far_below(last, first):
+            warnings.warn(
+                f"Training made the agent worse: its last episodes return {np.mean(last):.4g}, and its first ones "
+                f"{np.mean(first):.4g}. Unless the env has changed, lower the learning rate, and declare entities if "
+                "the action has many similar parts.",
+                stacklevel=4,
+            )
+
+    def check_deterministic(self, episodes: Episodes, played: Sequence[float]) -> None:
+        """Warn if deterministic play has lost most of what sampled play gained in training."""
+        first, last = self.first_returns, _returns(episodes)
+        if first and last and _far_below(played, last, margin=0.5 * float(abs(np.mean(last) - np.mean(first)))):
+            warnings.warn(
+                f"Deterministic play returns {np.mean(played):.4g}, but the last training episodes, which were "
+                f"sampled, returned {np.mean(last):.4g}, and the first ones {np.mean(first):.4g}. If this env is like "
+                "the training env, the policy relies on its noise: train for longer, or evaluate with "
+                "deterministic=False.",
+                stacklevel=4,
+            )
 
 
-def worse_when_deterministic(first: Sequence[float], last: Sequence[float], played: Sequence[float]) -> str | None:
-    """What to say if deterministic play has lost most of what sampled play gained in training."""
-    if not (first and last and _far_below(played, last, margin=0.5 * float(abs(np.mean(last) - np.mean(first))))):
-        return None
-    return (
-        f"Deterministic play returns {np.mean(played):.4g}, but the last training episodes, which were sampled, "
-        f"returned {np.mean(last):.4g}, and the first ones {np.mean(first):.4g}. If this env is like the training env, "
-        "the policy relies on its noise: train for longer, or evaluate with deterministic=False."
-    )
+def _returns(episodes: Episodes) -> tuple[float, ...]:
+    return tuple(float(episode["r"]) for episode in episodes or ())
 
 
 class RunSummary:
@@ -70,9 +89,8 @@ class RunSummary:
 
     def add_episodes(self, infos: Sequence[dict[str, Any]], dones: np.ndarray) -> None:
         for index in dones.nonzero()[0].tolist():
-            if CUT_SHORT not in infos[index]:
-                self.n_episodes += 1
-                self.n_successes += bool(infos[index].get("is_success", infos[index].get("success")))
+            self.n_episodes += 1
+            self.n_successes += bool(infos[index].get("is_success", infos[index].get("success")))
 
     def findings(self, recent_successes: Sequence[bool], keep_options: str, preset_hint: str | None) -> list[str]:
         """

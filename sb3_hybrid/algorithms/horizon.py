@@ -1,12 +1,7 @@
-"""How far ahead an action's credit must reach, as measured from the rewards, and the settings that follow it."""
-
-from abc import abstractmethod
-from typing import Any
+"""How far ahead an action's credit must reach, as measured from the rewards."""
 
 import numpy as np
-from stable_baselines3.common.callbacks import BaseCallback
 
-from sb3_hybrid.algorithms.base import HybridAlgorithm
 from sb3_hybrid.algorithms.learned import Learned
 
 # What each batch keeps of the running statistics
@@ -56,44 +51,3 @@ class Horizon(Learned):
         """The mean length of an episode."""
         weight, *_, start_rate = self._sums.tolist()
         return min(weight / start_rate, LONGEST) if start_rate else LONGEST if weight else USUAL
-
-
-class HorizonMixin(HybridAlgorithm):
-    """
-    An algorithm with settings that can be ``"auto"``, to follow the horizon.
-
-    Their attributes always hold numbers, since SB3 reads them. One that the user changes stops following.
-    """
-
-    _horizon: Horizon
-    #: The settings that follow the horizon, with the values that they were last given.
-    _following: dict[str, float] | None = None
-
-    @staticmethod
-    @abstractmethod
-    def _for_horizon(horizon: Horizon) -> dict[str, float]:
-        """The value of each setting that can follow it."""
-
-    def _setup_model(self) -> None:
-        self._horizon = getattr(self, "_horizon", None) or Horizon()
-        self._follow_horizon()
-        super()._setup_model()
-
-    def _setup_learn(self, *args: Any, **kwargs: Any) -> tuple[int, BaseCallback]:
-        self._follow_horizon()
-        return super()._setup_learn(*args, **kwargs)
-
-    def _as_given(self, name: str) -> Any:
-        value = getattr(self, name, None)
-        return "auto" if name in (self._following or ()) and self._following[name] == value else value  # type: ignore[index]
-
-    def _follow_horizon(self) -> None:
-        values = self._for_horizon(self._horizon)
-        self._following = {name: value for name, value in values.items() if self._as_given(name) == "auto"}
-        vars(self).update(self._following)
-
-    def _measure_horizon(self, rewards: np.ndarray, episode_starts: np.ndarray) -> None:
-        self._horizon.update(rewards, episode_starts)
-        if self._following:
-            self._follow_horizon()
-            self.logger.record("train/horizon", self._horizon.steps)

@@ -8,7 +8,7 @@ import numpy as np
 
 class Learned:
     """
-    Mixin for an algorithm, or for an object that it holds, with numbers that further training starts from.
+    An object that a model holds, with numbers that further training starts from.
 
     Hub repositories store them by their attributes' paths, so those are part of the format.
     """
@@ -16,18 +16,21 @@ class Learned:
     #: The attributes that hold them: numbers, or arrays of a fixed shape.
     _learned: ClassVar[tuple[str, ...]] = ()
 
-    def _training_state(self) -> dict[str, np.ndarray]:
-        return {path: np.asarray(getattr(owner, name)) for path, owner, name in self._places()}
 
-    def _restore_training_state(self, state: Mapping[str, Any]) -> None:
-        """Take up the values that ``state`` has. Paths that lead nowhere are passed over."""
-        for path, owner, name in self._places():
-            start = np.asarray(getattr(owner, name))
-            value = np.array(state.get(path, start), start.dtype).reshape(start.shape)
-            setattr(owner, name, value if value.ndim else value.item())
+def training_state(model: object) -> dict[str, np.ndarray]:
+    return {path: np.asarray(getattr(owner, name)) for path, owner, name in _places(model)}
 
-    def _places(self, prefix: str = "") -> Iterator[tuple[str, "Learned", str]]:
-        yield from ((prefix + name, self, name) for name in self._learned)
-        for name, part in list(vars(self).items()):
-            if isinstance(part, Learned):
-                yield from part._places(f"{prefix}{name}.")
+
+def restore_training_state(model: object, state: Mapping[str, Any]) -> None:
+    """Take up the values that ``state`` has. Paths that lead nowhere are passed over."""
+    for path, owner, name in _places(model):
+        start = np.asarray(getattr(owner, name))
+        value = np.array(state.get(path, start), start.dtype).reshape(start.shape)
+        setattr(owner, name, value if value.ndim else value.item())
+
+
+def _places(holder: object, prefix: str = "") -> Iterator[tuple[str, Learned, str]]:
+    for attribute, part in vars(holder).items():
+        if isinstance(part, Learned):
+            yield from ((f"{prefix}{attribute}.{name}", part, name) for name in part._learned)
+            yield from _places(part, f"{prefix}{attribute}.")

@@ -1,16 +1,24 @@
-"""What lets our algorithms take a raw env, and answer in its native actions."""
+"""What lets our algorithms make, seed and wrap a raw env, and answer in its native actions."""
 
+import io
+import pathlib
+import threading
+import zipfile
+from abc import abstractmethod
 from functools import partial
-from typing import Any
+from typing import Any, TypeVar
 
 import gymnasium as gym
 import numpy as np
+import torch as th
 from gymnasium import spaces
 from stable_baselines3.common.base_class import BaseAlgorithm
+from stable_baselines3.common.callbacks import BaseCallback
 from stable_baselines3.common.env_util import is_wrapped
 from stable_baselines3.common.monitor import Monitor
 from stable_baselines3.common.off_policy_algorithm import OffPolicyAlgorithm
-from stable_baselines3.common.type_aliases import GymEnv
+from stable_baselines3.common.save_util import load_from_zip_file
+from stable_baselines3.common.type_aliases import GymEnv, MaybeCallback
 from stable_baselines3.common.vec_env import (
     DummyVecEnv,
     SubprocVecEnv,
@@ -31,9 +39,27 @@ from sb3_hybrid.actions.wrappers.lists import has_lists
 from sb3_hybrid.actions.wrappers.mismatch import describe_mismatch, differs_in_size
 from sb3_hybrid.actions.wrappers.observations import ObservationAdapter
 from sb3_hybrid.actions.wrappers.vec_wrapper import VecHybridActionWrapper
+from sb3_hybrid.algorithms.seed_plan import SeedPlan, can_seed_every_episode
+from sb3_hybrid.fast.binding import Binding
+from sb3_hybrid.files import legacy
+from sb3_hybrid.policies.base import ConstrainedPolicy
 from sb3_hybrid.policies.resizing import check_resizable, counts
-from sb3_hybrid.stepping.making import in_this_process
+from sb3_hybrid.stepping.cores import IdleCoreWatch
+from sb3_hybrid.stepping.making import Copies, EnvSource, Workers, in_this_process, is_recipe, make_envs
+from sb3_hybrid.stepping.seeds import training_seed
+from sb3_hybrid.stepping.stepper import Stepper, can_seed
 from sb3_hybrid.stepping.vec_env import GroupedVecEnv
+from sb3_hybrid.utils.settings import check_ranges
+
+SelfAlgorithm = TypeVar("SelfAlgorithm", bound="NativeEnvAlgorithm")
+EnvArgument = EnvSource | None
+
+# How long copies of an env may take to build: in the constructor, and before a run, by its budget
+QUICK_BUILD_SECONDS, LONGEST_BUILD_SECONDS, STEPS_FOR_A_SECOND_OF_BUILDING = 3.0, 10.0, 50_000
+# For a larger batch, torch's overhead no longer counts
+MAX_ENGINE_BATCH = 1024
+# The engine has one workspace for each batch size, which threads must take in turns
+_PREDICTING = threading.Lock()
 
 
 class AddedWrapper(VecHybridActionWrapper):
@@ -43,9 +69,9 @@ class AddedWrapper(VecHybridActionWrapper):
         return self._decode(actions)
 
 
-class NativeEnvMixin(BaseAlgorithm):
+class NativeEnvAlgorithm(BaseAlgorithm):
     """
-    Mixin, listed before an SB3 algorithm.
+    An algorithm's dealings with its envs.
 
     Inside, ``self.env`` always takes flat actions, and its observations carry any masks and moving bounds. Outside,
     ``get_env`` and ``predict`` match the user's env.
@@ -57,6 +83,72 @@ class NativeEnvMixin(BaseAlgorithm):
     _native_observations: dict[str, Any] | None = None
     _inputs: ModelInputs
     _roster: Roster | None
+    _acting: Binding
+    policy: ConstrainedPolicy
+
+    # These are also the values for a model that was saved without them
+    episodes_per_seed = 1
+    force_autograd = False
+    _own_streams = False
+    #: The steps of earlier runs that ``num_timesteps`` no longer counts.
+    _steps_before = 0
+    #: How to make more envs, if the model was given a way.
+    _copies: Copies | None = None
+    #: The ``n_workers`` that was asked for, while the preset has yet to settle the number of envs.
+    _waiting_workers: Workers | None = None
+    _stepper: Stepper | None = None
+    #: With ``episodes_per_seed`` above 1, the ``groups`` and ``steps`` of the envs' episodes.
+    _episodes: SeedPlan | None = None
+    #: What a test of the env showed, once.
+    _seeds_every_episode: tuple[Any, bool] | None = None
+    _idle_cores: IdleCoreWatch | None = None
+
+    def __init__(self, policy: Any, env: EnvArgument, n_envs: int | None, n_workers: Workers, **kwargs: Any):
+        self._own_streams = n_envs is not None
+        self._copies = self._copies or Copies.of(env)
+        env = None if env is None else make_envs(self._copies if is_recipe(env) else env, n_envs, n_workers)
+        super().__init__(policy, env, **kwargs)
+
+    def _make_preset_envs(self, given: dict[str, Any], most: int) -> VecEnv:
+        """The wrapped envs that a preset starts with, from the constructor's arguments."""
+        n_envs, n_workers = given.get("n_envs"), given.get("n_workers", 1)
+        self._copies = copies = Copies.of(given["env"])
+        if n_envs is None and copies is not None and copies.is_single:
+            self._waiting_workers = n_workers  # the number of envs depends on the budget, so workers start in learn()
+            n_envs, n_workers = copies.affordable(most, QUICK_BUILD_SECONDS), 1
+        env = make_envs(copies or given["env"], n_envs, n_workers)
+        return self._wrap_env(env, given.get("verbose", 0), given.get("monitor_wrapper", True))
+
+    def _settle_envs(self, budget: int, wanted: int, most: int) -> None:
+        """Before a preset's first run, make as many copies as its budget calls for."""
+        copies, n_workers, self._waiting_workers = self._copies, self._waiting_workers, None
+        if copies is None or n_workers is None:
+            return
+        seconds = min(max(budget / STEPS_FOR_A_SECOND_OF_BUILDING, QUICK_BUILD_SECONDS), LONGEST_BUILD_SECONDS)
+        n_workers = copies.n_workers(most, n_workers)
+        n_envs = max(copies.affordable(wanted, seconds * n_workers), n_workers)
+        n_envs = self.n_envs if self._holds_steps() else n_envs
+        if (n_envs, n_workers) != (self.n_envs, 1):
+            self.n_envs = n_envs
+            self.set_env(copies.vectorize(n_envs, n_workers))
+            self._copies = copies
+            self._fit_buffer()
+            self._seed_envs(self.seed)
+
+    def _holds_steps(self) -> bool:
+        """Whether the model has stored steps of its present envs."""
+        return False
+
+    def _fit_buffer(self) -> None:
+        """Follow a change in the number of envs."""
+
+    def set_random_seed(self, seed: int | None = None) -> None:
+        super().set_random_seed(seed)
+        self._seed_envs(seed)
+
+    def _seed_envs(self, seed: int | None) -> None:
+        if seed is not None and self.env is not None and self._own_streams:
+            self.env.seed(training_seed(seed))  # SB3's seed + i gives runs 0 and 1 all but one env alike
 
     @staticmethod
     def _wrap_env(env: GymEnv, verbose: int = 0, monitor_wrapper: bool = True) -> VecEnv:
@@ -79,13 +171,99 @@ class NativeEnvMixin(BaseAlgorithm):
             env = in_this_process([Monitor(env) if monitor_wrapper and not is_wrapped(env, Monitor) else env])
         return BaseAlgorithm._wrap_env(AddedWrapper(env), verbose)
 
-    def _setup_model(self) -> None:
+    def set_env(self, env: EnvSource, force_reset: bool = True, n_workers: Workers = 1) -> None:
+        """Train on ``env`` from now on. Of an id or a callable, as many copies are made as the model has had."""
+        copies = Copies.of(env)
+        super().set_env(make_envs(copies or env, self.n_envs if copies else None, n_workers), force_reset)
+        self._copies, self._waiting_workers = copies, None
         self._note_env_form()
-        super()._setup_model()  # type: ignore[safe-super]
 
-    def set_env(self, env: GymEnv, force_reset: bool = True) -> None:
-        super().set_env(env, force_reset)
-        self._note_env_form()
+    def _setup_learn(
+        self,
+        total_timesteps: int,
+        callback: MaybeCallback = None,
+        reset_num_timesteps: bool = True,
+        tb_log_name: str = "run",
+        progress_bar: bool = False,
+    ) -> tuple[int, BaseCallback]:
+        self._steps_before += self.num_timesteps * reset_num_timesteps
+        self._set_up_stepper(reset_num_timesteps or self._last_obs is None)
+        env, self.env = self.env, self._stepper  # so that SB3's reset takes the planned seeds
+        try:
+            total, _ = super()._setup_learn(total_timesteps, None, reset_num_timesteps, tb_log_name)
+        finally:
+            self.env = env
+        return total, self._init_callback(callback, progress_bar)
+
+    def _set_up_stepper(self, resets_envs: bool) -> None:
+        assert self.env is not None
+        goes_on = self._stepper if self._stepper and self._stepper.venv is self.env and not resets_envs else None
+        decode = self._make_decoder(self.n_envs) if self._runs_on_engine() and self._has_plain_decoding else None
+        self._stepper = stepper = Stepper(self.env, decode, goes_on.episodes if goes_on else None)
+        if (size := int(self.episodes_per_seed)) == 1:
+            self._episodes = None
+            stepper.plan(None)
+        else:
+            if resets_envs or self._episodes is None or self._episodes.size != size:
+                self._episodes = self._plan_seeds(stepper, size, resets_envs)
+            self._episodes.attach(stepper)
+        self._idle_cores = IdleCoreWatch(stepper)
+
+    def _plan_seeds(self, stepper: Stepper, size: int, resets_envs: bool) -> SeedPlan:
+        key = np.random.randint(2**31) if self.seed is None else self.seed
+        first_seed = training_seed(key, self._steps_before, self.num_timesteps * (not resets_envs), self._n_updates)
+        if resets_envs and (self._seeds_every_episode or [None])[0] is not self.env:
+            self._seeds_every_episode = self.env, can_seed_every_episode(stepper, self.policy, first_seed - 2**20)
+        every = can_seed(stepper.venv) and (self._seeds_every_episode or (None, True))[1]
+        return SeedPlan(size, self.n_envs, first_seed, every)
+
+    def _stepped(self, env: VecEnv) -> VecEnv:
+        """What to step in place of ``env``, for one rollout."""
+        if self._idle_cores is not None:
+            self._idle_cores.check()
+        return self._stepper if self._stepper is not None and self._stepper.venv is env else env
+
+    @classmethod
+    def load(
+        cls: type[SelfAlgorithm],
+        path: str | pathlib.Path | io.BufferedIOBase,
+        env: EnvArgument = None,
+        device: th.device | str = "auto",
+        custom_objects: dict[str, Any] | None = None,
+        print_system_info: bool = False,
+        force_reset: bool = True,
+        *,
+        n_envs: int | None = None,
+        n_workers: Workers = 1,
+        **kwargs: Any,
+    ) -> SelfAlgorithm:
+        """
+        Load a saved model, as SB3 does. An env with another action space is refused.
+
+        :param env: An env, a VecEnv, an id or a callable. With entities, it may be of another size.
+        :param n_envs: How many copies to make of an id or a callable. By default, as many as the model had.
+        :param n_workers: How many processes step them, or ``"auto"``.
+        """
+        check_ranges(kwargs)
+        custom_objects = dict.fromkeys(legacy.RETIRED) | (custom_objects or {})
+        kwargs["_requested_device"] = device  # the file is read on the CPU, since the choice depends on what it holds
+        try:
+            if env is not None:
+                saved = load_from_zip_file(path, custom_objects=custom_objects, device="cpu")[0] or {}
+                copies = Copies.of(env)
+                if n_envs is None and copies is not None and copies.is_single:
+                    n_envs = saved.get("n_envs")
+                env = cls._wrap_env(make_envs(copies or env, n_envs, n_workers), saved.get("verbose", 0))
+                custom_objects = custom_objects | cls._spaces_for(saved, env)
+                kwargs["_copies"] = copies
+            return super().load(path, env, "cpu", custom_objects, print_system_info, force_reset, **kwargs)
+        except ValueError as error:
+            if not isinstance(error.__cause__, zipfile.BadZipFile):
+                raise
+            raise ValueError(
+                f"{path} is not a whole zip file: it is truncated, damaged or not a model. "
+                "Copy or download it again, or load an earlier checkpoint."
+            ) from error
 
     @staticmethod
     def _spaces_for(saved: dict[str, Any], env: VecEnv) -> dict[str, Any]:
@@ -119,7 +297,8 @@ class NativeEnvMixin(BaseAlgorithm):
         return None if self.env is None else unwrap_vec_wrapper(self.env, AddedWrapper)
 
     def _excluded_save_params(self) -> list[str]:
-        return [*super()._excluded_save_params(), "_inputs", "_roster"]
+        of_envs = "_copies", "_waiting_workers", "_stepper", "_episodes", "_seeds_every_episode", "_idle_cores"
+        return [*super()._excluded_save_params(), "_inputs", "_roster", "_acting", *of_envs]
 
     def get_env(self) -> VecEnv | None:
         """The VecEnv without our own layer, so that it lines up with an evaluation env built the same way."""
@@ -158,12 +337,43 @@ class NativeEnvMixin(BaseAlgorithm):
         flat = self._predict_flat(observation, deterministic)
         return self._to_native(flat, observation) if native else flat
 
+    def _runs_on_engine(self) -> bool:
+        """Whether the engine can act for the policy."""
+        return not self.force_autograd and self._acting.check(self.policy) is None
+
+    @property
+    def _has_plain_decoding(self) -> bool:
+        return not self.policy.spaces.constraints and not self.action_space.layout.totals
+
+    @abstractmethod
+    def _make_actor(self, n: int) -> Any:
+        """The engine's implementation of the policy, for ``n`` observations at a time."""
+
+    def _make_decoder(self, n: int) -> Any:
+        from sb3_hybrid.fast.decoding import Decoder
+
+        return Decoder(self.action_space, n)
+
     def _predict_flat(self, observation: Any, deterministic: bool) -> np.ndarray:
         """The flat action or actions, for an observation in the model's own space."""
+        with _PREDICTING:
+            n = _batch_size(observation, self.observation_space)
+            if n is not None and n <= MAX_ENGINE_BATCH and self._runs_on_engine():
+                actor = self._acting.cached(self._make_actor, n or 1)
+                if not deterministic:
+                    actor.reseed()
+                actor.act(observation, deterministic)
+                return (actor.draws.clipped if n else actor.draws.clipped[0]).copy()
         return self.policy.predict(observation, deterministic=deterministic)[0]
 
     def _to_native(self, flat: np.ndarray, observation: Any) -> Any:
         """The native action or actions, for an observation in the model's own space."""
+        with _PREDICTING:
+            if self._acting.is_bound and self._has_plain_decoding:
+                actions = self._acting.cached(self._make_decoder, 1 if flat.ndim == 1 else len(flat))(flat)
+                if flat.ndim == 1:
+                    return actions[0]
+                return actions if self.action_space.native_space.shape is None else np.array(actions)
         space, single, constraints = self.action_space, flat.ndim == 1, self._inputs.constraints
         entries = {key: np.asarray(observation[key])[None if single else ...] for key in constraints.spaces}
         actions = space.build_actions(*constraints.decode(flat[None] if single else flat, entries))
@@ -183,3 +393,17 @@ def _check_wrapped(venv: VecEnv) -> VecEnv:
         for index in range(venv.num_envs):
             venv.env_method("set_index_in_vec_env", index, indices=index)
     return venv
+
+
+def _batch_size(observation: Any, space: Any) -> int | None:
+    """How many observations a batch holds, or 0 for a single one. None leaves an unusual form to SB3."""
+    if isinstance(space, spaces.Dict):
+        if not isinstance(observation, dict) or observation.keys() != space.spaces.keys():
+            return None
+        size, *others = {_batch_size(observation[key], part) for key, part in space.spaces.items()}
+        return None if others else size
+    if type(observation) is not np.ndarray and not isinstance(observation, np.generic):
+        return None
+    if observation.shape == space.shape:
+        return 0
+    return (np.size(observation, 0) or None) if observation.ndim and observation.shape[1:] == space.shape else None

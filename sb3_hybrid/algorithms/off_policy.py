@@ -16,14 +16,16 @@ from stable_baselines3.common.callbacks import BaseCallback
 from stable_baselines3.common.off_policy_algorithm import OffPolicyAlgorithm
 from stable_baselines3.common.type_aliases import MaybeCallback, PyTorchObs, RolloutReturn, Schedule, TrainFreq
 from stable_baselines3.common.utils import polyak_update, update_learning_rate
+from stable_baselines3.common.vec_env import VecEnv
 
 from sb3_hybrid.actions.constraints.masks import has_mask
-from sb3_hybrid.algorithms.base import EnvArgument
 from sb3_hybrid.algorithms.cost_limits import OFF_POLICY_GAINS, OFF_POLICY_WARM_UP
+from sb3_hybrid.algorithms.native_env import EnvArgument
 from sb3_hybrid.algorithms.off_policy_collection import OffPolicyCollector
 from sb3_hybrid.algorithms.reward_scale import RewardScale
 from sb3_hybrid.buffers.replay import HybridReplayBuffer, HybridReplaySamples
 from sb3_hybrid.distributions.losses import critic_loss
+from sb3_hybrid.files import legacy
 from sb3_hybrid.policies.actor import HybridActor
 from sb3_hybrid.policies.candidates import Candidates, CandidateSource
 from sb3_hybrid.policies.critic import HybridCritic
@@ -102,19 +104,17 @@ class HybridOffPolicyAlgorithm(OffPolicyCollector):
 
     def _setup_model(self) -> None:
         self._check_settings()
+        legacy.upgrade(self)
+        self._update_auto_settings()
         n_steps = self.n_steps
-        needs_ours = (
-            self.preset
-            or getattr(self, "_following", None)
-            or self.cost_limits
-            or isinstance(self.observation_space, spaces.Dict)
-        )
+        needs_ours = self.preset or self._auto or self.cost_limits or isinstance(self.observation_space, spaces.Dict)
         if self.replay_buffer_class is None and (n_steps == 1 or needs_ours):
             self.replay_buffer_class = HybridReplayBuffer
         if issubclass(self.replay_buffer_class or object, HybridReplayBuffer):
             self.n_steps = 1  # or SB3 would say that this buffer ignores it
+        auto = self._auto
         super()._setup_model()
-        self.n_steps = n_steps
+        self.n_steps, self._auto = n_steps, auto
         self._set_up_multipliers()
         self.actor, self.critic, self.critic_target = self.policy.actor, self.policy.critic, self.policy.critic_target
 
@@ -166,11 +166,14 @@ class HybridOffPolicyAlgorithm(OffPolicyCollector):
         tb_log_name: str = "run",
         progress_bar: bool = False,
     ) -> tuple[int, BaseCallback]:
+        resets_envs = reset_num_timesteps or self._last_obs is None
+        started = super()._setup_learn(total_timesteps, callback, reset_num_timesteps, tb_log_name, progress_bar)
+        self._convert_train_freq()
         if isinstance(self.replay_buffer, HybridReplayBuffer):
             self.replay_buffer.reserve(total_timesteps)
-            if self.n_steps > 1 and (reset_num_timesteps or self._last_obs is None):
+            if self.n_steps > 1 and resets_envs:
                 self.replay_buffer.end_episodes()
-        return super()._setup_learn(total_timesteps, callback, reset_num_timesteps, tb_log_name, progress_bar)
+        return started
 
     def _set_up_multipliers(self) -> None:
         super()._set_up_multipliers()
@@ -186,8 +189,8 @@ class HybridOffPolicyAlgorithm(OffPolicyCollector):
     def _optimizers(self) -> tuple[th.optim.Optimizer, ...]:
         return self.actor.optimizer, self.critic.optimizer
 
-    def collect_rollouts(self, *args: Any, **kwargs: Any) -> RolloutReturn:
-        rollout = super().collect_rollouts(*args, **kwargs)
+    def collect_rollouts(self, env: VecEnv, *args: Any, **kwargs: Any) -> RolloutReturn:
+        rollout = super().collect_rollouts(self._stepped(env), *args, **kwargs)
         if not rollout.continue_training or self._is_filling_buffer():
             return rollout
         if self.updates_per_step is not None:
@@ -207,8 +210,8 @@ class HybridOffPolicyAlgorithm(OffPolicyCollector):
         """Update the networks on ``gradient_steps`` batches from the replay buffer."""
         self._update_schedules()
         self._figures: dict[str, list[float]] = defaultdict(list)
-        if self._obstacle() is None:
-            update = self._training.twin(self._make_update, int(batch_size))
+        if self._unsupported_reason() is None:
+            update = self._training.cached(self._make_update, int(batch_size))
             update.begin()
         else:
             update = self._update

@@ -51,7 +51,7 @@ class OffPolicyCollector(HybridAlgorithm, OffPolicyAlgorithm):
         # A model that has been trained does not go back to random play
         warming_up = self.num_timesteps < learning_starts and not self._n_updates
         if self._acts_on_engine():
-            actor = self._acting.twin(self._make_actor, n_envs)
+            actor = self._acting.cached(self._make_actor, n_envs)
             actor.reseed()
             if warming_up:
                 actor.warm_up(self._last_obs)
@@ -70,8 +70,7 @@ class OffPolicyCollector(HybridAlgorithm, OffPolicyAlgorithm):
         return flat, flat
 
     def _acts_on_engine(self) -> bool:
-        plain = getattr(self._explore, "__func__", None) is self._engine_methods["_explore"]
-        return plain and not self.force_autograd and self._acting.check(self.policy) is None
+        return getattr(self._explore, "__func__", None) is self._engine_methods["_explore"] and self._runs_on_engine()
 
     @property
     def exploration_rate(self) -> float:
@@ -111,6 +110,9 @@ class OffPolicyCollector(HybridAlgorithm, OffPolicyAlgorithm):
         infos: list[dict[str, Any]],
     ) -> None:
         self._unseen.append((self._last_obs, buffer_action, reward, dones))
+        if self._auto or self.bootstrap_time_outs is not True:
+            ends = zip(infos, dones.tolist(), strict=True)
+            infos = [info | {"TimeLimit.truncated": self._bootstraps(info)} if done else info for info, done in ends]
         super()._store_transition(replay_buffer, buffer_action, new_obs, reward, dones, infos)
         if len(self._unseen) * self.n_envs >= min(MAX_UNSEEN_STEPS, UNSEEN_SHARE * self._reward_scale.count):
             self._take_in_unseen()
@@ -120,7 +122,7 @@ class OffPolicyCollector(HybridAlgorithm, OffPolicyAlgorithm):
             return
         observations, actions, rewards, dones = zip(*self._unseen, strict=True)
         self._unseen.clear()
-        self._take_in(merge_steps(stack_steps(observations)))
+        self._update_statistics(merge_steps(stack_steps(observations)))
         earned = self._limit_rewards(np.array(rewards))
         self._take_in_steps(np.concatenate(actions), earned - self._penalties(earned), np.array(dones, bool))
 

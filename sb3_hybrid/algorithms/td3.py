@@ -8,8 +8,9 @@ from stable_baselines3.common.noise import ActionNoise
 from stable_baselines3.common.policies import BasePolicy
 from stable_baselines3.common.type_aliases import PyTorchObs, Schedule
 
-from sb3_hybrid.algorithms.base import POLICY_NAMES, EnvArgument
+from sb3_hybrid.algorithms.base import POLICY_NAMES
 from sb3_hybrid.algorithms.deterministic import DeterministicAlgorithm
+from sb3_hybrid.algorithms.native_env import EnvArgument
 from sb3_hybrid.algorithms.off_policy import constructor_arguments
 from sb3_hybrid.distributions.losses import ranking_loss
 from sb3_hybrid.policies.actor import inverting_clamp

@@ -2,7 +2,7 @@
 
 import json
 import zipfile
-from collections.abc import Callable, Generator, Iterator, Sequence
+from collections.abc import Generator, Iterator, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -35,8 +35,22 @@ class HybridRolloutSamples(NamedTuple):
 
 def accumulate_backwards(values: np.ndarray, carried: np.ndarray) -> None:
     """From the last step to the first, add to each row of ``values`` the share ``carried`` of the next."""
-    for step in reversed(range(len(values) - 1)):
-        values[step] += carried[step] * values[step + 1]
+    carried, reach = carried[: len(values) - 1], 1
+    while reach < len(values):  # each pass doubles the steps that a row has summed, which spares a loop over steps
+        values[:-reach] += carried * values[reach:]
+        carried, reach = carried[:-reach] * carried[reach:], 2 * reach
+
+
+class Streams(NamedTuple):
+    """
+    ``(n_steps, n_envs, n_streams)`` each, in the env's units.
+
+    The first stream is the reward that belongs to all. The others are those of rows that have their own.
+    """
+
+    advantages: np.ndarray
+    values: np.ndarray
+    returns: np.ndarray
 
 
 class HybridRolloutBuffer(RolloutBuffer):
@@ -49,12 +63,14 @@ class HybridRolloutBuffer(RolloutBuffer):
     - ``choices``: the option that each choice took, counted from 0;
     - ``parameters``: the active parameters, on the flat scale and unclipped;
     - ``discrete_log_probs`` and ``continuous_log_probs``: NaN unless the algorithm supplied them;
-    - ``bootstraps``: the part of a time-out's reward that is γ·V(final observation), if the algorithm supplied it.
+    - ``bootstraps``: γ·V(final observation) at a time-out. It is 0 under stock algorithms, which add it to the reward;
+    - ``luck_keys``: equal for steps that share their luck, if the algorithm supplied them.
     """
 
     action_space: HybridActionSpace
     observations: Any
     bootstraps: np.ndarray
+    _streams: Streams | None = None
     _flat: np.ndarray | None = None
 
     def reset(self) -> None:
@@ -72,6 +88,7 @@ class HybridRolloutBuffer(RolloutBuffer):
             setattr(self, name, np.zeros(steps, np.float32))
         self.discrete_log_probs = np.full(steps, np.nan, np.float32)
         self.continuous_log_probs = np.full(steps, np.nan, np.float32)
+        self.luck_keys, self._streams = np.zeros(steps, np.int64), None
         # Only for actions that say more than their compact form: those of a policy that samples every slot
         self._flat = None
         BaseBuffer.reset(self)
@@ -102,16 +119,12 @@ class HybridRolloutBuffer(RolloutBuffer):
             self._flat = self.actions
         if self._flat is not None:
             self._flat[self.pos] = flat
-        self.add_values(value, log_prob)
-        self.add_step(obs, compact, reward, episode_start)
-
-    def add_values(self, value: th.Tensor, log_prob: Any) -> None:
-        """Write the value and log-probability of the step that :meth:`add_step` adds next."""
         self.values[self.pos] = _to_numpy(value)
         if isinstance(log_prob, tuple):
             self.discrete_log_probs[self.pos], self.continuous_log_probs[self.pos] = map(_to_numpy, log_prob)
             log_prob = log_prob[0] + log_prob[1]
         self.log_probs[self.pos] = _to_numpy(log_prob)
+        self.add_step(obs, compact, reward, episode_start)
 
     def add_step(self, obs: Any, actions: CompactActions, reward: np.ndarray, episode_start: np.ndarray) -> None:
         """Add all but values and log-probabilities, which a caller may compute for the whole rollout at once."""
@@ -127,32 +140,35 @@ class HybridRolloutBuffer(RolloutBuffer):
         self.pos = pos + 1
         self.full = self.pos == self.buffer_size
 
-    def compute_returns_and_advantage(
-        self, last_values: th.Tensor, dones: np.ndarray, accumulate: Callable[..., None] = accumulate_backwards
-    ) -> None:
+    def compute_returns_and_advantage(self, last_values: th.Tensor, dones: np.ndarray) -> None:
         """
-        GAE(λ) over the steps so far. As in SB3, the algorithm has added γ·V(final observation) to a time-out's reward.
+        GAE(λ) over the steps so far.
 
         :param last_values: The value of the observation after the last step.
         :param dones: Whether the last step ended an episode.
-        :param accumulate: :func:`accumulate_backwards`, or a compiled twin of it.
         """
         size = self.size()
-        continues = 1 - np.vstack([self.episode_starts[1:size], dones]).astype(np.float32)
-        next_values = np.vstack([self.values[1:size], _to_numpy(last_values)])
-        deltas = self.rewards[:size] + self.gamma * next_values * continues - self.values[:size]
-        carried = (self.gamma * self.gae_lambda * continues).astype(deltas.dtype)
-        accumulate(deltas, carried)
-        self.advantages[:size] = deltas
+        values = np.vstack([self.values[:size], _to_numpy(last_values)])
+        self.advantages[:size] = self._gae((self.rewards + self.bootstraps)[:size, :, None], values[..., None], dones)[
+            ..., 0
+        ]
         self.returns = self.advantages + self.values
 
-    def penalize(self, penalties: np.ndarray | float) -> None:
-        """Take these off a full buffer's rewards, and so off its advantages and returns, which are linear in them."""
-        losses = np.broadcast_to(penalties, self.rewards.shape).astype(np.float32)
-        self.rewards -= losses
-        accumulate_backwards(losses, self.gamma * self.gae_lambda * (1 - self.episode_starts[1:]))
-        self.advantages -= losses
-        self.returns -= losses
+    def compute_streams(self, rewards: np.ndarray, values: np.ndarray, dones: np.ndarray) -> None:
+        """The same for each stream of reward, with its bootstraps. ``values`` go one step past the last."""
+        advantages = self._gae(rewards, values, dones)
+        self._streams = Streams(advantages, values[:-1], advantages + values[:-1])
+
+    @property
+    def streams(self) -> Streams:
+        """Those that were computed, or else the whole reward as the only one."""
+        return self._streams or Streams(self.advantages[..., None], self.values[..., None], self.returns[..., None])
+
+    def _gae(self, rewards: np.ndarray, values: np.ndarray, dones: np.ndarray) -> np.ndarray:
+        continues = 1 - np.vstack([self.episode_starts[1 : len(rewards)], dones]).astype(np.float32)[..., None]
+        advantages = rewards + self.gamma * values[1:] * continues - values[:-1]
+        accumulate_backwards(advantages, self.gamma * self.gae_lambda * continues)
+        return advantages
 
     def minibatch_indices(self, batch_size: int | None = None) -> Iterator[np.ndarray]:
         """One shuffled pass over the rows of :func:`merge_steps`, in the order in which SB3's buffer visits them."""

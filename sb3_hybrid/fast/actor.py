@@ -14,9 +14,9 @@ from sb3_hybrid.fast.distribution import Categorical
 from sb3_hybrid.fast.inputs import Encoding, Inputs
 from sb3_hybrid.fast.maths import HALF, ONE, ZERO, Generator, clip, exp, normal, tanh, uniform
 from sb3_hybrid.fast.network import Gradients, Mlp, memory, zeros
+from sb3_hybrid.fast.on_policy_support import on_policy_networks
 from sb3_hybrid.fast.routing import Actions, Tables, look_up
 from sb3_hybrid.fast.structs import DoubleMatrix, Indices, Matrix, Struct, Vector
-from sb3_hybrid.fast.support import on_policy_networks
 from sb3_hybrid.policies.actor import LOG_STD_RANGE
 from sb3_hybrid.policies.normalizer import ValueHead
 from sb3_hybrid.policies.on_policy import MEAN_LIMIT as _MEAN_LIMIT
@@ -144,17 +144,10 @@ class Critic:
         self._encoding = Encoding(policy, policy.vf_features_extractor)
 
     def __call__(self, observations: Any) -> np.ndarray:
-        return self.streams(observations).sum(1)
-
-    def streams(self, observations: Any) -> np.ndarray:
-        inputs = Inputs(
-            self._encoding, len(next(iter(observations.values())) if self._encoding.is_dict else observations)
-        )
+        """The value of each stream of reward."""
+        size = len(next(iter(observations.values())) if self._encoding.is_dict else observations)
+        inputs = Inputs(self._encoding, size)
         inputs.read(observations)
-        return self.of(inputs)
-
-    def of(self, inputs: Inputs) -> np.ndarray:
-        """The value of each stream of reward, for observations that are encoded already."""
         values = np.empty((inputs.n, self._network.outputs.shape[1]), np.float32)
         for start in range(0, inputs.n, self.CHUNK):
             features = inputs.features[start : start + self.CHUNK]

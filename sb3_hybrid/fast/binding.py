@@ -8,59 +8,59 @@ import torch as th
 
 from sb3_hybrid.fast import support
 
-Twin = TypeVar("Twin")
+Compiled = TypeVar("Compiled")
 
-MAX_TWINS = 8
+MAX_CACHED = 8
 _address: Any = th.Tensor.data_ptr
 _training_flags = attrgetter("requires_grad", *support.WEIGHT_HOOKS)
 
 
 class Binding:
     """
-    The allow-list's verdict on a model, and the engine's twins that were built on its memory.
+    The allow-list's verdict on a model, and the compiled implementations that were built on its memory.
 
-    The allow-list takes a hundred times as long as a step. So this lists all that the verdict and the twins depend on,
+    The allow-list takes a hundred times as long as a step. So this lists all that the verdict and those depend on,
     and :meth:`check` only compares that with what it was. A copy of a binding starts empty.
     """
 
     def __init__(self) -> None:
-        self.obstacle: str | None = None
+        self.unsupported_reason: support.Reason | None = None
         self._owners: tuple[Any, ...] = ()
-        self._twins: dict[Hashable, Any] = {}
+        self._cache: dict[Hashable, Any] = {}
 
     def __reduce__(self) -> Any:
         return type(self), ()
 
-    def check(self, policy: Any, *optimizers: Any) -> str | None:
+    def check(self, policy: Any, *optimizers: Any) -> support.Reason | None:
         """
-        Return why the model needs torch, or None. If it has changed, its twins are dropped.
+        Return why the model needs torch, or None. If it has changed, the cache is emptied.
 
         :param optimizers: Those that will train the policy, if any.
         """
         try:
             if self._owners == (policy, *optimizers) and self._fingerprint() == self._known:
-                return self.obstacle
+                return self.unsupported_reason
         except (LookupError, AttributeError, TypeError):  # a module or weight was removed
             pass
-        self._twins.clear()
-        self.obstacle = support.obstacle(policy, optimizers)
+        self._cache.clear()
+        self.unsupported_reason = support.unsupported_reason(policy, optimizers)
         self._watch(policy, optimizers)
-        return self.obstacle
+        return self.unsupported_reason
 
     @property
     def is_bound(self) -> bool:
         """Whether the engine has run the model since it last changed."""
-        return bool(self._twins)
+        return bool(self._cache)
 
-    def twin(self, build: Callable[..., Twin], *arguments: Hashable) -> Twin:
+    def cached(self, build: Callable[..., Compiled], *arguments: Hashable) -> Compiled:
         """Return ``build(*arguments)``, made once. Call :meth:`check` first."""
         key = (build, *arguments)
-        if key not in self._twins:
-            if len(self._twins) == MAX_TWINS:
-                del self._twins[next(iter(self._twins))]
-            self._twins[key] = build(*arguments)
+        if key not in self._cache:
+            if len(self._cache) == MAX_CACHED:
+                del self._cache[next(iter(self._cache))]
+            self._cache[key] = build(*arguments)
             self._watch(self._owners[0], self._owners[1:])  # building may have started the optimiser's state
-        return self._twins[key]
+        return self._cache[key]
 
     def _watch(self, policy: Any, optimizers: Sequence[Any]) -> None:
         self._owners = (policy, *optimizers)

@@ -1,16 +1,30 @@
-"""One minibatch of PPO, as in ``algorithms/ppo/update.py``, with each derivative written out."""
+"""PPO's compiled backend: ``backends/ppo.py``, with each derivative written out."""
 
 import math
+from collections.abc import Sequence
 from contextlib import AbstractContextManager
 from typing import Any
 
 import numpy as np
 
+from sb3_hybrid.backends.credit import Credit
+from sb3_hybrid.backends.ppo import Sample, Settings, Update
 from sb3_hybrid.buffers.rollout import HybridRolloutBuffer, merge_steps
 from sb3_hybrid.distributions.losses import LARGEST_RATIO
 from sb3_hybrid.fast import adam, sets
 from sb3_hybrid.fast import distribution as categorical
-from sb3_hybrid.fast.actor import ACTOR, CRITIC, LOG_SQRT_2PI, MEAN_LIMIT, SHIFT_LIMIT, squash, squash_slope, twin_of
+from sb3_hybrid.fast.actor import (
+    ACTOR,
+    CRITIC,
+    LOG_SQRT_2PI,
+    MEAN_LIMIT,
+    SHIFT_LIMIT,
+    Critic,
+    OnPolicyActor,
+    squash,
+    squash_slope,
+    twin_of,
+)
 from sb3_hybrid.fast.both import Both
 from sb3_hybrid.fast.compiler import inline, kernel
 from sb3_hybrid.fast.distribution import Categorical
@@ -19,14 +33,15 @@ from sb3_hybrid.fast.maths import HALF, ONE, TWO, ZERO, clip, exp
 from sb3_hybrid.fast.network import Gradients, Mlp, memory, zeros
 from sb3_hybrid.fast.routing import Actions, Tables, look_up_all
 from sb3_hybrid.fast.structs import Doubles, Indices, Matrix, Struct, Vector
+from sb3_hybrid.policies.on_policy import HybridPolicy
 
 LARGEST_LOG_RATIO = np.float32(math.log(LARGEST_RATIO))
-# The entries of a report, as in ``algorithms.ppo.update.Report``. KL and CLIPPED each start three.
+# The entries of a report, as in ``Report``. KL and CLIPPED each start three.
 POLICY_LOSS, VALUE_LOSS, ENTROPY, KL, CLIPPED, REPORT_SIZE = 0, 1, 2, 4, 7, 10
 
 
 class Loss(Struct):
-    """What the kernels read and write. The names are those of ``Settings`` and ``Credit`` in ``algorithms.ppo``."""
+    """What the kernels read and write. The names are those of ``Settings`` and ``Credit``."""
 
     distribution: Categorical
     critic: Mlp
@@ -58,10 +73,44 @@ class Loss(Struct):
     normalize_advantage: bool
 
 
-class FastUpdate:
-    """The twin of :class:`~sb3_hybrid.algorithms.ppo.update.AutogradUpdate`, for rollouts and batches of one size."""
+class CompiledBackend:
+    """The :class:`~sb3_hybrid.backends.ppo.Backend` for a policy that the engine can run, on ``n_envs`` envs."""
 
-    def __init__(self, policy: Any, rollout_size: int, batch_size: int):
+    def __init__(self, policy: HybridPolicy, n_envs: int):
+        self._policy, self._actor, self._critic = policy, OnPolicyActor(policy, n_envs), Critic(policy)
+        self._draws = draws = self._actor.draws
+        self._sample = Sample(draws.flat, draws.clipped, self._actor.compact, draws.log_probs)
+        self._update: CompiledUpdate | None = None
+
+    def hold_noise(self, choice_steps: float, parameter_steps: float) -> None:
+        self._draws.hold_chance, self._draws.parameter_hold_chance = 1 - 1 / choice_steps, 1 - 1 / parameter_steps
+        self.renew_noise(range(self._actor.n))
+        self._actor.reseed()
+
+    def renew_noise(self, envs: Sequence[int]) -> None:
+        for env in envs:
+            self._draws.quantiles[env], self._draws.normals[env] = 0, 0
+
+    def act(self, observations: Any) -> Sample:
+        self._actor.act(observations, False)
+        return self._sample
+
+    def values(self, observations: Any) -> np.ndarray:
+        return self._critic(observations)
+
+    def update(self, buffer: HybridRolloutBuffer, credit: Credit, settings: Settings) -> Update:
+        sizes = buffer.values.size, settings.batch_size
+        if self._update is None or (self._update.rollout.n, self._update.batch.n) != sizes:
+            self._update = CompiledUpdate(self._policy, *sizes)
+        with self._update.threads():
+            self._update.begin(buffer, credit, settings)
+        return self._update
+
+
+class CompiledUpdate:
+    """PPO's :class:`~sb3_hybrid.backends.ppo.Update`, for rollouts and batches of one size."""
+
+    def __init__(self, policy: HybridPolicy, rollout_size: int, batch_size: int):
         self.gradients = gradients = Gradients()
         self.actor, self.critic = (twin_of(policy, which, batch_size, gradients) for which in (ACTOR, CRITIC))
         encoding, tables = Encoding(policy, policy.pi_features_extractor), Tables(policy.spaces.layout)
@@ -81,10 +130,9 @@ class FastUpdate:
         self._both = Both(self.actor, self.critic, batch_size)
 
     def threads(self) -> AbstractContextManager[Any]:
-        """The context in which to update."""
         return self._both.threads()
 
-    def begin(self, buffer: HybridRolloutBuffer, settings: Any, credit: Any) -> None:
+    def begin(self, buffer: HybridRolloutBuffer, credit: Credit, settings: Settings) -> None:
         """Take up a full buffer, and the settings and credit of this call of ``train``."""
         loss, actions, size = self.loss, self.loss.actions, self.rollout.n
         for name in vars(settings).keys() & loss._numba_type_.fields.keys():
@@ -94,12 +142,8 @@ class FastUpdate:
         self.rollout.read(merge_steps(buffer.observations))
         actions.choices[:], actions.parameters[:] = merge_steps(buffer.choices), merge_steps(buffer.parameters)
         look_up_all(actions, size)
-        loss.advantages, loss.returns, loss.values, loss.weights = (
-            credit.advantages,
-            credit.returns,
-            credit.values,
-            credit.weights,
-        )
+        loss.advantages, loss.returns = credit.advantages, credit.returns
+        loss.values, loss.weights = credit.values, credit.weights
         loss.choice_factor, loss.head_factor, loss.factor_advantage = credit.factors
         n_factors = len(loss.factor_advantage)
         loss.log_probs, loss.by_factor = zeros(self.batch.n, n_factors), zeros(n_factors)
@@ -122,7 +166,6 @@ class FastUpdate:
         return self.loss.report.tolist()
 
     def step(self) -> bool:
-        """Descend the last loss, unless its gradient is not finite."""
         self._both.carry_back(self.batch.features, self._size)
         return adam.step(self.adam, self._max_grad_norm)
 
@@ -258,11 +301,3 @@ def _fit_values(loss: Loss, i: int, row: int, share: np.float32) -> None:
         loss.report[VALUE_LOSS] += loss.weights[stream] * error * error
         slope = TWO * loss.vf_coef * share * loss.weights[stream] * error
         loss.critic.deltas[i, stream] = ZERO if abs(change) > loss.clip_range_vf else slope
-
-
-@kernel
-def accumulate_backwards(values: Matrix, carried: Matrix) -> None:
-    """The twin of :func:`sb3_hybrid.buffers.rollout.accumulate_backwards`."""
-    for step in range(len(values) - 2, -1, -1):
-        for env in range(values.shape[1]):
-            values[step, env] += carried[step, env] * values[step + 1, env]

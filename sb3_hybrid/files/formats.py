@@ -29,7 +29,7 @@ class Format(NamedTuple):
 
 
 ACTION_SPACE = Format("action space", 3)
-MODEL = Format("model", 3)
+MODEL = Format("model", 4)
 ROLLOUT_BUFFER = Format("rollout buffer", 1)
 REPLAY_BUFFER = Format("replay buffer", 2)
 

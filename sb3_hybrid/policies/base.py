@@ -148,7 +148,9 @@ class ConstrainedPolicy(NormalizingPolicy):
         places = [place for key in parts for place in by_key[key]]
         bits = np.array([layout.entities.row_presence[rows[0]] if rows else -1 for rows, _ in places], np.int64)
         flags = np.where(bits < 0, -1, layout.routing.choice_first_option[bits] + 1)
-        return ObservationNormalizer(parts, shared_numbers(layout, places), flags)
+        return ObservationNormalizer(
+            parts, shared_numbers(layout, places), partial(_is_there, flags) if flags.max(initial=-1) >= 0 else None
+        )
 
     def resized(self, observation_space: Space, action_space: Space) -> "ConstrainedPolicy":
         """A policy with these weights, for spaces with other counts of the same entities."""
@@ -190,3 +192,7 @@ def prior_logits(layout: Layout, prior: OptionPrior) -> th.Tensor:
             raise ValueError(f"option_prior: {path!r} needs {n} positive weights, one an option, not {given!r}.")
         logits[layout.options_of(index)] = th.as_tensor(np.log(weights / weights.mean()))
     return logits
+
+
+def _is_there(flags: np.ndarray, observations: Any) -> np.ndarray:
+    return (observations[MASK_KEY][:, flags] != 0) | (flags < 0)

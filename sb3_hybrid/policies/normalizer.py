@@ -1,5 +1,6 @@
 """Running statistics of observations, kept inside a policy so that they are saved and exported with its weights."""
 
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
@@ -44,7 +45,7 @@ class ObservationNormalizer(nn.Module):
 
     :param parts: What :func:`measured_spaces` returns.
     :param statistics: For each of their numbers, which statistic it has, if the rows of entities share some.
-    :param flags: For each of those numbers, the flag of the mask that says whether its row is there, or -1.
+    :param counted: Says which of those numbers are there, in a batch of observations that may have absent rows.
     """
 
     count: th.Tensor
@@ -52,10 +53,12 @@ class ObservationNormalizer(nn.Module):
     variance: th.Tensor
     scale: th.Tensor
 
-    def __init__(self, parts: dict[str, spaces.Box], statistics: Any = None, flags: Any = None):
+    def __init__(
+        self, parts: dict[str, spaces.Box], statistics: Any = None, counted: Callable[[Any], np.ndarray] | None = None
+    ):
         super().__init__()
         ends = np.cumsum([0, *(part.low.size for part in parts.values())]).tolist()
-        self._shared, self._flags = statistics, flags
+        self._shared, self._counted = statistics, counted
         n_statistics = ends[-1] if statistics is None else int(statistics.max(initial=-1)) + 1
         #: Where each key's numbers are among all of them.
         self.slices = {key: slice(*ends[i : i + 2]) for i, key in enumerate(parts)}
@@ -90,11 +93,7 @@ class ObservationNormalizer(nn.Module):
         if self._shared is None:
             share, shift, batch_variance = len(batch) / (count + len(batch)), batch.mean(0), batch.var(0)
         else:
-            counted = (
-                np.ones(batch.shape)
-                if self._flags.max() < 0
-                else (parts[MASK_KEY][:, self._flags] != 0) | (self._flags < 0)
-            )
+            counted = np.ones(batch.shape) if self._counted is None else self._counted(parts)
             sizes = np.bincount(own, counted.sum(0))
             shift = np.bincount(own, (batch * counted).sum(0)) / sizes.clip(1)
             batch_variance = np.bincount(own, (np.square(batch - shift[own]) * counted).sum(0)) / sizes.clip(1)

@@ -12,8 +12,8 @@ from stable_baselines3.common.type_aliases import PyTorchObs, Schedule
 from torch import nn
 
 from sb3_hybrid.actions.layout.routing import CompactActions
-from sb3_hybrid.distributions.followers import CONTEXT_SIZE, FollowerNet, OptionScores, gumbel_noise
-from sb3_hybrid.distributions.hybrid import HybridDistribution, Noise, Parts
+from sb3_hybrid.distributions.followers import CONTEXT_SIZE, FollowerNet, OptionScores
+from sb3_hybrid.distributions.hybrid import HybridDistribution, Parts
 from sb3_hybrid.policies.base import ConstrainedPolicy, OptionPrior, Outputs, PolicySpaces, prior_logits
 from sb3_hybrid.policies.entity_network import DEFAULT_WIDTHS
 from sb3_hybrid.policies.entity_parts import EntityNetworks, SumOfStreams, make_actor, wire
@@ -53,9 +53,6 @@ class HybridHeadPolicy(ActorCriticPolicy, ConstrainedPolicy):  # type: ignore[mi
     samples_choices = True
     takes: ClassVar[tuple[str, ...]] = ("sets",)
     follower_net: Any
-    #: HybridPPO puts its own sources of noise here while it collects a rollout.
-    choice_noise: Noise | None = None
-    parameter_noise: Noise | None = None
 
     def __init__(self, arguments: dict[str, Any]):
         kwargs = {name: value for name, value in arguments.items() if name not in ("self", "__class__")}
@@ -181,9 +178,7 @@ class HybridHeadPolicy(ActorCriticPolicy, ConstrainedPolicy):  # type: ignore[mi
         self, obs: PyTorchObs, distribution: HybridDistribution, deterministic: bool
     ) -> tuple[th.Tensor, th.Tensor]:
         """Flat actions and their log-probabilities."""
-        selection = distribution.draw(
-            deterministic, self.choice_noise or gumbel_noise, self.parameter_noise or th.randn_like
-        )
+        selection = distribution.draw(deterministic)
         self.spaces.check_playable(obs, selection.actions.choices)
         return distribution.flatten(selection), distribution.log_prob(selection)
 

@@ -59,7 +59,7 @@ def check_config(config: Config, algorithm: type[BaseAlgorithm], where: str) -> 
     config = {key: value for key, value in config.items() if value is not None or not key.endswith("_wrapper")}
     checked = {key: _checked(value, known[key], f"{where}: {key}") for key, value in config.items()}
     if config.get("preset") is not None and checked["n_timesteps"] > 0:
-        checked.setdefault("n_envs", algorithm._n_envs_for(checked["n_timesteps"]))  # type: ignore[attr-defined]
+        checked.setdefault("n_envs", algorithm.recipe.n_envs_for(checked["n_timesteps"]))  # type: ignore[attr-defined]
     if config.get("pretrain") is not None and callable(teacher_of(config)):
         checked.setdefault("pretrain_steps", DEFAULT_STEPS)
     for key in ("n_timesteps", "n_envs", "pretrain_steps"):

@@ -27,8 +27,8 @@ def model():
 def no_unpickling(monkeypatch):
     def guarded(load):
         def refuse(*args, **kwargs):
-            # Numba reads its own cache of compiled code
-            if not sys._getframe(1).f_globals["__name__"].startswith("numba."):
+            # Compiled code is read from this machine's own cache
+            if not sys._getframe(1).f_globals["__name__"].startswith(("numba.", "sb3_hybrid.utils.compiling")):
                 pytest.fail("Something was unpickled")
             return load(*args, **kwargs)
 

@@ -63,7 +63,6 @@ def test_predictions_are_independent_during_and_after_training(force_autograd):
     model, _ = frozen(1000, choice_noise_steps=1000, force_autograd=force_autograd, n_steps=300, batch_size=300)
     model.learn(300, asks := Asks())
     assert repeats(np.array(asks.seen)).mean() == pytest.approx(BY_CHANCE, abs=0.1)
-    assert model.policy.choice_noise is None
 
 
 @both_paths

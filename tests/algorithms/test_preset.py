@@ -137,7 +137,7 @@ def test_rare_rewards_lengthen_the_discounts():
 def test_a_time_outs_value_is_no_rare_reward(force_autograd):
     env = AnySpaceEnv(Discrete(2), reward=lambda _: 100 + len(env.actions) % 2, length=50)
     model = HybridPPO("HybridPolicy", env, preset="auto", force_autograd=force_autograd, seed=0).learn(1000)
-    assert model.rollout_buffer.rewards.max() > 200
+    assert model.rollout_buffer.bootstraps.max() > 100
     assert model._horizon.steps == pytest.approx(1, abs=0.1)
 
 

@@ -97,7 +97,7 @@ def test_a_fallback_that_can_be_mended_warns_once_with_every_fix():
     assert not warnings_of(HybridPPO("HybridPolicy", CueEnv(), policy_kwargs=settings, force_autograd=True, **TINY))
     assert not warnings_of(HybridPPO("HybridPolicy", PictureEnv(), policy_kwargs=settings, **TINY))
     on_a_gpu = HybridPPO("HybridPolicy", CueEnv()).policy.to("meta")
-    assert support.obstacle(on_a_gpu, ()).fix == 'Pass device="auto" or "cpu".'
+    assert support.unsupported_reason(on_a_gpu, ()).fix == 'Pass device="auto" or "cpu".'
 
 
 @pytest.mark.parametrize(

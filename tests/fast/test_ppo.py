@@ -5,14 +5,14 @@ import pytest
 import torch as th
 from hypothesis import given
 from hypothesis import strategies as st
+from stable_baselines3 import PPO
 from stable_baselines3.common.callbacks import BaseCallback
 from stable_baselines3.common.env_util import make_vec_env
 from torch import nn
 
 from sb3_hybrid import HybridActionWrapper, HybridPPO
-from sb3_hybrid.algorithms.ppo.credit import Streams
-from sb3_hybrid.algorithms.ppo.update import AutogradUpdate
-from sb3_hybrid.buffers.rollout import merge_steps
+from sb3_hybrid.backends.ppo import AutogradUpdate
+from sb3_hybrid.buffers.rollout import Streams, merge_steps
 from tests.crowds import crowds
 from tests.fast.helpers import assert_same_state, disturb, random_envs
 from tests.random_spaces import seeded
@@ -54,11 +54,10 @@ def test_losses_gradients_and_weights_match_autograd(env, options):
     last = model.policy.mlp_extractor.policy_net.heads[-1] if has_entities else model.policy.action_net
     last.bias.data[1::2] += 1.4 * bool(options["bounds_coef"])  # and some means are out of range
     reference, settings = copy.deepcopy(model), model._current_settings()
-    fast, autograd = model._make_update(), AutogradUpdate(reference.policy)
     n_streams = sum(len(streams) for _, streams in model.policy.value_heads())
     credit = model._credit(Streams(*np.random.default_rng(0).normal(size=(3, 40, 1, n_streams))))
-    fast.begin(model.rollout_buffer, settings, credit)
-    autograd.begin(model.rollout_buffer, settings, credit)
+    fast = model._backend().update(model.rollout_buffer, credit, settings)
+    autograd = AutogradUpdate(reference.policy, model.rollout_buffer, credit, settings)
 
     for rows in (np.arange(20), np.arange(31, 19, -1), np.array([5])):
         np.testing.assert_allclose(fast.evaluate(rows), autograd.evaluate(rows), rtol=1e-3, atol=1e-4)
@@ -121,20 +120,20 @@ class Spy(BaseCallback):
 
 
 def test_callbacks_see_the_same_and_change_nothing():
-    def run(callback, steps, **options):
+    def run(callback, steps, algorithm=HybridPPO):
         env = make_vec_env(MaskedEnv, 2, wrapper_class=HybridActionWrapper)
-        return HybridPPO("HybridPolicy", env, **TINY, **options).learn(steps, callback)
+        return algorithm("HybridPolicy", env, **TINY).learn(steps, callback)
 
-    fast, autograd = Spy(), Spy()
+    fast, stock = Spy(), Spy()
     watched = run(fast, 1000)
-    assert watched.num_timesteps == run(autograd, 1000, force_autograd=True).num_timesteps == 80
-    assert set(autograd.locals) - {"idx", "done", "terminal_obs", "terminal_value"} <= set(fast.locals)
-    for name, theirs in autograd.steps[-1].items():
+    assert watched.num_timesteps == run(stock, 1000, PPO).num_timesteps == 80
+    assert set(stock.locals) - {"idx", "done", "terminal_obs", "terminal_value"} <= set(fast.locals)
+    for name, theirs in stock.steps[-1].items():
         ours = fast.steps[-1][name]
         assert (type(ours), np.shape(ours), getattr(ours, "dtype", 0)) == (
             type(theirs),
             np.shape(theirs),
             getattr(theirs, "dtype", 0),
         )
-    assert [step["n_steps"] for step in fast.steps] == [step["n_steps"] for step in autograd.steps]
+    assert [step["n_steps"] for step in fast.steps] == [step["n_steps"] for step in stock.steps]
     np.testing.assert_array_equal(watched.policy.parameters_to_vector(), run(None, 64).policy.parameters_to_vector())

@@ -26,6 +26,7 @@ from sb3_hybrid import (
     load_from_hub,
     push_to_hub,
 )
+from sb3_hybrid.algorithms.learned import training_state
 from sb3_hybrid.hub.restoring import read_repository, restore_model
 from tests.agent.cases import (
     PLATFORM,
@@ -132,14 +133,10 @@ def test_the_preset_needs_nothing_else(algorithm, export, tmp_path):
         load_from_hub(folder).predict(SCALES * np.float32([10, 2, 2]))
     np.testing.assert_equal(restored.observation_range, trained.observation_range)
     if algorithm is HybridPPO:
-        assert (
-            restored._steered_ent_coef
-            == trained._steered_ent_coef
-            != algorithm("HybridPolicy", Toy())._steered_ent_coef
-        )
+        assert restored._entropy.weight == trained._entropy.weight != algorithm("HybridPolicy", Toy())._entropy.weight
     else:
         assert restored._reward_scale.value == trained._reward_scale.value != 1
-    np.testing.assert_equal(restored._training_state(), trained._training_state())
+    np.testing.assert_equal(training_state(restored), training_state(trained))
     assert restored.learn(32, reset_num_timesteps=False).num_timesteps >= 96
     if export:
         session = onnxruntime.InferenceSession(export_onnx(model, tmp_path / "policy.onnx", float32=True))

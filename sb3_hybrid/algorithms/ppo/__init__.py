@@ -1,4 +1,4 @@
-"""HybridPPO: the algorithm, its preset, its collection loop and its reference update."""
+"""HybridPPO: the algorithm, its preset and what it measures of a rollout."""
 
 from sb3_hybrid.algorithms.ppo.ppo import HybridPPO
 

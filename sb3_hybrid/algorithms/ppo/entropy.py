@@ -7,6 +7,7 @@ from stable_baselines3.common.utils import LinearSchedule
 
 from sb3_hybrid.actions.constraints.masks import MASK_KEY, has_mask
 from sb3_hybrid.actions.constraints.moving_totals import TOTALS_KEY, has_totals
+from sb3_hybrid.algorithms.learned import Learned
 from sb3_hybrid.buffers.rollout import HybridRolloutBuffer, merge_steps
 
 START, LOWEST, HIGHEST = 0.05, 1e-3, 2.0
@@ -16,11 +17,18 @@ DEFAULT_TARGET = LinearSchedule(0.9, 0.0, 0.4)
 PRETRAINED_TARGET = LinearSchedule(0.1, 0.0, 0.6)
 
 
-def steer(weight: float, entropy: float, greatest: float, target: float) -> float:
-    """The weight for the next update: higher if ``entropy`` is less than the share ``target`` of ``greatest``."""
-    if greatest <= 0:  # there was nothing to choose
-        return weight
-    return min(max(weight * math.exp(GAIN * (target - entropy / greatest)), LOWEST), HIGHEST)
+class EntropyController(Learned):
+    """Steers the weight. Saved models refer to this class."""
+
+    _learned = ("weight",)
+
+    def __init__(self, weight: float = START):
+        self.weight = weight
+
+    def update(self, entropy: float, greatest: float, target: float) -> None:
+        """Raise the weight if ``entropy`` is less than the share ``target`` of ``greatest``, or else lower it."""
+        if greatest > 0:  # or there was nothing to choose
+            self.weight = min(max(self.weight * math.exp(GAIN * (target - entropy / greatest)), LOWEST), HIGHEST)
 
 
 def greatest_entropy(buffer: HybridRolloutBuffer) -> float:

@@ -10,27 +10,26 @@ from stable_baselines3.common.buffers import RolloutBuffer
 from stable_baselines3.common.callbacks import BaseCallback
 from stable_baselines3.common.policies import BasePolicy
 from stable_baselines3.common.type_aliases import MaybeCallback, Schedule
-from stable_baselines3.common.utils import explained_variance, obs_as_tensor
+from stable_baselines3.common.utils import obs_as_tensor
 from stable_baselines3.common.vec_env import VecEnv
 
 from sb3_hybrid.actions.layout.routing import CompactActions
-from sb3_hybrid.algorithms.base import POLICY_NAMES, EnvArgument
-from sb3_hybrid.algorithms.option_usage import log_option_usage
+from sb3_hybrid.algorithms.base import POLICY_NAMES, HybridAlgorithm
+from sb3_hybrid.algorithms.horizon import Horizon
+from sb3_hybrid.algorithms.native_env import EnvArgument
 from sb3_hybrid.algorithms.ppo import entropy, preset
-from sb3_hybrid.algorithms.ppo.credit import Credit, Streams
-from sb3_hybrid.algorithms.ppo.held_noise import HeldNoise, choice_steps, parameter_steps
-from sb3_hybrid.algorithms.ppo.own_rewards import OwnRewards
-from sb3_hybrid.algorithms.ppo.reward_tape import RewardTape
-from sb3_hybrid.algorithms.ppo.shared_seeds import SharedSeeds, can_seed_every_episode
-from sb3_hybrid.algorithms.ppo.update import AutogradUpdate, Report, Settings
-from sb3_hybrid.algorithms.preset import PresetMixin, takes_preset
-from sb3_hybrid.buffers.rollout import HybridRolloutBuffer, merge_steps
-from sb3_hybrid.distributions.followers import gumbel_noise
+from sb3_hybrid.algorithms.ppo.held_noise import choice_steps, parameter_steps
+from sb3_hybrid.algorithms.ppo.logs import log_update
+from sb3_hybrid.algorithms.ppo.luck import LuckBaseline, luck_keys
+from sb3_hybrid.algorithms.ppo.rollout import Rollout, listeners_of
+from sb3_hybrid.algorithms.preset import takes_preset
+from sb3_hybrid.backends.credit import Credit
+from sb3_hybrid.backends.ppo import AutogradBackend, AutogradUpdate, Backend, Report, Settings
+from sb3_hybrid.buffers.rollout import HybridRolloutBuffer, Streams, merge_steps
+from sb3_hybrid.fast.support import Reason
 from sb3_hybrid.policies.normalizer import ValueHead
 from sb3_hybrid.policies.on_policy import HybridPolicy
 from sb3_hybrid.stepping.making import Workers
-from sb3_hybrid.stepping.seeds import training_seed
-from sb3_hybrid.stepping.stepper import Stepper, can_seed
 from sb3_hybrid.utils.settings import check_ranges
 
 SelfHybridPPO = TypeVar("SelfHybridPPO", bound="HybridPPO")
@@ -41,10 +40,10 @@ PRETRAINED_TARGET_KL = 0.02
 # The share of the luck that is taken out of the critic's targets too. The rest still tells it the values' level.
 CRITICS_LUCK = 0.8
 # A row learns from its own reward at first, and from the env's total after this share of a run
-HINTED_SHARE = 0.7
+MIXING_SHARE = 0.7
 
 
-class HybridPPO(PresetMixin, PPO):
+class HybridPPO(HybridAlgorithm, PPO):
     """
     PPO for hybrid actions, on a raw or a wrapped env. Arguments that are not described here are those of SB3's ``PPO``.
 
@@ -94,16 +93,10 @@ class HybridPPO(PresetMixin, PPO):
     policy: HybridPolicy
     rollout_buffer: HybridRolloutBuffer
 
-    _learned = ("_steered_ent_coef",)
-    _follows_horizon = ("gamma", "gae_lambda")
-    _shared_seeds: SharedSeeds | None = None
-    _own_rewards: OwnRewards | None = None
-    #: What a test of the env showed, once.
-    _seeds_every_episode: tuple[Any, bool] | None = None
+    #: The rule that the policy learns by. With a subclass of it, the model trains on autograd.
+    update_class: ClassVar[type[AutogradUpdate]] = AutogradUpdate
+    recipe, preset_n_envs = preset.RECIPE, preset.N_ENVS
     _keeps_options = 'ent_coef_discrete="auto", or a target_entropy_discrete that falls more slowly'
-    preset_n_envs, _n_envs_for = preset.N_ENVS, staticmethod(preset.n_envs_for)
-    _recipe, _for_horizon = staticmethod(preset.recipe), staticmethod(preset.for_horizon)
-    _preset_yields: ClassVar[dict[str, tuple[str, ...]]] = {"ent_coef": ("ent_coef_discrete", "ent_coef_continuous")}
 
     @takes_preset
     def __init__(
@@ -171,7 +164,7 @@ class HybridPPO(PresetMixin, PPO):
         self.parameter_noise_steps = parameter_noise_steps
         self.bootstrap_time_outs = bootstrap_time_outs
         self.force_autograd = force_autograd
-        self._steered_ent_coef = entropy.START
+        self._entropy, self._horizon, self._luck = entropy.EntropyController(), Horizon(), LuckBaseline()
         if not share_weights:
             policy_kwargs = (policy_kwargs or {}) | {"share_weights": False}
         super().__init__(
@@ -235,23 +228,28 @@ class HybridPPO(PresetMixin, PPO):
     def _optimizers(self) -> tuple[th.optim.Optimizer, ...]:
         return (self.policy.optimizer,)
 
-    def _own_obstacle(self) -> str | None:
-        kind = type(self.rollout_buffer) if hasattr(self, "rollout_buffer") else self.rollout_buffer_class
-        other_buffer = kind is not None and kind is not HybridRolloutBuffer
-        return super()._own_obstacle() or (f"the buffer is a {kind.__name__}" if other_buffer else None)  # type: ignore[union-attr]
+    def _auto_values(self) -> dict[str, float]:
+        return preset.for_horizon(self._horizon)
+
+    def _own_unsupported_reason(self) -> Reason | None:
+        buffer_class = type(self.rollout_buffer) if hasattr(self, "rollout_buffer") else self.rollout_buffer_class
+        if buffer_class not in (None, HybridRolloutBuffer):
+            return Reason(f"the buffer is a {buffer_class.__name__}")
+        if self.update_class is not AutogradUpdate:
+            return Reason(f"the update is a {self.update_class.__name__}")
+        return super()._own_unsupported_reason()
+
+    def _backend(self) -> Backend:
+        if self._unsupported_reason() is not None:
+            return AutogradBackend(self.policy, self.update_class)
+        from sb3_hybrid.fast.ppo import CompiledBackend
+
+        return self._training.cached(CompiledBackend, self.policy, self.n_envs)
 
     def _make_actor(self, n: int) -> Any:
         from sb3_hybrid.fast.actor import OnPolicyActor
 
         return OnPolicyActor(self.policy, n)
-
-    def _make_update(self) -> Any:
-        if self._obstacle() is not None:
-            return AutogradUpdate(self.policy)
-        from sb3_hybrid.fast.ppo import FastUpdate
-
-        size = self.rollout_buffer.values.size
-        return self._training.twin(FastUpdate, self.policy, size, min(self.batch_size or size, size))
 
     def learn(
         self: SelfHybridPPO,
@@ -266,58 +264,66 @@ class HybridPPO(PresetMixin, PPO):
         self._end_learn()
         return self
 
-    def _plan_episodes(self, stepper: Stepper, resets_envs: bool) -> None:
-        shared, size = self._shared_seeds, int(self.episodes_per_seed)
-        if size == 1:
-            self._shared_seeds = None
-        elif resets_envs or shared is None or shared.size != size:
-            key = np.random.randint(2**31) if self.seed is None else self.seed
-            first_seed = training_seed(key, self._steps_before, self.num_timesteps * (not resets_envs), self._n_updates)
-            if resets_envs and (self._seeds_every_episode or [None])[0] is not self.env:
-                self._seeds_every_episode = self.env, can_seed_every_episode(stepper, self.policy, first_seed - 2**20)
-            every = can_seed(stepper.venv) and (self._seeds_every_episode or (None, True))[1]
-            self._shared_seeds = SharedSeeds(size, self.n_envs, first_seed, every)
-        stepper.plan(self._shared_seeds.seed_of if self._shared_seeds else None)
+    def _setup_learn(self, *args: Any, **kwargs: Any) -> tuple[int, BaseCallback]:
+        if len(self.policy.value_heads()) > 1 and getattr(self._vec_normalize_env, "norm_reward", False):
+            raise ValueError("VecNormalize would scale the reward, but not the entities' own. Use normalize=True.")
+        episodes = self._episodes
+        started = super()._setup_learn(*args, **kwargs)
+        if self._episodes is not episodes:
+            self._luck = LuckBaseline()
+        return started
 
     def collect_rollouts(
         self, env: VecEnv, callback: BaseCallback, rollout_buffer: RolloutBuffer, n_rollout_steps: int
     ) -> bool:
-        if (buffer := self.rollout_buffer) is not rollout_buffer:
-            return super().collect_rollouts(env, callback, rollout_buffer, n_rollout_steps)
+        """Fill the buffer, and return False if a callback stopped training. Callbacks read the locals, as in SB3."""
+        stepped = self._stepped(env)
+        if not isinstance(rollout_buffer, HybridRolloutBuffer):
+            return super().collect_rollouts(stepped, callback, rollout_buffer, n_rollout_steps)
         # These may have been fitted since the last rollout, for which the buffer allocates itself anew
-        buffer.buffer_size, buffer.gamma, buffer.gae_lambda = n_rollout_steps, self.gamma, self.gae_lambda
-        if self._shared_seeds is not None and self._stepper is not None:
-            self._shared_seeds.begin_rollout(self._stepper)
-        self._own_rewards = OwnRewards(self.action_space.layout) if len(self.policy.value_heads()) > 1 else None
-        if self._own_rewards is not None and getattr(self._vec_normalize_env, "norm_reward", False):
-            raise ValueError("VecNormalize would scale the reward, but not the entities' own. Use normalize=True.")
-        if self._obstacle() is not None:
-            return self._collect_with_torch(env, callback, n_rollout_steps)
+        rollout_buffer.buffer_size = n_rollout_steps
+        rollout_buffer.gamma, rollout_buffer.gae_lambda = self.gamma, self.gae_lambda
         self.policy.set_training_mode(False)
-        buffer.reset()
         callback.on_rollout_start()
-        self._collector().hold_noise(*self._noise_steps())
-        return self._collector().collect(self, env, callback, buffer, n_rollout_steps)
+        backend, listeners = self._backend(), listeners_of(callback)
+        rollout = Rollout(rollout_buffer, backend, has_own_rewards=len(self.policy.value_heads()) > 1)
+        shows_outputs = any(getattr(listener, "reads_policy_outputs", True) for listener in listeners)
+        backend.hold_noise(*self._noise_steps())
 
-    def _collector(self) -> Any:
-        from sb3_hybrid.algorithms.ppo.collection import Collector
+        for n_steps in range(n_rollout_steps):
+            if self._episodes is not None:
+                rollout_buffer.luck_keys[n_steps] = luck_keys(self._episodes.groups, self._episodes.steps)
+            sample = backend.act(self._last_obs)
+            clipped_actions = sample.clipped.copy()
+            new_obs, rewards, dones, infos = stepped.step(clipped_actions)
+            self.num_timesteps += env.num_envs
 
-        return self._training.twin(Collector, self.policy, self.n_envs)
+            if listeners:
+                actions = sample.flat.copy()
+                if shows_outputs:
+                    obs_tensor = obs_as_tensor(self._last_obs, self.device)  # type: ignore[arg-type]
+                    values = th.as_tensor(backend.values(self._last_obs).sum(1, keepdims=True), device=self.device)
+                    log_probs = th.as_tensor(sample.log_probs.sum(0), device=self.device)
+                callback.update_locals(locals())
+            if not callback.on_step():
+                return False
 
-    def _collect_with_torch(self, env: VecEnv, callback: BaseCallback, n_steps: int) -> bool:
-        buffer, policy, tape = self.rollout_buffer, self.policy, RewardTape(self._stepped(env))
-        draws: tuple[Any, Any] = gumbel_noise, th.randn_like
-        policy.choice_noise, policy.parameter_noise = (
-            HeldNoise(steps, draw, lambda: np.asarray(self._last_episode_starts)) if steps > 1 else None
-            for steps, draw in zip(self._noise_steps(), draws, strict=True)
+            self._update_info_buffer(infos, dones)
+            if ended := dones.nonzero()[0].tolist():
+                backend.renew_noise(ended)
+            time_outs = [index for index in ended if self._bootstraps(infos[index])]
+            rollout.add(self._last_obs, sample, rewards, self._last_episode_starts, infos, time_outs)
+            self._last_obs, self._last_episode_starts = new_obs, dones  # type: ignore[assignment]
+
+        n_steps = n_rollout_steps
+        limited = self._limit_rewards(rollout_buffer.rewards)
+        rollout_buffer.rewards[:] = (rollout_buffer.rewards if rollout.has_own_rewards else limited) - self._penalties(
+            limited
         )
-        try:
-            completed = super().collect_rollouts(tape, callback, buffer, n_steps)
-        finally:
-            policy.choice_noise = policy.parameter_noise = None
-        if completed:
-            buffer.bootstraps[:] = buffer.rewards - np.array(tape.rewards, np.float32)
-        return completed
+        values = th.as_tensor(rollout.finish(new_obs, dones), device=self.device)
+        callback.update_locals(locals())
+        callback.on_rollout_end()
+        return True
 
     def _noise_steps(self) -> list[float]:
         usual = {"choice_noise_steps": choice_steps, "parameter_noise_steps": parameter_steps}
@@ -329,24 +335,20 @@ class HybridPPO(PresetMixin, PPO):
         check_ranges(steps)
         return list(steps.values())
 
-    def _update_info_buffer(self, infos: list[dict[str, Any]], dones: np.ndarray | None = None) -> None:
-        super()._update_info_buffer(infos, dones)
-        if self._own_rewards is not None and dones is not None:
-            self._own_rewards.observe(infos, dones)
-
     def train(self) -> None:
         """Update the policy on the last rollout."""
         buffer = self.rollout_buffer
-        self._split_log_probs()
-        credit = self._credit(self._take_in_rollout())
+        streams = self._streams_without_luck()
+        self._update_running_statistics(streams)
+        credit = self._credit(streams)
         self.policy.set_training_mode(True)
         self._update_learning_rates()
-        settings, update = self._current_settings(), self._make_update()
+        settings = self._current_settings()
+        update = self._backend().update(buffer, credit, settings)
 
         epochs: list[list[Report]] = []
         within_kl = True
         with update.threads():
-            update.begin(buffer, settings, credit)
             while within_kl and len(epochs) < self.n_epochs:
                 epochs.append([])
                 self._n_updates += 1
@@ -360,61 +362,40 @@ class HybridPPO(PresetMixin, PPO):
         means = Report(*np.mean([report for epoch in epochs for report in epoch], 0).tolist())
         if self.ent_coef_discrete == "auto":
             self._steer_entropy(means.entropy_discrete)
-        self._log_update(means, epochs[-1], settings)
-        rewards = buffer.rewards - buffer.bootstraps
+        log_update(self.logger, buffer, self.policy, settings, means, epochs[-1])
+        self.logger.record("train/n_updates", self._n_updates, exclude="tensorboard")
         if self.bootstrap_time_outs == "auto":
-            self._clock.check_values(buffer.values, rewards, buffer.bootstraps, self.gamma)
-        self._measure_horizon(rewards, buffer.episode_starts)
+            self._clock.check_values(buffer.values, buffer.rewards, buffer.bootstraps, self.gamma)
+        self._horizon.update(buffer.rewards, buffer.episode_starts)
+        if self._auto:
+            self._update_auto_settings()
+            self.logger.record("train/horizon", self._horizon.steps)
 
-    def _take_in_rollout(self) -> Streams:
-        """Charge for its costs, take its luck out, and add it to the running statistics."""
+    def _streams_without_luck(self) -> Streams:
         buffer = self.rollout_buffer
-        rewards = buffer.rewards - buffer.bootstraps
-        if (limited := self._limit_rewards(rewards)) is not rewards and self._own_rewards is None:
-            buffer.penalize(rewards - limited)
-        if self._multipliers is not None and self._multipliers.has_new_steps:
-            buffer.penalize(self._penalties(limited))
-        streams, own_rewards, self._own_rewards = Streams.of(buffer), self._own_rewards, None
-        if own_rewards is not None:
-            streams = own_rewards.streams(buffer, self._stream_values, self._last_obs, self._last_episode_starts)
-        if self._shared_seeds is not None:
-            luck = self._shared_seeds.luck(streams.advantages, buffer.episode_starts)
-            streams = Streams(streams.advantages - luck, streams.values, streams.returns - CRITICS_LUCK * luck)
-            buffer.advantages[:] = streams.advantages.sum(2)
-            self.logger.record("train/luck_share", self._shared_seeds.luck_share)
-        self._take_in(merge_steps(buffer.observations))
+        advantages, values, returns = streams = buffer.streams
+        if self._episodes is None:
+            return streams
+        luck = self._luck(advantages, buffer.luck_keys)
+        streams = Streams(advantages - luck, values, returns - CRITICS_LUCK * luck)
+        buffer.advantages[:] = streams.advantages.sum(2)
+        self.logger.record("train/luck_share", self._luck.share)
+        return streams
+
+    def _update_running_statistics(self, streams: Streams) -> None:
+        buffer = self.rollout_buffer
+        self._update_statistics(merge_steps(buffer.observations))
         for head, own in self.policy.value_heads():
             if isinstance(head, ValueHead):
                 head.rescale(streams.returns[..., own], RETURN_STATISTICS_SHARE)
         if self._summary is not None:
             actions = CompactActions(merge_steps(buffer.choices), merge_steps(buffer.parameters))
             self._summary.add_actions(actions, self._current_progress_remaining)
-        return streams
-
-    def _stream_values(self, observations: Any) -> np.ndarray:
-        if self._obstacle() is None:
-            return self._collector().critic.streams(observations)
-        with th.no_grad():
-            return self.policy.stream_values(obs_as_tensor(observations, self.device)).cpu().numpy()
 
     def _credit(self, streams: Streams) -> Credit:
         is_team = self.action_space.layout.entities.is_team
-        altruism = 0.0 if is_team else min((1 - self._current_progress_remaining) / HINTED_SHARE, 1.0) ** 2
-        return Credit.of(self.policy, self.rollout_buffer, streams, self.separate_clipping, altruism)
-
-    def _split_log_probs(self) -> None:
-        """SB3's collection loop stores joint log-probabilities. The policy is still the one that acted, so ask it."""
-        buffer = self.rollout_buffer
-        discrete = merge_steps(buffer.discrete_log_probs)
-        if not np.isnan(discrete).any():
-            return
-        self.policy.set_training_mode(False)
-        for rows in np.array_split(np.arange(len(discrete)), max(1, len(discrete) // (self.batch_size or 1024))):
-            batch = buffer.get_parts(rows)
-            with th.no_grad():
-                log_prob = self.policy.get_distribution(batch.observations).log_prob_parts(batch.actions)
-            discrete[rows] = log_prob.discrete.cpu().numpy()
-        buffer.continuous_log_probs[:] = buffer.log_probs - buffer.discrete_log_probs
+        mixing = 0.0 if is_team else min((1 - self._current_progress_remaining) / MIXING_SHARE, 1.0) ** 2
+        return Credit.of(self.policy, self.rollout_buffer, streams, self.separate_clipping, mixing)
 
     def _update_learning_rates(self) -> None:
         self._update_learning_rate(self.policy.optimizer)
@@ -426,12 +407,11 @@ class HybridPPO(PresetMixin, PPO):
     def _current_settings(self) -> Settings:
         def entropy_weight(setting: Any) -> float:
             setting = self.ent_coef if setting is None else setting
-            return (
-                self._steered_ent_coef + self._scheduled(self.ent_coef_offset)
-                if setting == "auto"
-                else self._scheduled(setting)
-            )
+            if setting == "auto":
+                return self._entropy.weight + self._scheduled(self.ent_coef_offset)
+            return self._scheduled(setting)
 
+        size = self.rollout_buffer.values.size
         return Settings(
             clip_range=self._scheduled(self.clip_range),
             clip_range_vf=None if self.clip_range_vf is None else self._scheduled(self.clip_range_vf),
@@ -443,20 +423,21 @@ class HybridPPO(PresetMixin, PPO):
             normalize_advantage=self.normalize_advantage,
             bounds_coef=float(self.bounds_coef),
             kl_coef=None if self.kl_coef is None else self._scheduled(self.kl_coef),
+            batch_size=min(self.batch_size or size, size),
         )
 
     def _excluded_save_params(self) -> list[str]:
-        return [*super()._excluded_save_params(), "_shared_seeds", "_own_rewards", "_seeds_every_episode"]
+        return [*super()._excluded_save_params(), "_luck"]
 
     def _steer_entropy(self, current: float) -> None:
         usual = entropy.PRETRAINED_TARGET if self._pretrained else entropy.DEFAULT_TARGET
         target: Any = usual if self.target_entropy_discrete == "auto" else self.target_entropy_discrete
         greatest = entropy.greatest_entropy(self.rollout_buffer)
-        self._steered_ent_coef = entropy.steer(self._steered_ent_coef, current, greatest, self._scheduled(target))
+        self._entropy.update(current, greatest, self._scheduled(target))
 
     def _start_from_teacher(self) -> None:
         super()._start_from_teacher()
-        self._steered_ent_coef = entropy.LOWEST
+        self._entropy.weight = entropy.LOWEST
         if self.target_kl is None:  # a cloned policy is narrow, so the usual step would carry it far off
             self.target_kl = PRETRAINED_TARGET_KL
 
@@ -466,24 +447,3 @@ class HybridPPO(PresetMixin, PPO):
         if self.verbose >= 1:
             print(f"Ending the update early, in epoch {epoch}: KL is {report.approx_kl:.3g}, past target_kl")
         return False
-
-    def _log_update(self, means: Report, last_epoch: list[Report], settings: Settings) -> None:
-        """Under SB3's names. As there, KL covers the last epoch, and loss the last minibatch."""
-        buffer, layout, last = self.rollout_buffer, self.action_space.layout, last_epoch[-1]
-        figures = means._asdict()
-        figures |= {name: np.mean([getattr(each, name) for each in last_epoch]) for name in figures if "kl" in name}
-        bonus = (
-            settings.ent_coef_discrete * last.entropy_discrete + settings.ent_coef_continuous * last.entropy_continuous
-        )
-        figures["loss"] = last.policy_gradient_loss + settings.vf_coef * last.value_loss - bonus
-        figures["entropy_loss"] = -means.entropy_discrete - means.entropy_continuous
-        figures["explained_variance"] = explained_variance(buffer.values.ravel(), buffer.returns.ravel())
-        if layout.routing.option_head_count.any():
-            figures["std"] = self.policy.log_std.detach().exp().mean().item()
-        for name in ("clip_range", "clip_range_vf", "ent_coef_discrete", "ent_coef_continuous"):
-            if getattr(settings, name) is not None:
-                figures[name] = getattr(settings, name)
-        for name, value in figures.items():
-            self.logger.record(f"train/{name}", float(value))
-        self.logger.record("train/n_updates", self._n_updates, exclude="tensorboard")
-        log_option_usage(self.logger, layout, merge_steps(buffer.choices))

@@ -8,7 +8,7 @@ from torch import nn
 
 from sb3_hybrid.actions.layout.layout import Layout
 from sb3_hybrid.algorithms.horizon import Horizon
-from sb3_hybrid.algorithms.preset import Run
+from sb3_hybrid.algorithms.preset import Recipe, Run
 from sb3_hybrid.policies.entity_parts import rewarded_rows
 
 FEWEST_ENVS, N_ENVS, STEPS_FOR_AN_ENV = 8, 64, 25_000
@@ -22,7 +22,7 @@ def n_envs_for(budget: int) -> int:
     return min(max(2 ** int(math.log2(budget / STEPS_FOR_AN_ENV + 1)), FEWEST_ENVS), N_ENVS)
 
 
-def recipe(layout: Layout, n_envs: int, run: Run, given: Mapping[str, Any]) -> dict[str, Any]:
+def arguments(layout: Layout, n_envs: int, run: Run, given: Mapping[str, Any]) -> dict[str, Any]:
     """The preset's arguments, beside those that the user has given."""
     # A larger budget buys both more updates and less noise in each
     rollout = min(max(0.52 * run.budget**0.6, SMALLEST_ROLLOUT), LARGEST_ROLLOUT)
@@ -80,3 +80,6 @@ def for_horizon(horizon: Horizon) -> dict[str, float]:
         "gamma": min(max(1 - (7 / horizon.steps) ** 2, 0.99), 0.998),
         "gae_lambda": min(max(1 / (1 + (55 / horizon.steps) ** 4), 0.7), 0.96),
     }
+
+
+RECIPE = Recipe(arguments, n_envs_for, {"ent_coef": ("ent_coef_discrete", "ent_coef_continuous")})

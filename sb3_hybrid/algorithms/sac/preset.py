@@ -6,12 +6,12 @@ from typing import Any
 
 from sb3_hybrid.actions.layout.layout import Layout
 from sb3_hybrid.algorithms.horizon import Horizon
-from sb3_hybrid.algorithms.preset import Run
+from sb3_hybrid.algorithms.preset import Recipe, Run
 
 N_ENVS = 16
 
 
-def recipe(layout: Layout, n_envs: int, run: Run, given: Mapping[str, Any]) -> dict[str, Any]:
+def arguments(layout: Layout, n_envs: int, run: Run, given: Mapping[str, Any]) -> dict[str, Any]:
     """The preset's arguments, beside those that the user has given."""
     updates_per_step = round(min(max(math.sqrt(75_000 / max(run.budget, 1)), 1), 2) / 4, 3)
     updates_per_step /= 4 if layout.entities else 1  # each row of a batch is a sample for the shared weights
@@ -52,3 +52,11 @@ def for_horizon(horizon: Horizon) -> dict[str, float]:
     # A critic does not see a time limit coming. If a delay costs less than its errors, the agent never takes a reward.
     impatient = min(max(1 - 1 / (2 * horizon.episode_steps), 0.97), 0.99)
     return {"n_steps": min(max(round(horizon.steps / 20), 1), 3), "gamma": impatient if horizon.times_out else 0.99}
+
+
+YIELDS = {
+    "ent_coef": ("ent_coef_discrete", "ent_coef_continuous"),
+    "gradient_steps": ("updates_per_step",),
+    "replay_buffer_class": ("n_steps",),
+}
+RECIPE = Recipe(arguments, lambda budget: N_ENVS, YIELDS)

@@ -12,9 +12,11 @@ from stable_baselines3.common.policies import BasePolicy
 from stable_baselines3.common.type_aliases import PyTorchObs, RolloutReturn, Schedule
 from stable_baselines3.common.utils import update_learning_rate
 
-from sb3_hybrid.algorithms.base import POLICY_NAMES, EnvArgument
+from sb3_hybrid.algorithms.base import POLICY_NAMES
+from sb3_hybrid.algorithms.horizon import Horizon
+from sb3_hybrid.algorithms.native_env import EnvArgument
 from sb3_hybrid.algorithms.off_policy import HybridOffPolicyAlgorithm, constructor_arguments
-from sb3_hybrid.algorithms.preset import PresetMixin, takes_preset
+from sb3_hybrid.algorithms.preset import takes_preset
 from sb3_hybrid.algorithms.sac import preset
 from sb3_hybrid.algorithms.sac.averaging import WeightAverage
 from sb3_hybrid.algorithms.sac.survival import Survival
@@ -40,7 +42,7 @@ class _Draw(NamedTuple):
     shares: th.Tensor  # the weights of an expectation under the policy
 
 
-class HybridSAC(PresetMixin, HybridOffPolicyAlgorithm):
+class HybridSAC(HybridOffPolicyAlgorithm):
     """
     SAC with categorical choices and squashed Gaussian parameters, each with its own temperature.
 
@@ -83,16 +85,9 @@ class HybridSAC(PresetMixin, HybridOffPolicyAlgorithm):
     explore_survivors: bool
     average_last: float
 
-    _follows_horizon = ("gamma", "n_steps")
-    preset_n_envs = preset.N_ENVS
-    _recipe, _for_horizon = staticmethod(preset.recipe), staticmethod(preset.for_horizon)
+    recipe, preset_n_envs = preset.RECIPE, preset.N_ENVS
     _survival: Survival | None = None
     _average: WeightAverage | None = None
-    _preset_yields: ClassVar[dict[str, tuple[str, ...]]] = {
-        "ent_coef": ("ent_coef_discrete", "ent_coef_continuous"),
-        "gradient_steps": ("updates_per_step",),
-        "replay_buffer_class": ("n_steps",),
-    }
 
     @takes_preset
     def __init__(
@@ -155,6 +150,7 @@ class HybridSAC(PresetMixin, HybridOffPolicyAlgorithm):
     ):
         if target_entropy != "auto":
             raise TypeError("HybridSAC has two targets. Set target_entropy_discrete and target_entropy_continuous.")
+        self._horizon = Horizon()
         super().__init__(**constructor_arguments(locals()))
 
     def _setup_model(self) -> None:
@@ -171,6 +167,9 @@ class HybridSAC(PresetMixin, HybridOffPolicyAlgorithm):
             raise ValueError(
                 "target_entropy_continuous is more than a parameter in [-1, 1] can have. Use 0.68 or less."
             )
+
+    def _auto_values(self) -> dict[str, float]:
+        return preset.for_horizon(self._horizon)
 
     def _target(self, name: str) -> float:
         target = getattr(self, name)
@@ -198,15 +197,18 @@ class HybridSAC(PresetMixin, HybridOffPolicyAlgorithm):
         rate = self._scheduled(self.lr_schedule if self.ent_coef_learning_rate is None else self.ent_coef_learning_rate)
         update_learning_rate(self.temperatures.optimizer, rate * self._actor_rate_share())
 
-    def _update_info_buffer(self, infos: list[dict[str, Any]], dones: np.ndarray | None = None) -> None:
-        super()._update_info_buffer(infos, dones)
-        if self._following and dones is not None:
-            for index in dones.nonzero()[0].tolist():
-                self._horizon.add_end(infos[index].get("TimeLimit.truncated", False))
+    def _bootstraps(self, info: dict[str, Any]) -> bool:
+        bootstraps = super()._bootstraps(info)
+        if self._auto:
+            self._horizon.add_end(bootstraps)
+        return bootstraps
 
     def _take_in_steps(self, actions: np.ndarray, rewards: np.ndarray, dones: np.ndarray) -> None:
         super()._take_in_steps(actions, rewards, dones)
-        self._measure_horizon(rewards, dones)
+        self._horizon.update(rewards, dones)
+        if self._auto:
+            self._update_auto_settings()
+            self.logger.record("train/horizon", self._horizon.steps)
         if self._survival is not None:
             layout = self.action_space.layout
             self._survival.update(layout, layout.compact(actions).choices, dones.ravel())
@@ -215,10 +217,6 @@ class HybridSAC(PresetMixin, HybridOffPolicyAlgorithm):
     def _start_from_teacher(self) -> None:
         super()._start_from_teacher()
         self.temperatures.log_values.data.fill_(math.log(PRETRAINED_TEMPERATURE))
-
-    @staticmethod
-    def _n_envs_for(budget: int) -> int:
-        return preset.N_ENVS
 
     def _holds_steps(self) -> bool:
         return type(self.replay_buffer) is not HybridReplayBuffer or self.replay_buffer.size() > 0

@@ -93,7 +93,7 @@ def _learn_from_rule(model: Any, rule: lessons.Rule, n_steps: int) -> lessons.St
 
 def _take_in(model: BaseAlgorithm, steps: lessons.Step) -> None:
     if isinstance(model, HybridAlgorithm):
-        model._take_in(steps.observation)
+        model._update_statistics(steps.observation)
 
 
 def _n_updates(n_steps: int) -> int:
