@@ -31,7 +31,7 @@ class Format(NamedTuple):
 ACTION_SPACE = Format("action space", 3)
 MODEL = Format("model", 4)
 ROLLOUT_BUFFER = Format("rollout buffer", 1)
-REPLAY_BUFFER = Format("replay buffer", 2)
+REPLAY_BUFFER = Format("replay buffer", 3)
 
 TRAINING_LOG = Format("training log", 2)
 EVALUATION_HISTORY = Format("evaluation history", 2)
