@@ -10,6 +10,7 @@ import argparse
 
 import cores
 import growth
+import interfaces
 import processes
 import rows
 import throughput
@@ -18,7 +19,7 @@ import throughput
 SECTIONS = [
     *(throughput.on_policy, throughput.as_used, throughput.predict, throughput.off_policy, throughput.update),
     *(processes.footprint, processes.waiting, growth.batched, growth.scaling, growth.slots),
-    *(cores.workers, cores.vector_envs, cores.threads, rows.entities, rows.agents),
+    *(cores.workers, cores.vector_envs, cores.threads, rows.entities, rows.agents, interfaces.interfaces),
 ]
 
 
