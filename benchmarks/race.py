@@ -82,6 +82,13 @@ def random_settings(learner: str, rng: np.random.Generator) -> dict[str, Any]:
     return shared | own | {"policy_kwargs": {"net_arch": [one_of(64, 128, 256)] * 2}}
 
 
+def mean_return(model: Any, name: str, seed: int) -> float:
+    if model.get_vec_normalize_env() is None:
+        return returns(model, name, seed).mean()
+    envs = sb3_hybrid.VecHybridActionWrapper(make_vec_env(PROBLEMS[name].make_env, 20))
+    return sb3_hybrid.evaluate(model, envs, PROBLEMS[name].episodes, seed=seed, warn=False).returns.mean
+
+
 def finish(build: Builder, name: str, seed: int, settings: dict[str, Any], limit: float) -> Finish:
     """The first budget that reaches the score, unless a run would take over ``limit`` seconds."""
     test_seed = TEST_SEED + (seed == SEARCH_SEED)
@@ -91,7 +98,7 @@ def finish(build: Builder, name: str, seed: int, settings: dict[str, Any], limit
         start = time.perf_counter()
         model = build(name, seed, settings).learn(budget)
         seconds = time.perf_counter() - start
-        if 100 * (returns(model, name, test_seed).mean() - rule) / abs(rule) >= SCORES[name]:
+        if 100 * (mean_return(model, name, test_seed) - rule) / abs(rule) >= SCORES[name]:
             return Finish(seconds, model.num_timesteps)
         budget *= 2
     return Finish(math.inf, math.inf)
