@@ -13,7 +13,7 @@ from sb3_hybrid.actions.layout.bounds import Bounds
 from sb3_hybrid.actions.layout.entities import Declaration
 from sb3_hybrid.actions.layout.layout import Layout
 from sb3_hybrid.actions.layout.native import NativeBuilder, read_action
-from sb3_hybrid.actions.layout.order import DrawnAfter
+from sb3_hybrid.actions.layout.order import AllDifferent, DrawnAfter
 from sb3_hybrid.actions.layout.positional import looks_positional
 from sb3_hybrid.actions.layout.sums import SumsTo
 from sb3_hybrid.actions.layout.table import format_table
@@ -33,6 +33,7 @@ class HybridActionSpace(spaces.Box):
     :param drawn_after: Choices that are drawn knowing others: ``{"target": "unit"}``, or a list of leaders.
     :param sums_to: Boxes or bits whose active elements add up to a total, or to within a range: ``{"shares": 1.0}``.
     :param entities: The parts that have a row for each of many similar things. The wrappers fill this in.
+    :param all_different: The MultiDiscretes whose entries all differ: ``["order"]``.
     """
 
     def __init__(
@@ -44,10 +45,11 @@ class HybridActionSpace(spaces.Box):
         drawn_after: DrawnAfter = None,
         sums_to: SumsTo = None,
         entities: Declaration = None,
+        all_different: AllDifferent = None,
     ):
         if isinstance(native_space, HybridActionSpace):
             raise TypeError("This space is a HybridActionSpace already. Use it as it is, or pass its native_space.")
-        self._adopt(Layout(native_space, active_when, bounds, drawn_after, sums_to, entities))
+        self._adopt(Layout(native_space, active_when, bounds, drawn_after, sums_to, entities, all_different))
         if active_when is None and not entities and looks_positional(self.layout.tree):
             warnings.warn(
                 "This action space looks as if each option had its own parameters, but it declares no rules, so every "

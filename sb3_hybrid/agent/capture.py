@@ -58,7 +58,7 @@ def wrapper_options(space: HybridActionSpace) -> dict[str, Any]:
         for i in range(node.size)
     }
     declared = {name: layout.description.get(name, {}) for name in ("active_when", "drawn_after", "sums_to")}
-    declared |= {"entities": layout.description["entities"]} if layout.entities else {}
+    declared |= {name: layout.declaration[name] for name in ("entities", "all_different") if name in layout.declaration}
     return declared | {"bounds": bounds}
 
 
@@ -143,7 +143,7 @@ def make_agent(model: BaseAlgorithm, env: VecEnv | None, statistics: VecNormaliz
 def _decodes_alike(found: spaces.Space, expected: spaces.Space) -> bool:
     if not isinstance(found, HybridActionSpace) or not isinstance(expected, HybridActionSpace):
         return found == expected
-    if any(each.layout.totals or each.layout.has_followers for each in (found, expected)):
+    if any(each.layout.totals or each.layout.has_followers or each.layout.all_different for each in (found, expected)):
         return found == expected
     return found.native_space == expected.native_space  # active_when alone only matters to the policy
 

@@ -38,7 +38,16 @@ def trial_batch(agent: Agent, size: int) -> tuple[Arrays, Arrays]:
             continue
         key, numbers = split_part(kind.present)
         leaves[key].reshape(size, -1)[:, numbers] = generator.random((size, kind.count)) < 0.8
+        if kind.links is not None:
+            _make_graphs(leaves[key], leaves[kind.links], generator)
     return leaves, _playable(agent, leaves, answers)
+
+
+def _make_graphs(present: np.ndarray, links: np.ndarray, generator: np.random.Generator) -> None:
+    """Have edges join nodes that are there, and leave some out."""
+    for flags, ends in zip(present, links, strict=True):
+        ends[:] = generator.choice(np.flatnonzero(flags), ends.shape) if flags.any() else -1
+        ends[generator.integers(min(len(ends), 4 * len(flags)) + 1) :] = -1
 
 
 def _playable(agent: Agent, leaves: Arrays, answers: dict[str, list[Any]]) -> Arrays:
@@ -91,6 +100,9 @@ def _values(agent: Agent, key: str, size: int, generator: np.random.Generator) -
 def _masks(layout: Layout, n_masked: int, generator: np.random.Generator) -> dict[str, np.ndarray]:
     choices = layout.tree.choices
     legal = [generator.integers(choice.n) for choice in choices]
+    for each in layout.all_different:
+        for choice, option in zip(each.choices, generator.permutation(each.options.shape[1]), strict=False):
+            legal[choice] = option
     masks = {}
     for index, choice in enumerate(choices[:n_masked]):
         axes = (*layout.draw_order.declared.get(index, ()), index)
@@ -115,4 +127,4 @@ def _bounds(layout: Layout, generator: np.random.Generator) -> dict[str, Any]:
 
 
 def _totals(layout: Layout, generator: np.random.Generator) -> dict[str, Any]:
-    return {total.node.path: (total.least, generator.uniform(total.least, total.most)) for total in layout.totals}
+    return {total.path: (total.least, generator.uniform(total.least, total.most)) for total in layout.totals}

@@ -161,10 +161,7 @@ class NativeEnvAlgorithm(BaseAlgorithm):
             env = VecMonitor(env)
         if isinstance(env.action_space, HybridActionSpace):
             return _check_wrapped(BaseAlgorithm._wrap_env(env, verbose, monitor_wrapper))
-        if (
-            not has_lists(env.observation_space, spaces.Sequence)
-            and not ObservationAdapter(env.observation_space).changes_space
-        ):
+        if not has_lists(env.observation_space) and not ObservationAdapter(env.observation_space).changes_space:
             return AddedWrapper(BaseAlgorithm._wrap_env(env, verbose, monitor_wrapper))
         # SB3 can look for images to transpose only once the observations are converted
         if isinstance(env, gym.Env):
@@ -270,7 +267,7 @@ class NativeEnvAlgorithm(BaseAlgorithm):
         """What to load in place of a saved model's spaces, to suit this wrapped env."""
         spaces_given = {"observation_space": env.observation_space, "action_space": env.action_space}
         if counts(saved["action_space"]) not in ({}, counts(env.action_space)):
-            check_resizable(
+            spaces_given["action_space"] = check_resizable(
                 (saved["observation_space"], saved["action_space"]), (env.observation_space, env.action_space)
             )
             return spaces_given | dict.fromkeys(("observation_range", "_last_obs", "_last_original_obs"))

@@ -108,20 +108,18 @@ class OptionScores:
 
     def given(self, choices: th.Tensor) -> th.Tensor:
         """Each option's score when the choices before it are as in ``choices``. A masked option's is ``MASKED``."""
-        scores = self._given_leaders(choices)
+        scores = self.layout.mask_taken(self._given_leaders(choices), choices, self.mask)
         for columns, options, bits in self._sets(scores, choices):
-            scores = th.cat(
-                [scores[:, : options.start], bits.scores_given(choices[:, columns]), scores[:, options.stop :]], 1
-            )
+            scores = scores.index_copy(1, options, bits.scores_given(choices[:, columns]))
         return scores
 
-    def _sets(self, scores: th.Tensor, choices: th.Tensor) -> Iterator[tuple[slice, slice, BitSet]]:
+    def _sets(self, scores: th.Tensor, choices: th.Tensor) -> Iterator[tuple[slice, th.Tensor, BitSet]]:
         """Each set's choices, its options, and its distribution."""
-        layout = self.layout.source
+        layout, routing = self.layout.source, self.layout.routing
         for index, bits in enumerate(layout.sets, start=len(layout.sums)):
-            options, active = layout.options_of_set(bits), self.layout.routing.active_choices(choices)[:, bits.columns]
-            totals, widest = self.layout.totals(self.totals)[:, :, index], int(min(bits.most, bits.node.size))
-            yield bits.columns, options, BitSet.of(scores[:, options], active, totals, widest)
+            first, active = routing.choice_first_option[bits.columns], routing.active_choices(choices)[:, bits.columns]
+            options, totals = th.stack([first, first + 1], 1).flatten(), self.layout.totals(self.totals)[:, :, index]
+            yield bits.columns, options, BitSet.of(scores[:, options], active, totals, int(min(bits.most, bits.size)))
 
     def _given_leaders(self, choices: th.Tensor) -> th.Tensor:
         layout, followers, scores = self.layout, self.layout.followers, self.scores
@@ -155,6 +153,8 @@ class OptionScores:
             for _ in range(0 if layout.followers is None else layout.followers.depth):
                 scores = self._given_leaders(choices)
                 choices = layout.best_options(scores if noise is None else scores + noise)
+            if layout.all_different:
+                choices = layout.fit_different(choices, scores if noise is None else scores + noise, self.mask)
             if noise is None:
                 return layout.fit_sets(choices, scores, self.totals)
             for columns, options, bits in self._sets(scores, choices):

@@ -147,9 +147,10 @@ class HybridDistribution:
         The exact entropy or, given actions, the entropy of the parts that are active in them, given their leaders.
 
         For sampled actions the second has the first as its mean. Training uses it: it leaves inactive parts alone,
-        and does not push a choice toward the options that have more parameters. Sets of bits have only the second.
+        and does not push a choice toward the options that have more parameters. Sets of bits and entries that
+        differ have only the second.
         """
-        actions = self.draw() if actions is None and self.layout.source.sets else actions
+        actions = self.draw() if actions is None and self.layout.needs_sample else actions
         if actions is None:
             return self._expect(lambda log_probs: -log_probs, self.log_std + (LOG_SQRT_2PI + 0.5))
         (choices, _), head, active = self.select(actions)
@@ -178,7 +179,7 @@ class HybridDistribution:
         log_ratio = self.log_std - other.log_std
         shift = (self.mean - other.mean) / other.log_std.exp()
         per_head = 0.5 * ((2 * log_ratio).exp() + shift**2 - 1) - log_ratio
-        actions = other.draw() if actions is None and self.layout.source.sets else actions
+        actions = other.draw() if actions is None and self.layout.needs_sample else actions
         if actions is None:
             return self._expect(th.sub, per_head, other)
         (choices, _), head, active = self.select(actions)

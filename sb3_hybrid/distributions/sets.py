@@ -36,8 +36,8 @@ class BitSet(NamedTuple):
         :param totals: The least and the most, ``(batch or 1, 2)``. One that is out of reach gives way.
         :param widest: The most that any total is.
         """
-        may_rest, may_rise = scores[:, ::2] > MASKED / 2, scores[:, 1::2] > MASKED / 2
-        free, forced = active & may_rest & may_rise, active & may_rise & ~may_rest
+        allows_0, allows_1 = scores[:, ::2] > MASKED / 2, scores[:, 1::2] > MASKED / 2
+        free, forced = active & allows_0 & allows_1, active & allows_1 & ~allows_0
         gains = th.where(free, scores[:, 1::2] - scores[:, ::2], MASKED)
         least, most = (totals - forced.sum(1, keepdim=True)).clamp(min=0).split(1, 1)
         least = th.minimum(least, free.sum(1, keepdim=True))

@@ -1,9 +1,12 @@
 """A layout's operations on torch tensors."""
 
+from typing import Any
+
 import numpy as np
 import torch as th
 from torch import nn
 
+from sb3_hybrid.actions.layout.distinct import Distinct
 from sb3_hybrid.actions.layout.layout import Layout
 from sb3_hybrid.actions.layout.routing import CompactActions, Routing
 
@@ -39,13 +42,16 @@ class FollowerTables:
 
 class TensorLayout:
     """
-    The tensor twin of :class:`~sb3_hybrid.actions.layout.layout.Layout`, on one device.
+    :class:`~sb3_hybrid.actions.layout.layout.Layout` for tensors on one device.
 
     "Per option" means ``(batch, n_options)``, with each choice's options side by side.
+
+    :param env_masks: False if masks only say which entities are there, and so cannot lead to a dead end.
     """
 
-    def __init__(self, layout: Layout, device: th.device | str = "cpu"):
-        self.source = layout
+    def __init__(self, layout: Layout, device: th.device | str = "cpu", env_masks: bool = True):
+        self.source, self.env_masks = layout, env_masks
+        self.all_different = [each.convert(lambda x: th.as_tensor(x, device=device)) for each in layout.all_different]
         self.followers = FollowerTables(layout, device) if layout.has_followers else None
         self.routing: Routing[th.Tensor] = layout.routing.convert(lambda table: th.as_tensor(table, device=device))
         self.device = self.routing.choice_size.device
@@ -53,8 +59,10 @@ class TensorLayout:
         first_option = self.routing.choice_first_option[self.routing.option_choice]
         self._option_rank = th.arange(self.n_options, device=device) - first_option
         self._declared_totals = th.tensor(layout.declared_totals[None], dtype=th.float32, device=device)
+        #: Whether some choices have too many combinations to sum over, so that an entropy or KL needs a sample.
+        self.needs_sample = bool(layout.sets or layout.all_different)
         #: Whether a choice's distribution may depend on those drawn before it.
-        self.draws_in_turn = layout.has_followers or bool(layout.sets)
+        self.draws_in_turn = layout.has_followers or self.needs_sample
         self._blank = th.full((1, layout.n_slots + 1), -1.0, device=device)
         self._blank[0, layout.parameter_slot] = 0
 
@@ -90,7 +98,25 @@ class TensorLayout:
     def choices(self, flat: th.Tensor, totals: th.Tensor | None = None) -> th.Tensor:
         """The option that each choice takes in flat actions."""
         scores = self.option_scores(flat)
-        return self.fit_sets(self.best_options(scores), scores, totals)
+        return self.fit_sets(self.fit_different(self.best_options(scores), scores), scores, totals)
+
+    def fit_different(self, choices: th.Tensor, scores: th.Tensor, mask: th.Tensor | None = None) -> th.Tensor:
+        """Give each entry of ``all_different``, in turn, the best legal option that is left."""
+        for each in self.all_different:
+            choices = choices.index_copy(1, each.choices, self._take_turns(each, choices, scores, mask)[0])
+        return choices
+
+    def mask_taken(self, scores: th.Tensor, choices: th.Tensor, mask: th.Tensor | None) -> th.Tensor:
+        """Rule out for each entry of ``all_different`` what those before it took, and what the later ones need."""
+        for each in self.all_different:
+            taken = 1.0 * (self._option_rank == choices[:, self.routing.option_choice])
+            legal, options = self._take_turns(each, choices, taken, mask)[1], each.options.flatten()
+            scores = scores.index_copy(1, options, scores[:, options].masked_fill(~legal.flatten(1), MASKED))
+        return scores
+
+    def _take_turns(self, each: Distinct, choices: th.Tensor, scores: th.Tensor, mask: Any) -> tuple[Any, Any]:
+        looks_ahead, unrolled = mask is not None and self.env_masks, th.compiler.is_compiling() or th.jit.is_tracing()
+        return each.take_turns(th, choices, self.routing, scores.detach(), mask, looks_ahead, unrolled)
 
     def totals(self, moving: th.Tensor | None) -> th.Tensor:
         """The moving totals if there are any, and otherwise those declared, as a batch of one."""

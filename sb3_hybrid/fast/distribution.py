@@ -6,8 +6,9 @@ import numpy as np
 
 from sb3_hybrid.distributions.followers import CONTEXT_SIZE, FollowerNet, RowFollowerNet
 from sb3_hybrid.distributions.tensor_layout import MASKED as _MASKED
-from sb3_hybrid.fast import sets
+from sb3_hybrid.fast import distinct, sets
 from sb3_hybrid.fast.compiler import inline, routine
+from sb3_hybrid.fast.distinct import Entries
 from sb3_hybrid.fast.inputs import Inputs
 from sb3_hybrid.fast.maths import ONE, ZERO, exp, tanh
 from sb3_hybrid.fast.network import Gradients, Mlp, memory, zeros
@@ -50,6 +51,7 @@ class Categorical(Struct):
     embedding_at: Indices
     readout_at: Indices
     sets: Sets
+    entries: Entries
 
     def __init__(
         self,
@@ -62,7 +64,7 @@ class Categorical(Struct):
         super().__init__(tables=tables, actor=actor, inputs=inputs, entropies=zeros(tables.n_choices))
         self.log_probs, self.probs, self.slopes = (zeros(tables.n_options) for _ in range(3))
         self.n_legal, self.greatest_entropies = tables.choice_size.copy(), np.log(tables.choice_size, dtype=np.float32)
-        self._gradients, self.sets = [], Sets(tables.layout)
+        self._gradients, self.sets, self.entries = [], Sets(tables.layout), Entries(tables.layout)
         if isinstance(followers, RowFollowerNet):
             first = actor.outputs.shape[1] - followers.n_outputs
             self.embedding_at = first + followers.width * followers.embedding_at
@@ -135,6 +137,9 @@ def mask(distribution: Categorical, row: int, choice: int, actions: Actions, set
         allowed = _allowed(distribution.inputs, row, option, start, option - first)
         distribution.log_probs[option] = distribution.log_probs[option] if allowed else MASKED
         n_legal -= not allowed
+    if distribution.entries.choice_entry[choice] >= 0:
+        flags, logits = distribution.inputs.flags[row], distribution.log_probs[first:stop]
+        return distinct.mask_taken(distribution.entries, choice, actions, setting, flags, logits)
     return n_legal
 
 

@@ -8,13 +8,13 @@ from torch import nn
 
 from sb3_hybrid.distributions.followers import RowFollowerNet
 from sb3_hybrid.fast.layers import is_activation, mlp_faults
-from sb3_hybrid.policies.entity_network import EntityNetwork, PairLayer, RowLayer
+from sb3_hybrid.policies.entity_network import EntityNetwork, MessageLayer, PairLayer, RowLayer
 from sb3_hybrid.policies.entity_parts import EntityNetworks, SumOfStreams
 from sb3_hybrid.policies.normalizer import ValueHead
 from sb3_hybrid.policies.on_policy import HybridPolicy
 
-MODULES: set[type] = {HybridPolicy, MlpExtractor, ValueHead, nn.ModuleList, nn.Identity}
-MODULES |= {EntityNetworks, EntityNetwork, RowLayer, PairLayer, RowFollowerNet, SumOfStreams}
+MODULES: set[type] = {HybridPolicy, MlpExtractor, ValueHead, nn.ModuleList, nn.ParameterList, nn.Identity}
+MODULES |= {EntityNetworks, EntityNetwork, RowLayer, MessageLayer, PairLayer, RowFollowerNet, SumOfStreams}
 
 
 def extractors(policy: Any) -> list[nn.Module]:

@@ -9,7 +9,7 @@ from sb3_hybrid.fast.structs import IndexMatrix, Indices, Matrix, Struct
 
 
 class Tables(Struct):
-    """The twin of :class:`~sb3_hybrid.actions.layout.routing.Routing`, which explains the names."""
+    """:class:`~sb3_hybrid.actions.layout.routing.Routing` for kernels. That class explains the names."""
 
     n_slots: int
     n_choices: int
@@ -33,7 +33,7 @@ class Tables(Struct):
     term_choice: Indices
     term_option: Indices
     # These are those of :class:`~sb3_hybrid.actions.layout.order.DrawOrder`
-    order: Indices  # with the sets of bits last
+    order: Indices  # with the entries that differ, and then the sets of bits, last
     n_leaders: Indices
     leaders: IndexMatrix
     strides: IndexMatrix
@@ -47,8 +47,9 @@ class Tables(Struct):
         for name in self._numba_type_.fields.keys() - {"choice_follower"}:
             table = getattr(layout.routing if hasattr(layout.routing, name) else layout.draw_order, name)
             setattr(self, name, table if isinstance(table, int) else np.ascontiguousarray(table, np.int64))
-        bits = [bit for total in layout.sets for bit in range(total.columns.start, total.columns.stop)]
-        self.order = np.concatenate([self.order[~np.isin(self.order, bits)], np.array(bits, np.int64)])
+        late = [choice for each in layout.all_different for choice in each.choices]
+        late += [bit for total in layout.sets for bit in total.numbers]
+        self.order = np.concatenate([self.order[~np.isin(self.order, late)], np.array(late, np.int64)])
 
 
 class Actions(Struct):

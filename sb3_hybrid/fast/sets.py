@@ -1,4 +1,4 @@
-"""The twin of :mod:`sb3_hybrid.distributions.sets`, for one observation at a time."""
+""":mod:`sb3_hybrid.distributions.sets` in the engine, for one observation at a time."""
 
 import math
 
@@ -16,11 +16,15 @@ OFF, ON, FREE = range(3)
 
 class Sets(Struct):
     """
-    Room for the tables of all sets. Bit ``choice`` of set ``s`` has the row ``choice - first[s] + start[s]`` in those.
+    Room for the tables of all sets.
+
+    Bit ``b`` of set ``s`` is the choice ``first[s] + b * step[s]``, and has their row ``start[s] + b``.
     """
 
     choice_set: Indices  # or -1
+    choice_bit: Indices
     first: Indices
+    step: Indices
     size: Indices
     widest: Indices
     start: Indices
@@ -34,15 +38,16 @@ class Sets(Struct):
     slopes: DoubleMatrix  # the loss's gradient by those
 
     def __init__(self, layout: Layout):
-        self.first = np.array([bits.node.first for bits in layout.sets], np.int64)
-        self.size = np.array([bits.node.size for bits in layout.sets], np.int64)
-        self.widest = np.array([min(bits.most, bits.node.size) for bits in layout.sets], np.int64)
+        self.first = np.array([bits.numbers.start for bits in layout.sets], np.int64)
+        self.step = np.array([bits.numbers.step for bits in layout.sets], np.int64)
+        self.size = np.array([bits.size for bits in layout.sets], np.int64)
+        self.widest = np.array([min(bits.most, bits.size) for bits in layout.sets], np.int64)
         self.start, self.counted = np.cumsum(self.size + 1) - self.size - 1, np.zeros_like(self.size)
         self.column = np.arange(len(layout.sums), len(layout.totals))
         self.declared = np.ascontiguousarray(layout.declared_totals[:, self.column], np.float64)
-        self.choice_set = np.full(layout.routing.n_choices, -1)
+        self.choice_set, self.choice_bit = np.full((2, layout.routing.n_choices), -1)
         for number, bits in enumerate(layout.sets):
-            self.choice_set[bits.columns] = number
+            self.choice_set[bits.columns], self.choice_bit[bits.columns] = number, np.arange(bits.size)
         n_rows = int((self.size + 1).sum())
         self.state, self.before = np.zeros((2, n_rows), np.int64)
         self.gains, (self.ways, self.slopes) = np.zeros(n_rows), np.zeros((2, n_rows, self.widest.max(initial=0) + 2))
@@ -66,14 +71,12 @@ def prepare(
     for number in range(len(sets.first)):
         start, size, n_forced, n_free = sets.start[number], sets.size[number], 0, 0
         for bit in range(size):
-            choice = sets.first[number] + bit
+            choice = sets.first[number] + bit * sets.step[number]
             option = actions.tables.choice_first_option[choice]
             masked = option < inputs.flags.shape[1]
-            may_rest, may_rise = (
-                not masked or inputs.flags[row, option] != 0,
-                not masked or inputs.flags[row, option + 1] != 0,
-            )
-            state = OFF if not (may_rise and is_active(actions, setting, choice)) else FREE if may_rest else ON
+            allows_0 = not masked or inputs.flags[row, option] != 0
+            allows_1 = not masked or inputs.flags[row, option + 1] != 0
+            state = OFF if not (allows_1 and is_active(actions, setting, choice)) else FREE if allows_0 else ON
             sets.state[start + bit], sets.gains[start + bit] = state, logits[option + 1] - logits[option]
             n_forced, n_free = n_forced + (state == ON), n_free + (state == FREE)
         least, most = sets.declared[0, number], sets.declared[1, number]
@@ -98,11 +101,11 @@ def prepare(
 def read_logits(sets: Sets, choice: int, actions: Actions, row: int, logits: Vector) -> None:
     """Score a bit's two options, given the bits before it in ``actions``."""
     number = sets.choice_set[choice]
-    first, start = sets.first[number], sets.start[number]
-    for bit in range(sets.counted[number], choice - first):
-        raised = sets.state[start + bit] == FREE and actions.choices[row, first + bit] == 1
+    first, start, own = sets.first[number], sets.start[number], sets.choice_bit[choice]
+    for bit in range(sets.counted[number], own):
+        raised = sets.state[start + bit] == FREE and actions.choices[row, first + bit * sets.step[number]] == 1
         sets.before[start + bit + 1] = min(sets.before[start + bit] + raised, sets.widest[number])
-    sets.counted[number], at = max(sets.counted[number], choice - first), start + choice - first
+    sets.counted[number], at = max(sets.counted[number], own), start + own
     if sets.state[at] == FREE:
         rests, rises = sets.ways[at + 1, sets.before[at]], sets.ways[at + 1, sets.before[at] + 1] + sets.gains[at]
         highest = max(rests, rises)  # before they are rounded to float32
@@ -115,7 +118,7 @@ def read_logits(sets: Sets, choice: int, actions: Actions, row: int, logits: Vec
 def add_slope(sets: Sets, choice: int, slope: float) -> bool:
     """Take in the gradient by the lead of a bit's 1 over its 0. Return whether that depends on its own gain."""
     number = sets.choice_set[choice]
-    at = sets.start[number] + choice - sets.first[number]
+    at = sets.start[number] + sets.choice_bit[choice]
     if sets.state[at] == FREE:
         sets.slopes[at + 1, sets.before[at] + 1] += slope
         sets.slopes[at + 1, sets.before[at]] -= slope
@@ -137,7 +140,7 @@ def carry_back(sets: Sets, actions: Actions, deltas: Vector) -> None:
                     slopes[bit + 1, count + 1] += raised
                 slopes[bit + 1, count] += slope - raised
                 by_gain += raised
-            option = actions.tables.choice_first_option[sets.first[number] + bit]
+            option = actions.tables.choice_first_option[sets.first[number] + bit * sets.step[number]]
             deltas[option] -= by_gain
             deltas[option + 1] += by_gain
         for count in range(widest + 2):

@@ -28,7 +28,7 @@ class Format(NamedTuple):
         return version
 
 
-ACTION_SPACE = Format("action space", 3)
+ACTION_SPACE = Format("action space", 4)
 MODEL = Format("model", 4)
 ROLLOUT_BUFFER = Format("rollout buffer", 1)
 REPLAY_BUFFER = Format("replay buffer", 3)

@@ -42,14 +42,11 @@ class HybridDecoder:
             if key in constraints:
                 seen[key] = _clip(constraints[key], *map(th.tensor, ends))
         if layout.tree.hidden:
-            present, tables = (
-                layout.entities.presence(observation, th),
-                map(th.tensor, layout.entities.presence_tables()),
-            )
+            present, tables = layout.entities.presence(observation, th), layout.entities.presence_tables()
             flags = (present[:, :1] | True).expand(-1, layout.routing.n_options)
             if MASK_KEY in constraints:
                 flags = th.cat([constraints[MASK_KEY], flags[:, constraints[MASK_KEY].shape[1] :]], 1)
-            seen[MASK_KEY] = only_present(th, flags, present, *tables).long()
+            seen[MASK_KEY] = only_present(th, flags, present, *map(th.tensor, tables)).long()
         return seen
 
     def __call__(self, flat: th.Tensor, constraints: Tensors) -> tuple[list[th.Tensor], th.Tensor]:

@@ -97,7 +97,7 @@ class AgentGraph(nn.Module):
 
 
 def _convert(value: th.Tensor, leaf: Leaf) -> th.Tensor:
-    """The tensor twin of ``ObservationAdapter``. Small integers are widened, as ONNX has few operators for them."""
+    """``ObservationAdapter`` for tensors. Small integers are widened, as ONNX has few operators for them."""
     if isinstance(leaf.raw, spaces.Discrete | spaces.MultiDiscrete):
         value = value.long() - th.tensor(np.asarray(leaf.raw.start, np.int64))
     elif value.element_size() < 4:

@@ -55,8 +55,8 @@ def _constraints(agent: Agent, graph: AgentGraph) -> dict[str, list[dict[str, An
             table = {"path": axes[-1], "start": offset // 8, "axes": axes, "shape": order.table_shape(follower)}
             parts[TABLES_KEY].append(table)
     if TOTALS_KEY in parts:
-        totals = enumerate(agent.actions.layout.totals)
-        parts[TOTALS_KEY] = [{"path": total.node.path, "start": index, "size": 1} for index, total in totals]
+        totals = agent.actions.layout.totals_by_path.items()
+        parts[TOTALS_KEY] = [{"path": path, "start": at.start, "size": at.stop - at.start} for path, at in totals]
     if BOUNDS_KEY in parts:
         parts[BOUNDS_KEY] = [
             {"path": box.path, "start": box.first, "size": box.size} for box in tree.of_kind("parameter")

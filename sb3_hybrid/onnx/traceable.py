@@ -26,13 +26,13 @@ def cpu_copy(policy: BasePolicy) -> BasePolicy:
 
 def traceable_copy(policy: BasePolicy) -> Any:
     """Tracing leaves placeholders wherever a policy keeps a tensor, so it needs a copy of its own."""
-    twin: Any = cpu_copy(policy)
-    twin.set_training_mode(False)
-    if hasattr(twin, "spaces"):
-        twin.spaces.tensors(twin.device)  # now, rather than while tracing
-    if hasattr(twin, "lstm_actor"):
-        twin._process_sequence = _lstm_step
-    return twin
+    traceable: Any = cpu_copy(policy)
+    traceable.set_training_mode(False)
+    if hasattr(traceable, "spaces"):
+        traceable.spaces.tensors(traceable.device)  # now, rather than while tracing
+    if hasattr(traceable, "lstm_actor"):
+        traceable._process_sequence = _lstm_step
+    return traceable
 
 
 @contextmanager

@@ -21,9 +21,10 @@ from sb3_hybrid.distributions.tensor_layout import TensorLayout
 from sb3_hybrid.policies.extractors import ConstraintExtractor
 from sb3_hybrid.policies.normalizer import NormalizingPolicy, ObservationNormalizer, measured_spaces
 from sb3_hybrid.policies.resizing import check_resizable
-from sb3_hybrid.policies.wiring import number_places, shared_numbers
+from sb3_hybrid.policies.wiring import Presence, number_places, shared_numbers
 
 OptionPrior = Sequence[float] | Mapping[str, Sequence[float]] | None
+ON_POLICY = "Use HybridPPO, PPO, A2C, TRPO or RecurrentPPO."
 
 
 class Outputs(NamedTuple):
@@ -46,7 +47,7 @@ class PolicySpaces:
 
     :param user: The policy's name, for error messages.
     :param use_sde: Refused if true.
-    :param takes: Which of ``"entities"``, ``"teams"`` and ``"sets"`` the policy can use. The others are refused.
+    :param takes: Which of ``"entities"``, ``"teams"``, ``"sets"`` and ``"all_different"`` the policy can use.
     """
 
     def __init__(
@@ -66,7 +67,8 @@ class PolicySpaces:
                 "use this env's entities",
                 "Use HybridPPO, HybridSAC, PPO, A2C or TRPO. Or pass entities={} to the wrapper.",
             ),
-            ("sets", layout.sets, "keep bits to a total (sums_to)", "Use HybridPPO, PPO, A2C, TRPO or RecurrentPPO."),
+            ("sets", layout.sets, "keep bits to a total (sums_to)", ON_POLICY),
+            ("all_different", layout.all_different, "keep entries all_different", ON_POLICY),
         ):
             if is_declared and name not in takes:
                 raise ValueError(f"{user} cannot {what}. {fix}")
@@ -74,12 +76,12 @@ class PolicySpaces:
             raise ValueError(f"{user} does not support gSDE, which has no notion of a choice. Set use_sde=False.")
         self.constraints = Constraints.carried_by(observation_space, self.layout)
         self.masks = self.constraints.masks
-        self._tensors = TensorLayout(self.layout)
+        self._tensors = TensorLayout(self.layout, env_masks="action_masks" in self.constraints.questions)
 
     def tensors(self, device: th.device) -> TensorLayout:
         """The layout on ``device``. It is no torch buffer, so that saved weights hold weights only."""
         if self._tensors.device != device:
-            self._tensors = TensorLayout(self.layout, device)
+            self._tensors = TensorLayout(self.layout, device, self._tensors.env_masks)
         return self._tensors
 
     def mask(self, observations: Any) -> th.Tensor | None:
@@ -103,10 +105,11 @@ class PolicySpaces:
         """Before acting, refuse a mask that leaves an active choice no option. Training batches may hold such."""
         if self.masks is None or th.jit.is_tracing() or th.compiler.is_compiling():  # an exported graph cannot raise
             return
-        if (tables := self.tables(observations)) is not None and tables.is_floating_point():
-            raise ValueError(
-                f"{TABLES_KEY!r} holds packed flags, and was turned into floats. Leave it out of norm_obs_keys."
-            )
+        for key in (TABLES_KEY, *self.layout.entities.link_keys):
+            if key in observations and observations[key].is_floating_point():
+                raise ValueError(
+                    f"{key!r} holds whole numbers, and was turned into floats. Leave it out of norm_obs_keys."
+                )
         self.masks.check_playable(observations[MASK_KEY].cpu().numpy(), choices.cpu().numpy())
 
 
@@ -144,25 +147,19 @@ class ConstrainedPolicy(NormalizingPolicy):
         layout, parts = self.spaces.layout, measured_spaces(self.observation_space, self.normalize_images)
         if not layout.entities:
             return ObservationNormalizer(parts)
+        parts = {key: part for key, part in parts.items() if key not in layout.entities.link_keys}
         by_key = number_places(self.observation_space, self.spaces.constraints)
         places = [place for key in parts for place in by_key[key]]
-        bits = np.array([layout.entities.row_presence[rows[0]] if rows else -1 for rows, _ in places], np.int64)
-        flags = np.where(bits < 0, -1, layout.routing.choice_first_option[bits] + 1)
-        return ObservationNormalizer(
-            parts, shared_numbers(layout, places), partial(_is_there, flags) if flags.max(initial=-1) >= 0 else None
-        )
+        return ObservationNormalizer(parts, shared_numbers(layout, places), Presence.of(layout, parts, places))
 
     def resized(self, observation_space: Space, action_space: Space) -> "ConstrainedPolicy":
         """A policy with these weights, for spaces with other counts of the same entities."""
-        check_resizable((self.observation_space, self.action_space), (observation_space, action_space))
-        arguments = self._get_constructor_parameters() | {
-            "observation_space": observation_space,
-            "action_space": action_space,
-        }
+        action_space = check_resizable((self.observation_space, self.action_space), (observation_space, action_space))
+        spaces_given = {"observation_space": observation_space, "action_space": action_space}
         with th.random.fork_rng(devices=[]):
-            twin = type(self)(**arguments)
-        twin.load_state_dict(self.state_dict())
-        return twin.to(self.device)
+            resized = type(self)(**self._get_constructor_parameters() | spaces_given)
+        resized.load_state_dict(self.state_dict())
+        return resized.to(self.device)
 
     def _add_normalizer(self) -> None:
         super()._add_normalizer()
@@ -182,17 +179,13 @@ def prior_logits(layout: Layout, prior: OptionPrior) -> th.Tensor:
             raise ValueError('option_prior: say which choice the weights are for, as in {"verb": [2, 1, 1]}.')
         prior = {layout.tree.choices[0].path: prior}
     for path, given in prior.items():
-        node, element = layout.tree.find(path, "option_prior")
-        if node.kind not in ("choice", "bit") or (element is None and node.size != 1):
+        part = layout.tree.find(path, "option_prior")
+        if part.node.kind not in ("choice", "bit") or len(part.elements) != 1:
             raise ValueError(f"option_prior: {path!r} is not a single choice. Name a Discrete, or one element.")
-        index = node.first + (element or 0)
+        index = part.numbers[0]
         n = layout.tree.choices[index].n
         weights = np.asarray(given, np.float64)
         if weights.shape != (n,) or not (np.isfinite(weights) & (weights > 0)).all():
             raise ValueError(f"option_prior: {path!r} needs {n} positive weights, one an option, not {given!r}.")
         logits[layout.options_of(index)] = th.as_tensor(np.log(weights / weights.mean()))
     return logits
-
-
-def _is_there(flags: np.ndarray, observations: Any) -> np.ndarray:
-    return (observations[MASK_KEY][:, flags] != 0) | (flags < 0)

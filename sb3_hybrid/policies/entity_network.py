@@ -1,20 +1,30 @@
-"""The network for entities: each row goes through its kind's weights, and sees a summary of all the rows."""
+"""The network for entities: each row goes through its kind's weights, and sees the other rows."""
 
 import math
 from collections.abc import Sequence
-from itertools import pairwise
-from typing import Any
+from itertools import pairwise, zip_longest
+from typing import Any, NamedTuple
 
 import numpy as np
 import torch as th
 from torch import nn
 from torch.nn import functional as F
 
-from sb3_hybrid.policies.wiring import Place, Wiring, group_places
+from sb3_hybrid.policies.wiring import Link, Place, Wiring, group_places
 
 DEFAULT_WIDTHS = [32, 32, 32]
 # Below any activation, so that a maximum passes over what is absent
 ABSENT = -1e9
+# What a row sees of its place in a list: how near the start it is, how near the end, and how far along
+N_PLACE_FEATURES, PLACE_GAIN = 3, 3.0
+
+
+class Edges(NamedTuple):
+    """A :class:`Link` for a batch. ``features`` and ``linked`` have an axis for each kind, or one for the edges."""
+
+    features: th.Tensor
+    linked: th.Tensor
+    ends: th.Tensor | None
 
 
 class RowLayer(nn.Module):
@@ -31,26 +41,67 @@ class RowLayer(nn.Module):
         return result if self.identity is None else result + self.identity
 
 
-class PairLayer(nn.Module):
-    """A hidden layer for each pair of a row of one kind and a row of another."""
+class MessageLayer(nn.Module):
+    """
+    What each row hears from the rows that it is linked to.
 
-    def __init__(self, width: int):
+    A pair's features give a number for each channel. The first ``n_summed`` channels add up the others' values times
+    that number, as interference or load does. The rest take the greatest of the value plus that number, as in choosing
+    the best offer. Links without features have only those.
+    """
+
+    def __init__(self, n_features: int, width: int):
+        super().__init__()
+        self.n_summed = width // 2 if n_features else 0
+        self.weight = _edge_weight(n_features, width) if n_features else None
+
+    def forward(self, rows: th.Tensor, edges: Edges) -> th.Tensor:
+        (features, linked, ends), split = edges, self.n_summed
+        others = rows[:, None] if ends is None else rows.gather(1, ends[..., 1:].expand(-1, -1, rows.shape[2]))
+
+        def reduce(values: th.Tensor, how: str, start: float = 0.0) -> th.Tensor:
+            if ends is None:
+                return values.sum(2) if how == "sum" else values.max(2).values
+            result, targets = th.full_like(rows[..., :1], start).repeat(1, 1, values.shape[2]), ends[..., :1]
+            return result.scatter_reduce(1, targets.expand_as(values), values, how)
+
+        degree, sums = reduce(linked, "sum"), []
+        if self.weight is not None:
+            terms = features @ self.weight
+            sums = [reduce(others[..., :split] * terms[..., :split], "sum") / degree.clamp(min=1).sqrt()]
+            others = others[..., split:] + terms[..., split:]
+        return th.cat([*sums, reduce(th.where(linked != 0, others, ABSENT), "amax", ABSENT) * (degree > 0)], 2)
+
+
+class PairLayer(nn.Module):
+    """A hidden layer for each pair of a row of one kind and a row of another, with the features of each link."""
+
+    def __init__(self, width: int, n_features: Sequence[int]):
         super().__init__()
         self.first, self.second = _linear(width, width, 2 * width), _linear(width, width, 2 * width)
+        self.edges = nn.ParameterList(_edge_weight(n, width) for n in n_features)
 
-    def forward(self, first: th.Tensor, second: th.Tensor) -> th.Tensor:
-        return (self.first(first)[:, :, None] + self.second(second)[:, None]).flatten(1, 2)
+    def forward(self, first: th.Tensor, second: th.Tensor, links: Sequence[Edges]) -> th.Tensor:
+        pairs = (self.first(first)[:, :, None] + self.second(second)[:, None]).flatten(1, 2)
+        for (features, _, ends), weight in zip(links, self.edges, strict=True):
+            terms = features @ weight
+            if ends is None:
+                pairs = pairs + terms.flatten(1, 2)
+            else:
+                pairs = pairs.scatter_add(1, (ends[..., :1] * second.shape[1] + ends[..., 1:]).expand_as(terms), terms)
+        return pairs
 
 
 class EntityNetwork(nn.Module):
     """
     From a policy's flat features to flat outputs.
 
-    The summary holds the features of all, and each kind's mean and maximum over the rows that are there. A row also
-    sees the maximum over the rows that a mask links it to. Outputs of no row come from an MLP over the last summary.
+    The summary holds the features of all, and each kind's mean and maximum over the rows that are there. Between two
+    layers, messages pass along each link. Outputs of no row come from an MLP over the last summary.
 
     :param outputs: The place of each output. Those without a name are always 0.
     :param widths: Those of the hidden layers.
+    :ivar unused: Outputs that can have no effect, which the engine need not compute.
     :param alone: Leave the summary and the links out, so that a row's outputs depend on its own features only.
     """
 
@@ -66,32 +117,42 @@ class EntityNetwork(nn.Module):
         if not widths:
             raise ValueError("net_arch has no hidden layer, which entities need. Give at least one: [32, 32].")
         self.wiring, self.alone, self.activation = wiring, alone, activation_fn()
-        self.links = [] if alone else wiring.links
+        self.links, self.unused = [] if alone else wiring.links, np.zeros(len(outputs), bool)
         n_counts = sum(flags is not None for flags in wiring.present)
         n_common = 0 if alone else len(wiring.shared) + n_counts
         summary_sizes = [n_common + 2 * len(wiring.kinds) * width * (not alone) for width in (0, *widths)]
         self.layers = nn.ModuleList()
         for kind, features in enumerate(wiring.rows):
             n_links = sum(link.target == kind for link in self.links)
-            n_own = [features.shape[1], *(width * (1 + n_links) for width in widths)]
+            n_features = features.shape[1] + N_PLACE_FEATURES * wiring.kinds[kind].ordered
+            n_own = [n_features, *(width * (1 + n_links) for width in widths)]
             identities = [wiring.kinds[kind].count * wiring.kinds[kind].identity] + [0] * len(widths)
             self.layers.append(nn.ModuleList(map(RowLayer, n_own, summary_sizes, widths, identities)))
+        self.messages = nn.ModuleList(
+            nn.ModuleList(MessageLayer(link.features.shape[1], width) for link in self.links) for width in widths[:-1]
+        )
 
         named = [index for index, (_, name) in enumerate(outputs) if name is not None]
         self.groups = list(group_places(wiring.layout, [outputs[index] for index in named]).values())
         self.hidden, self.heads, width = nn.ModuleList(), nn.ModuleList(), widths[-1]
-        for kinds, names, _ in self.groups:
+        for kinds, names, *_ in self.groups:
             sizes = pairwise([summary_sizes[-1], 2 * width, 2 * width])
             mlp = [] if kinds else [part for n_in, n_out in sizes for part in (_linear(n_in, n_out), activation_fn())]
-            self.hidden.append(PairLayer(width) if len(kinds) == 2 else nn.Sequential(*mlp))
+            n_seen = [self.links[link].features.shape[1] for link in self.links_seen_by(kinds)]
+            self.hidden.append(PairLayer(width, n_seen) if len(kinds) == 2 else nn.Sequential(*mlp))
             self.heads.append(_linear(width if kinds else 2 * width, len(names)))
         #: For each head, which output each of its rows gives under each name, or -1.
         self.places = [np.array([*named, -1])[group.indices] for group in self.groups]
-        given = np.concatenate([places.ravel() for places in self.places])
         #: Where each output is among those of all heads, side by side; or -1.
-        self.sources = np.full(len(outputs), -1)
-        self.sources[given[given >= 0]] = np.flatnonzero(given >= 0)
+        self.sources, start = np.full(len(outputs), -1), 0
+        for group in self.groups:
+            self.sources[np.array(named)[group.numbers]] = start + group.positions
+            start += group.indices.size
         self.shapes = [tuple(weight.shape) for weight in self.parameters()]
+
+    def links_seen_by(self, kinds: tuple[int, ...]) -> list[int]:
+        """The links whose features the head for these kinds sees."""
+        return [n for n, link in enumerate(self.links) if (link.target, link.source) == kinds and link.features.size]
 
     @th.no_grad()
     def start_near(self, values: th.Tensor, gains: Any) -> None:
@@ -106,34 +167,53 @@ class EntityNetwork(nn.Module):
             head.weight *= gain[:, None]
 
     def forward(self, features: th.Tensor) -> th.Tensor:
-        wiring, padded = self.wiring, F.pad(features, (0, 1))
+        wiring, padded = self.wiring, th.cat([features, features.new_tensor([1, 0]).expand(features.shape[0], 2)], 1)
         present = [None if flags is None else _take(padded, flags)[..., None] for flags in wiring.present]
         counts = [flags.sum(1).log1p() for flags in present if flags is not None]
         summary = common = features[:, :0] if self.alone else th.cat([_take(padded, wiring.shared), *counts], 1)
-        rows = inputs = [_take(padded, own) for own in wiring.rows]
+        inputs = [_take(padded, own) for own in wiring.rows]
+        for kind, flags in enumerate(present):
+            if wiring.kinds[kind].ordered and flags is not None:
+                inputs[kind] = th.cat([inputs[kind], _places_in_list(flags)], 2)
+        edges = [self._edges(link, padded, present) for link in self.links]
         stacks: Any = self.layers
-        for depth, layers in enumerate(zip(*stacks, strict=True), start=1):
-            rows = inputs = [self.activation(layer(own, summary)) for layer, own in zip(layers, inputs, strict=True)]
+        for layers, messages in zip_longest(zip(*stacks, strict=True), self.messages, fillvalue=()):
+            rows = [self.activation(layer(own, summary)) for layer, own in zip(layers, inputs, strict=True)]
             if not self.alone:
                 summary = th.cat([common, *map(_pool, rows, present)], 1)
-            if self.links and depth < len(stacks[0]):
-                inputs = [th.cat([own, *self._linked(kind, rows, present, padded)], 2) for kind, own in enumerate(rows)]
+            inputs = list(rows)
+            for link, message, own in zip(self.links, messages, edges, strict=False):
+                inputs[link.target] = th.cat([inputs[link.target], message(rows[link.source], own)], 2)
 
         outputs = []
         for (kinds, *_), hidden, head in zip(self.groups, self.hidden, self.heads, strict=True):
             if len(kinds) == 2:
-                outputs.append(head(self.activation(hidden(rows[kinds[0]], rows[kinds[1]]))).flatten(1))
+                pairs = hidden(rows[kinds[0]], rows[kinds[1]], [edges[link] for link in self.links_seen_by(kinds)])
+                outputs.append(head(self.activation(pairs)).flatten(1))
             else:
                 outputs.append(head(rows[kinds[0]]).flatten(1) if kinds else head(hidden(summary)))
         return _take(F.pad(th.cat(outputs, 1), (0, 1)), self.sources)
 
-    def _linked(self, kind: int, rows: list[th.Tensor], present: list[Any], padded: th.Tensor) -> list[th.Tensor]:
-        result = []
-        for _, source, flags in (link for link in self.links if link.target == kind):
-            linked = _take(padded, flags)[..., None]
-            linked = linked if present[source] is None else linked * present[source][:, None]
-            result.append(_maximum(rows[source][:, None], linked, 2))
-        return result
+    def _edges(self, link: Link, padded: th.Tensor, present: list[Any]) -> Edges:
+        if link.ends is not None:
+            ends = _take(padded, link.ends).long()
+            linked = (ends.amin(2, keepdim=True) >= 0).to(padded.dtype)
+            return Edges(_take(padded, link.features) * linked, linked, ends.clamp(min=0))
+        shape = self.wiring.kinds[link.target].count, self.wiring.kinds[link.source].count
+        linked = (_take(padded, link.flags.reshape(*shape, 1)) != 0).to(padded.dtype)
+        for axis, flags in (2, present[link.target]), (1, present[link.source]):
+            linked = linked if flags is None else linked * flags.unsqueeze(axis)
+        features = link.features.reshape(*shape, link.features.shape[1])
+        return Edges(_take(padded, features) * linked if features.size else linked, linked, None)
+
+
+def _places_in_list(present: th.Tensor) -> th.Tensor:
+    place, length = th.ones_like(present).cumsum(1), present.sum(1, keepdim=True).clamp(min=1)
+    return PLACE_GAIN * th.cat([1 / place, 1 / (length - place + 1).clamp(min=1), place / length], 2) * present
+
+
+def _edge_weight(n_features: int, width: int) -> nn.Parameter:
+    return nn.Parameter(th.randn(n_features, width) / math.sqrt(n_features))
 
 
 def _linear(n_inputs: int, n_outputs: int, fan_in: int | None = None, bias: bool = True) -> nn.Linear:
@@ -154,9 +234,5 @@ def _take(values: th.Tensor, indices: np.ndarray) -> th.Tensor:
 def _pool(rows: th.Tensor, present: th.Tensor | None) -> th.Tensor:
     if present is None:
         return th.cat([rows.mean(1), rows.max(1).values], 1)
-    return th.cat([(rows * present).sum(1) / present.sum(1).clamp(min=1), _maximum(rows, present, 1)], 1)
-
-
-def _maximum(values: th.Tensor, counted: th.Tensor, axis: int) -> th.Tensor:
-    """Over those that count, or 0 if none does."""
-    return th.where(counted != 0, values, ABSENT).max(axis).values * (counted.abs().sum(axis) > 0)
+    n_present, highest = present.sum(1), th.where(present != 0, rows, ABSENT).max(1).values
+    return th.cat([(rows * present).sum(1) / n_present.clamp(min=1), highest * (n_present > 0)], 1)

@@ -62,6 +62,11 @@ def make_actor(
             places += [(rows, (role, name, unit)) for unit in range(followers.width)]
             gains += [gain] * followers.width
     network = EntityNetwork(wiring, places, widths, activation_fn, alone=layout.entities.is_team)
+    routing = layout.routing
+    placeholders = [routing.head_slot == layout.n_slots] * (len(starts) - 1)
+    network.unused[: sum(map(len, starts))] = np.concatenate(
+        [routing.choice_size[routing.option_choice] == 1, *placeholders]
+    )
     values = th.cat(list(starts))
     network.start_near(nn.functional.pad(values, (0, len(places) - len(values))), th.tensor(gains))
     return network, followers

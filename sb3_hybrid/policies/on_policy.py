@@ -51,7 +51,7 @@ class HybridHeadPolicy(ActorCriticPolicy, ConstrainedPolicy):  # type: ignore[mi
     """
 
     samples_choices = True
-    takes: ClassVar[tuple[str, ...]] = ("sets",)
+    takes: ClassVar[tuple[str, ...]] = ("sets", "all_different")
     follower_net: Any
 
     def __init__(self, arguments: dict[str, Any]):
@@ -208,7 +208,7 @@ class HybridPolicy(HybridHeadPolicy):
     :param use_sde: gSDE is refused, so ``full_std``, ``use_expln`` and ``squash_output`` have no use either.
     """
 
-    takes = ("sets", "entities", "teams")
+    takes = ("sets", "all_different", "entities", "teams")
 
     def __init__(
         self,

@@ -92,7 +92,7 @@ def _own_spaces(constraints: Constraints, name: str) -> tuple[spaces.Dict, Hybri
 
     def local(value: Any) -> Any:
         """Without the agent's name in the paths."""
-        if isinstance(value, dict):
+        if isinstance(value, dict) and "axis" not in value:
             return {local(key): local(each) for key, each in value.items()}
         if isinstance(value, list):
             return list(map(local, value))
@@ -101,6 +101,8 @@ def _own_spaces(constraints: Constraints, name: str) -> tuple[spaces.Dict, Hybri
     paths = {part.path for part in node.descendants()}
     for option in description.keys() & {"active_when", "drawn_after", "sums_to"}:
         description[option] = local({k: v for k, v in description[option].items() if k.partition("[")[0] in paths})
+    different = description.get("all_different", [])
+    description["all_different"] = [local(path) for path in different if path.partition("[")[0] in paths]
     description["space"] = describe_space(node.space)
     description["entities"] = describe_kinds({name: Kind(observation=[OBSERVATION_KEY], count=1, agents=[""])})
     own = Layout.from_description(description)

@@ -81,4 +81,4 @@ def test_a_stored_space_with_constraints_opens_and_a_newer_one_says_so():
     assert Layout.from_description(description).description == description
     assert Layout.from_description(description).declaration == TANGLED.layout.declaration
     with pytest.raises(ValueError, match="newer format"):
-        Layout.from_description(description | {"format_version": 4})
+        Layout.from_description(description | {"format_version": 99})

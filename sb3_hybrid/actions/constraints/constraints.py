@@ -1,5 +1,6 @@
 """What an env allows on one step: its masks, moving bounds and moving totals, as entries of an observation."""
 
+import math
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
@@ -140,9 +141,31 @@ class Constraints:
             scores[:, : self.masks.size] -= 2 * (entries[MASK_KEY] == 0)
             choices = self.masks.best_legal(scores, entries[MASK_KEY], entries.get(TABLES_KEY))
         else:
-            choices = layout.best_options(scores)
+            choices = layout.fit_different(layout.best_options(scores), scores)
         choices = layout.fit_sets(choices, scores, entries[TOTALS_KEY] if self.moving_totals else None)
         return layout.assemble(choices, generator.uniform(-1, 1, (size, layout.tree.n_parameters)))
+
+    def greatest_entropy(self, observations: Any, choices: np.ndarray) -> float:
+        """
+        The mean entropy of a batch's active choices, had each been even among its legal options.
+
+        Entries that differ are taken to lose the same share of their options to those before them.
+        """
+        layout, routing = self.layout, self.layout.routing
+        legal = np.ones((len(choices), routing.n_options), np.int8)
+        if self.masks is not None:
+            legal[:, : self.masks.size] = observations[MASK_KEY]
+        counts = np.add.reduceat(legal, routing.choice_first_option, 1, np.float64)
+        for each in layout.all_different:
+            counted, own = each.counted(choices, routing), counts[:, each.choices]
+            counts[:, each.choices] = own * (1 - (counted.cumsum(1) - counted) / own.max(1, keepdims=True).clip(1))
+        means = (np.log(counts.clip(1)) * routing.active_choices(choices)).mean(0)
+        for index, bits in enumerate(layout.sets, start=len(layout.sums)):
+            totals = observations[TOTALS_KEY].mean(0) if self.moving_totals else layout.declared_totals
+            n_free = round(means[bits.columns].sum() / math.log(2))
+            least, most = (min(max(round(end), 0), n_free) for end in totals[:, index])
+            means[bits.columns] = math.log(sum(math.comb(n_free, k) for k in range(least, most + 1))) / bits.size
+        return float(means.sum())
 
     def limits(self, entries: Mapping[str, Any]) -> tuple[Any, Any]:
         """The bounds and the totals among entries, or None for those that do not move."""
@@ -158,21 +181,18 @@ class Constraints:
     def _check_totals(self, entries: Mapping[str, Any], active_choices: np.ndarray | None = None) -> None:
         """Refuse totals that are out of reach. Those of leaves with rules have to wait for an action."""
         layout, (bounds, totals) = self.layout, self.limits(entries)
+        if active_choices is None:
+            layout.scaling.check_reach(bounds, totals)
         totals = layout.declared_totals[None] if totals is None else totals
-        for index, total in enumerate(layout.totals):
-            is_set = total in layout.sets
-            if not is_set if active_choices is not None else any(layout.rules.of_node(total.node)):
+        for index, bits in enumerate(layout.sets, start=len(layout.sums)):
+            if active_choices is None and any(layout.rules.of_choice[bits.columns]):
                 continue
-            if not is_set:
-                ranges = np.array([[layout.low, layout.high]]) if bounds is None else bounds
-                low, high = ranges[:, 0, total.columns], ranges[:, 1, total.columns]
-            elif self.masks is not None and MASK_KEY in entries:
-                low, high = self.masks.bit_ranges(entries[MASK_KEY], total.columns)
-            else:
-                low, high = np.zeros((1, total.node.size)), np.ones((1, total.node.size))
+            low, high = np.zeros((1, bits.size)), np.ones((1, bits.size))
+            if self.masks is not None and MASK_KEY in entries:
+                low, high = self.masks.bit_ranges(entries[MASK_KEY], bits.columns)
             low, high, least, most = np.broadcast_arrays(low, high, totals[:, :1, index], totals[:, 1:, index])
-            active = np.ones(low.shape, bool) if active_choices is None else active_choices[:, total.columns]
-            total.check_reach(Limits(low, high, active, least[:, :1], most[:, :1]))
+            active = np.ones(low.shape, bool) if active_choices is None else active_choices[:, bits.columns]
+            bits.check_reach(Limits(low, high, active, least[:, :1], most[:, :1]))
 
 
 def mask_in_info(info: Mapping[str, Any]) -> Any:

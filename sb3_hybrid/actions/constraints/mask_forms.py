@@ -9,7 +9,7 @@ import numpy as np
 from gymnasium import spaces
 
 from sb3_hybrid.actions.layout.layout import Layout
-from sb3_hybrid.actions.layout.tree import Node, Tree
+from sb3_hybrid.actions.layout.tree import Node, Part, Tree
 
 
 @dataclass
@@ -49,7 +49,7 @@ class MaskParser:
         self._ambiguous = {end: bool(unordered_dicts(self._tree, end)) for end in ends}
         # An env lists bits where they stand in the space, and the layout numbers them last
         self._listed = {
-            end: np.concatenate([np.arange(*self._span(n.first, n.first + n.size)) for n in _covered(self._tree, end)])
+            end: np.concatenate([self._options(range(n.first, n.first + n.size)) for n in _covered(self._tree, end)])
             for end in ends
         }
 
@@ -61,9 +61,9 @@ class MaskParser:
         given = GivenMasks(np.ones(self._layout.routing.n_options, bool))
         if isinstance(masks, Mapping):
             for path, part in masks.items():
-                self._read_part(given, *self._tree.find(path, "action masks"), part)
+                self._read_part(given, self._tree.find(path, "action masks"), part)
         elif _matches_tuple(self._tree.root, masks) and _is_nested(masks):
-            self._read_part(given, self._tree.root, None, masks)
+            self._read_part(given, self._tree.find("", "action masks"), masks)
         else:
             self._read_flat(given, masks, in_layout_order)
         return given
@@ -77,89 +77,87 @@ class MaskParser:
             return None
         stop = self(rows[0], in_layout_order).n_covered
         flags = np.ones((len(rows), self._edges[-1]), bool)
-        flags[:, self._listed[stop]] = self._as_bools(rows, 0, stop)
+        flags[:, self._listed[stop]] = self._as_bools(rows, range(stop))
         return flags
 
-    def list_choices(self, first: int, stop: int) -> str:
-        listed = [f"{choice.n} for {choice.name}" for choice in self._tree.choices[first:stop][:10]]
-        return ", ".join(listed + ["..."] * (stop - first > 10))
+    def list_choices(self, choices: range) -> str:
+        listed = [f"{self._tree.choices[each].n} for {self._tree.choices[each].name}" for each in choices[:10]]
+        return ", ".join(listed + ["..."] * (len(choices) > 10))
 
-    def _span(self, first: int, stop: int) -> tuple[int, int]:
-        return self._edges[first], self._edges[stop]
+    def _options(self, choices: range) -> np.ndarray:
+        if choices.step == 1:
+            return np.arange(self._edges[choices.start], self._edges[choices.stop])
+        return np.concatenate([self._options(range(choice, choice + 1)) for choice in choices])
 
     def _read_flat(self, given: GivenMasks, masks: Any, in_layout_order: bool) -> None:
         flags, (shortest, *others) = _as_array(masks).ravel(), self._end_by_length
         given.n_covered = n_choices = self._end_by_length.get(len(flags), self._end_by_length[shortest])
         if self._ambiguous[n_choices] and not in_layout_order:
             raise ValueError(
-                f"A Dict in the action space holds several choices ({self.list_choices(0, n_choices)}), so their "
+                f"A Dict in the action space holds several choices ({self.list_choices(range(n_choices))}), so their "
                 "order is ambiguous. Return a dict from action_masks(), with the flags of each choice by path."
             )
         also = f" With two flags for each bit, it would have {others[-1]}." if others else ""
-        self._check_length(flags, 0, n_choices, also)
-        given.flags[self._listed[n_choices]] = self._as_bools(flags, 0, n_choices)
+        self._check_length(flags, range(n_choices), also)
+        given.flags[self._listed[n_choices]] = self._as_bools(flags, range(n_choices))
 
-    def _read_part(self, given: GivenMasks, node: Node, element: int | None, part: Any) -> None:
+    def _read_part(self, given: GivenMasks, named: Part, part: Any) -> None:
         if part is None:
             return
+        node, choices = named.node, named.numbers
         if node.kind == "container" and (isinstance(part, Mapping) or _matches_tuple(node, part)):
             for key, each in part.items() if isinstance(part, Mapping) else enumerate(part):
                 path = f"{node.path}.{key}" if node.path else str(key)
-                self._read_part(given, *self._tree.find(path, "action masks"), each)
+                self._read_part(given, self._tree.find(path, "action masks"), each)
             return
         if node.kind == "container" and len(leaves := _covered(self._tree, self._tree.n_visible, node)) == 1:
-            node = leaves[0]
+            node, choices = leaves[0], range(leaves[0].first, leaves[0].first + leaves[0].size)
         if node.kind == "container" and leaves:
             raise ValueError(f"action masks: {node.name} holds several choices. Give a dict with the flags of each.")
         if node.kind not in ("choice", "bit"):
             raise ValueError(f"action masks: {node.name} is not a choice or a bit. Leave it out.")
-        first = node.first + (element or 0)
-        stop = first + (node.size if element is None else 1)
-        start, end = self._span(first, stop)
-        flags = _as_array(part)
-        given.n_covered = max(given.n_covered, stop)
-        if flags.size != end - start and first in self._layout.draw_order.declared:
-            self._read_table(given, flags, first, stop)
+        options, flags = self._options(choices), _as_array(part)
+        given.n_covered = max(given.n_covered, choices[0] + 1, choices[-1] + 1) if choices else given.n_covered
+        if flags.size != len(options) and choices.start in self._layout.draw_order.declared:
+            self._read_table(given, flags, choices)
             return
         also = " Flags for each option of another choice need drawn_after." * (flags.ndim > 1 + (node.kind == "bit"))
-        self._check_length(flags, first, stop, also)
+        self._check_length(flags, choices, also)
         if node.kind == "bit" and flags.ndim > 1 and flags.shape[-1] != 2:
-            raise ValueError(f"The action mask of {node.name} has shape {flags.shape}. Give ({stop - first}, 2).")
-        given.flags[start:end] &= self._as_bools(flags, first, stop).ravel()
+            raise ValueError(f"The action mask of {node.name} has shape {flags.shape}. Give ({len(choices)}, 2).")
+        given.flags[options] &= self._as_bools(flags, choices).ravel()
 
-    def _read_table(self, given: GivenMasks, flags: np.ndarray, first: int, stop: int) -> None:
+    def _read_table(self, given: GivenMasks, flags: np.ndarray, followers: range) -> None:
         choices, declared = self._tree.choices, self._layout.draw_order.declared
-        start, end = self._span(first, stop)
-        leaders = declared[first]
+        leaders, n_options = declared[followers[0]], len(self._options(followers))
         shape = tuple(choices[leader].n for leader in leaders)
-        if any(declared.get(choice) != leaders for choice in range(first, stop)):
-            raise ValueError(f"{choices[first].name} and its neighbours have different leaders. Mask each by its path.")
-        if flags.shape[: len(shape)] != shape or flags.size != math.prod(shape) * (end - start):
+        if any(declared.get(choice) != leaders for choice in followers):
+            name = choices[followers[0]].name
+            raise ValueError(f"{name} and its neighbours have different leaders. Mask each by its path.")
+        if flags.shape[: len(shape)] != shape or flags.size != math.prod(shape) * n_options:
             raise ValueError(
-                f"The action mask ({self.list_choices(first, stop)}) has shape {flags.shape}. Give "
-                f"{(*shape, end - start)}, with a leading axis for each leader "
-                f"({', '.join(choices[leader].name for leader in leaders)}), or ({end - start},)."
+                f"The action mask ({self.list_choices(followers)}) has shape {flags.shape}. Give "
+                f"{(*shape, n_options)}, with a leading axis for each leader "
+                f"({', '.join(choices[leader].name for leader in leaders)}), or ({n_options},)."
             )
-        table = self._as_bools(flags, first, stop).reshape(*shape, -1)
-        for choice in range(first, stop):
-            own = table[..., self._edges[choice] - start : self._edges[choice + 1] - start]
+        table = self._as_bools(flags, followers).reshape(*shape, -1)
+        for choice in followers:
+            own, table = table[..., : choices[choice].n], table[..., choices[choice].n :]
             given.tables[choice] = given.tables[choice] & own if choice in given.tables else own
 
-    def _check_length(self, flags: np.ndarray, first: int, stop: int, also: str) -> None:
-        if flags.size != (expected := self._edges[stop] - self._edges[first]):
+    def _check_length(self, flags: np.ndarray, choices: range, also: str) -> None:
+        if flags.size != (expected := len(self._options(choices))):
             raise ValueError(
                 f"The action mask has length {flags.size}, and should have {expected}. "
-                f"Give one flag for each option: {self.list_choices(first, stop)}.{also}"
+                f"Give one flag for each option: {self.list_choices(choices)}.{also}"
             )
 
-    def _as_bools(self, flags: np.ndarray, first: int, stop: int) -> np.ndarray:
+    def _as_bools(self, flags: np.ndarray, choices: range) -> np.ndarray:
         if flags.dtype == bool:
             return flags
         bools = flags == 1
         if np.count_nonzero(bools) != flags.size - np.count_nonzero(flags == 0):
-            raise ValueError(
-                f"The action mask ({self.list_choices(first, stop)}) holds {flags}. Use only True and False."
-            )
+            raise ValueError(f"The action mask ({self.list_choices(choices)}) holds {flags}. Use only True and False.")
         return bools
 
 

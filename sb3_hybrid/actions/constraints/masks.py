@@ -7,6 +7,7 @@ from gymnasium import spaces
 
 from sb3_hybrid.actions.constraints.mask_forms import MaskParser
 from sb3_hybrid.actions.constraints.pruning import Pruner
+from sb3_hybrid.actions.layout.distinct import Distinct
 from sb3_hybrid.actions.layout.layout import Layout
 
 #: A flag for each option of each k-way choice, in layout order, and then two for each bit if the env masks bits.
@@ -19,17 +20,26 @@ def has_mask(observation_space: spaces.Space) -> bool:
     return isinstance(observation_space, spaces.Dict) and MASK_KEY in observation_space.spaces
 
 
-def only_present(xp: Any, flags: Any, present: Any, stands_for: Any, belongs_to: Any, is_first: Any) -> Any:
+def only_present(
+    xp: Any, flags: Any, present: Any, stands_for: Any, belongs_to: Any, is_first: Any, *rankings: Any
+) -> Any:
     """
     Mask the options that stand for absent rows, leave each choice of an absent row one option, and set the hidden bits.
 
-    :param xp: ``numpy`` or ``torch``. The last three are ``Entities.presence_tables``.
+    A ranking ends with the absent rows, in their own order.
+
+    :param xp: ``numpy`` or ``torch``. The arguments after ``present`` are ``Entities.presence_tables``.
     """
     present = xp.concatenate([present, present[:, :1] | True], 1)
     n_visible = flags.shape[1] - 2 * (present.shape[1] - 1)
     flags = xp.concatenate([flags[:, :n_visible], ~is_first[None, n_visible:] & (flags[:, :1] | True)], 1)
-    is_there = present[:, belongs_to]
-    return (is_there & flags & present[:, stands_for]) | (~is_there & is_first)
+    is_there = present[:, belongs_to[0]] & present[:, belongs_to[1]]
+    flags = (is_there & flags & present[:, stands_for]) | (~is_there & is_first)
+    for options in rankings:
+        absent = ~present[:, stands_for[options[:1]]]
+        surplus = xp.ones_like(options).cumsum(0) - (~absent).sum(2)[..., None]
+        flags[:, options] = (flags[:, options] & (surplus <= 0)) | (absent & (absent.cumsum(2) == surplus))
+    return flags
 
 
 class Masks:
@@ -79,7 +89,7 @@ class Masks:
             if found is None or found.shape != expected.shape:
                 raise ValueError(
                     f"The observation's {key!r} is {found}, and should have shape {expected.shape}, for "
-                    f"{masks._parse.list_choices(0, len(masks._choices))}. Masks cannot go through VecFrameStack; "
+                    f"{masks._parse.list_choices(range(len(masks._choices)))}. Masks cannot go through VecFrameStack; "
                     "stack frames inside HybridActionWrapper with gymnasium.wrappers.FrameStackObservation."
                 )
         return masks
@@ -95,7 +105,7 @@ class Masks:
         given = self._parse(masks, in_layout_order)
         if present is not None:
             given.flags = only_present(np, given.flags[None], present[None], *self.presence_tables)[0]
-            is_free = np.append(present, True)[self.presence_tables[1]][self._first_option]
+            is_free = np.append(present, True)[self.presence_tables[1]].all(0)[self._first_option]
             given.tables = {choice: table for choice, table in given.tables.items() if is_free[choice]}
         tables = {} if self._prune is None else {TABLES_KEY: self._prune(given.flags, given.tables)}
         return {MASK_KEY: self._carried(given.flags), **tables}
@@ -135,10 +145,12 @@ class Masks:
         choices = self._layout.best_options(scores)
         if self._prune is not None and tables is not None:
             self._prune.choose_followers(tables, scores, choices)
-        return choices
+        return self._layout.fit_different(choices, scores, flags)
 
     def check_playable(self, flags: np.ndarray, choices: np.ndarray | None = None) -> None:
         """Refuse a batch of flags with no legal option for a choice that is active, always or under ``choices``."""
+        for each in self._layout.all_different:
+            self._check_different(each, flags, choices)
         playable = np.maximum.reduceat(flags, self._first_option, 1)
         if np.count_nonzero(playable) == playable.size:
             return
@@ -176,6 +188,19 @@ class Masks:
                 "not played. Masks are honoured by HybridPolicy with on-policy algorithms, HybridLstmPolicy and "
                 "sb3_hybrid's own algorithms; not by MlpPolicy, action_space.sample() or stock off-policy algorithms."
             )
+
+    def _check_different(self, distinct: Distinct, flags: np.ndarray, choices: np.ndarray | None) -> None:
+        from scipy.optimize import linear_sum_assignment  # which is slow to import
+
+        counted = (self._always_active if choices is None else self._active(choices))[..., distinct.choices]
+        bits = distinct.presence
+        counted = counted & ((flags[:, self._first_option[bits * (bits >= 0)] + (bits >= 0)] != 0) | (bits < 0)).all(2)
+        for allowed, own in zip(flags[:, distinct.options] != 0, counted, strict=True):
+            if (n_served := allowed[own][linear_sum_assignment(allowed[own], maximize=True)].sum()) < own.sum():
+                raise ValueError(
+                    f"all_different: the masks, and the rows that are present, leave different options for only "
+                    f"{n_served} of the {own.sum()} entries of {distinct.name}. Allow more options."
+                )
 
     def _carried(self, flags: np.ndarray) -> np.ndarray:
         if self.size < flags.shape[-1] and not flags[..., self.size :].all():

@@ -7,7 +7,7 @@ import numpy as np
 from gymnasium import spaces
 
 from sb3_hybrid.actions.layout.layout import Layout
-from sb3_hybrid.actions.layout.tree import Node
+from sb3_hybrid.actions.layout.tree import Node, as_slice
 
 BOUNDS_KEY = "action_bounds"
 
@@ -33,18 +33,16 @@ def read_bounds(layout: Layout, given: Any) -> np.ndarray:
         raise TypeError(f'action_bounds is {given!r}. Give limits by path, as in {{"spend": (0, cash)}}.')
     limits = np.array([layout.low, layout.high])
     for path, pair in given.items():
-        node, element = layout.tree.find(path, "action_bounds")
-        if node.kind != "parameter":
+        part = layout.tree.find(path, "action_bounds")
+        if (node := part.node).kind != "parameter":
             raise ValueError(f"action_bounds: {node.name} is not a float or integer Box. Limit a choice with a mask.")
-        first = node.first + (element or 0)
-        current = limits[:, first : first + (node.size if element is None else 1)]
-        asked = _parse(path, pair, node.space.shape if element is None else ())
+        current, asked = limits[:, as_slice(part.numbers)], _parse(path, pair, part.shape)
         low, high = _representable(node, np.maximum(asked[0], current[0]), np.minimum(asked[1], current[1]))
         if not (legal := low <= high).all():  # NaN fails too
             index = int(legal.argmin())
             raise ValueError(
                 f"action_bounds: ({asked[0, index]:g}, {asked[1, index]:g}) leaves no value for "
-                f"{node.element_path((element or 0) + index) if node.size > 1 else path!r}, whose range is "
+                f"{node.element_path(part.elements[index]) if node.size > 1 else path!r}, whose range is "
                 f"[{current[0, index]:g}, {current[1, index]:g}] in {node.space.dtype}. "
                 "Give numbers with low <= high that overlap that range."
             )

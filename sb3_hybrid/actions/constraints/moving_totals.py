@@ -27,23 +27,38 @@ def read_totals(layout: Layout, given: Any) -> np.ndarray:
     """
     Return one env's totals as ``(2, n_totals)``, cut to what ``sums_to`` declares.
 
-    :param given: ``{path: total}`` or ``{path: (low, high)}``. A missing path keeps its declared total.
+    :param given: ``{path: total}`` or ``{path: (low, high)}``, where a total along an axis may have a number for each
+        line. A missing path keeps its declared total.
     """
     if not isinstance(given, Mapping):
         raise TypeError(f'action_totals is {given!r}. Give totals by path, as in {{"ship": (0, stock)}}.')
-    totals, paths = layout.declared_totals.copy(), [total.node.path for total in layout.totals]
+    totals, paths = layout.declared_totals.copy(), layout.totals_by_path
     for path, asked in given.items():
-        if path not in paths:
+        if (at := paths.get(path) or paths.get(layout.tree.find(path, "action_totals").path)) is None:
             raise ValueError(
-                f"action_totals: {path!r} is not in sums_to, which has {paths}. Declare its widest range there."
+                f"action_totals: {path!r} is not in sums_to, which has {list(paths)}. Declare its widest range there."
             )
-        index = paths.index(path)
-        declared = layout.totals[index]
-        least, most = parse_total(declared.node, asked, f"action_totals[{path!r}]", finite=False)
-        totals[:, index] = max(least, declared.least), min(most, declared.most)
-        if totals[0, index] > totals[1, index]:
-            raise ValueError(
-                f"action_totals: {path!r} must add up to {range_text(least, most)}, but sums_to allows only "
-                f"{range_text(declared.least, declared.most)}. Declare the widest range in sums_to, as (low, high)."
-            )
+        declared, argument = layout.totals[at.start], f"action_totals[{path!r}]"
+        lines = [asked] if declared.axis is None else _for_each_line(asked, at.stop - at.start, argument)
+        for index, line in enumerate(lines, at.start):
+            least, most = parse_total(declared.node, line, argument, finite=False)
+            totals[:, index] = max(least, declared.least), min(most, declared.most)
+            if totals[0, index] > totals[1, index]:
+                raise ValueError(
+                    f"action_totals: {declared.name} must add up to {range_text(least, most)}, but sums_to allows only "
+                    f"{range_text(declared.least, declared.most)}. Declare the widest range in sums_to, as (low, high)."
+                )
     return totals
+
+
+def _for_each_line(asked: Any, n_lines: int, argument: str) -> list[Any]:
+    """Two numbers are a range if they are a tuple, or if there are not two lines."""
+    is_range = isinstance(asked, tuple | list) and len(asked) == 2
+    is_range = is_range and (isinstance(asked, tuple) or n_lines != 2 or any(map(np.ndim, asked)))
+    try:
+        least, most = (np.broadcast_to(np.ravel(end), n_lines).tolist() for end in (asked if is_range else [asked] * 2))
+    except ValueError:
+        raise ValueError(
+            f"{argument} is {asked!r}. Give a total or a tuple (low, high): numbers, or arrays for the {n_lines} lines."
+        ) from None
+    return list(zip(least, most, strict=True))

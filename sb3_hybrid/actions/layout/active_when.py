@@ -5,11 +5,10 @@ from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
-from gymnasium import spaces
 
 from sb3_hybrid.actions.layout.entities import Entities
 from sb3_hybrid.actions.layout.positional import ExplicitRules
-from sb3_hybrid.actions.layout.tree import Node, Tree
+from sb3_hybrid.actions.layout.tree import Node, Part, Tree
 
 ActiveWhen = Mapping[str, Mapping[str, Any]] | str | None
 # Conditions that must all hold, each a choice's number and the options (from 0) that it may take
@@ -33,7 +32,7 @@ class Rules:
 
         for node in tree.of_kind("choice"):
             for branch, child in node.children.items():
-                self._restrict(child, None, ((node.first, (branch,)),))
+                self._restrict(tree.find(child.path, ""), ((node.first, (branch,)),))
         if not isinstance(active_when, Mapping | None):
             raise (ValueError if isinstance(active_when, str) else TypeError)(
                 f'active_when is {active_when!r}. Give "by_position", or a dict such as {{"power": {{"verb": [1]}}}}.'
@@ -45,10 +44,9 @@ class Rules:
                 )
             for part, named in entities.row_by_row(path, list(conditions), "active_when"):
                 rule = self._parse(part, dict(zip(named, conditions.values(), strict=True)))
-                self._restrict(*tree.find(part, "active_when"), rule)
-        for parameter in np.flatnonzero(entities.parameter_row >= 0):
-            if (bit := int(entities.row_presence[entities.parameter_row[parameter]])) >= 0:
-                self.of_parameter[parameter] += ((bit, (1,)),)
+                self._restrict(tree.find(part, "active_when"), rule)
+        for parameter, bits in enumerate(entities.presence_of(entities.parameter_rows).tolist() if entities else ()):
+            self.of_parameter[parameter] += tuple((bit, (1,)) for bit in sorted(set(bits) - {-1}))
 
         self._inherited: dict[int, Rule] = {}
         parents = {choice: [parent for parent, _ in rule] for choice, rule in enumerate(self.of_choice) if rule}
@@ -116,11 +114,10 @@ class Rules:
             rule = self._both(rule, ((index, tuple(sorted({int(v) - choice.start for v in values}))),))
         return rule
 
-    def _restrict(self, target: Node, element: int | None, rule: Rule) -> None:
-        whole = element is None or isinstance(target.space, spaces.OneOf)
-        for node in target.descendants():
+    def _restrict(self, part: Part, rule: Rule) -> None:
+        for node in part.node.descendants():
             rules = self.of_parameter if node.kind == "parameter" else self.of_choice
-            for i in range(node.size) if whole else [element or 0]:
+            for i in part.elements if node is part.node else range(node.size):
                 rules[node.first + i] = self._both(rules[node.first + i], rule)
 
     def _both(self, first: Rule, second: Rule) -> Rule:

@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 from gymnasium import spaces
 
-from sb3_hybrid.actions.layout.tree import Node, Tree
+from sb3_hybrid.actions.layout.tree import Node, Tree, as_slice
 
 Bounds = Sequence[Any] | Mapping[str, Sequence[Any]] | None
 
@@ -59,10 +59,10 @@ def parse_pair(pair: Any, argument: str) -> np.ndarray:
 
 
 def _narrow(limits: dict[Node, np.ndarray], tree: Tree, path: str, pair: Any) -> None:
-    target, element = tree.find(path, "bounds")
+    part = tree.find(path, "bounds")
     low, high = parse_pair(pair, f"bounds[{path!r}]")
-    columns = slice(None) if element is None else slice(element, element + 1)
-    views = [limits[node][:, columns] for node in target.descendants() if node in limits and node.size]
+    columns = slice(None) if part.is_whole else as_slice(part.elements)
+    views = [limits[node][:, columns] for node in part.node.descendants() if node in limits and node.size]
     if not views:
         raise ValueError(f"bounds: {path!r} holds no numeric Box. Only those take bounds; remove this entry.")
     lowest, highest = min(view.min() for view in views), max(view.max() for view in views)

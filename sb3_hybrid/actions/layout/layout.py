@@ -1,6 +1,7 @@
 """The layout: all that is known about a native action space, and its flat encoding as arrays."""
 
 import math
+from dataclasses import replace
 from functools import cached_property
 from typing import Any
 
@@ -9,14 +10,15 @@ from gymnasium import spaces
 
 from sb3_hybrid.actions.layout.active_when import ActiveWhen, Rules
 from sb3_hybrid.actions.layout.bounds import Bounds, bounded_space
-from sb3_hybrid.actions.layout.entities import Declaration, Entities, describe_kinds, parse_kinds
-from sb3_hybrid.actions.layout.order import DrawnAfter, DrawOrder
+from sb3_hybrid.actions.layout.distinct import Distinct, parse_all_different
+from sb3_hybrid.actions.layout.entities import Declaration, Entities, Kind, describe_kinds, parse_kinds
+from sb3_hybrid.actions.layout.order import AllDifferent, DrawnAfter, DrawOrder
 from sb3_hybrid.actions.layout.positional import positional_rules
 from sb3_hybrid.actions.layout.routing import CompactActions, RuleTable, build_routing
 from sb3_hybrid.actions.layout.scaling import Scaling
 from sb3_hybrid.actions.layout.schema import build_space, describe_space
-from sb3_hybrid.actions.layout.sums import BitSum, Limits, SumsTo, parse_sums
-from sb3_hybrid.actions.layout.tree import Tree
+from sb3_hybrid.actions.layout.sums import BitSum, Limits, SumsTo, by_path, parse_sums
+from sb3_hybrid.actions.layout.tree import Tree, split_part
 from sb3_hybrid.files.formats import ACTION_SPACE
 
 
@@ -60,6 +62,7 @@ class Layout:
         drawn_after: DrawnAfter = None,
         sums_to: SumsTo = None,
         entities: Declaration = None,
+        all_different: AllDifferent = None,
         *,
         weighted_sums: bool = True,
         integer_bits: bool = True,
@@ -69,16 +72,19 @@ class Layout:
             active_when = positional_rules(declared)
         self.tree = Tree(bounded_space(declared, bounds), integer_bits)
         self.integer_bits = self.tree.mask_ends[1] < self.tree.mask_ends[2]
-        self.entities = Entities(self.tree, parse_kinds(entities))
+        different = parse_all_different(self.tree, all_different)
+        self.entities = Entities(self.tree, parse_kinds(entities), different)
+        self.all_different = [Distinct.of(part, self.tree, self.entities) for part in different]
         self.rules = Rules(self.tree, active_when, self.entities)
         self.draw_order = DrawOrder(self.tree, self.rules, drawn_after, self.entities)
         self.has_followers = bool(self.draw_order.declared)
         #: All that ``sums_to`` declares: first the ``sums`` of parameters, and then the ``sets`` of bits.
         self.totals = parse_sums(self.tree, self.rules, sums_to, weighted_sums)
+        self.totals_by_path = by_path(self.totals)
         self.sums = [total for total in self.totals if not isinstance(total, BitSum)]
         self.sets = [total for total in self.totals if isinstance(total, BitSum)]
         self.declared_totals = np.array([[total.least for total in self.totals], [total.most for total in self.totals]])
-        self._check_sets()
+        self._check_draw_order()
         self.weighted_sums = weighted_sums and any(not total.is_integer for total in self.sums)
         self.n_slots = self.tree.n_slots + self.weighted_sums
 
@@ -90,8 +96,8 @@ class Layout:
         self.half_range = (self.high + self.is_integer - self.low) / 2
         self.middle = self.low + self.half_range
         self.scaling = Scaling(self.low, self.high, self.is_integer, self.sums, self.rules)
-        followed, varies = self.entities.followed_choices(self.rules.of_choice), self.low < self.high
-        self.routing = build_routing(self.tree, self.rules, self.n_slots, self.parameter_slot, varies, followed)
+        varies = self.low < self.high
+        self.routing = build_routing(self.tree, self.rules, self.n_slots, self.parameter_slot, varies, self.entities)
 
         self._parameters = _as_slice(self.parameter_slot)
         self._scores = _as_slice(self.routing.option_score_slot)
@@ -102,14 +108,16 @@ class Layout:
         self._blank = np.full(self.n_slots + 1, -1, np.float32)
         self._blank[self.parameter_slot] = 0
 
-    def _check_sets(self) -> None:
-        """Sets are drawn after all other choices, and apart from each other."""
-        bits = {bit: total for total in self.sets for bit in range(total.columns.start, total.columns.stop)}
-        for bit, total in bits.items():
-            if bit in self.draw_order.linked or bits.keys() & self.rules.conditions(bit).keys():
+    def _check_draw_order(self) -> None:
+        """Entries that differ are drawn after the other choices, and sets last. Each is drawn apart from its like."""
+        bits = {bit: f"sums_to: the bits of {total.node.name}" for total in self.sets for bit in total.numbers}
+        entries = {int(c): f"all_different: the entries of {d.name}" for d in self.all_different for c in d.choices}
+        linked, late = set(self.draw_order.linked), bits | entries
+        for choice, subject in late.items():
+            if choice in linked or any(c in (bits if choice in bits else late) for c in self.rules.conditions(choice)):
                 raise ValueError(
-                    f"sums_to: the bits of {total.node.name} are drawn together, after all other choices. They cannot "
-                    "take part in drawn_after, or be active_when other such bits. Remove one of these declarations."
+                    f"{subject} are drawn together, after all other choices. They cannot take part in drawn_after, or "
+                    "be active_when other such choices. Remove one of these declarations."
                 )
 
     @cached_property
@@ -117,23 +125,34 @@ class Layout:
         """The native space and what was declared about it, as JSON values."""
         constraints = {
             "drawn_after": self.draw_order.explicit(),
-            "sums_to": {total.node.path: [total.least, total.most] for total in self.totals},
+            "sums_to": {total.path: total.declared for total in self.totals},
         }
         declaration: dict[str, Any] = {"space": describe_space(self.tree.root.space)}
         declaration["active_when"] = self.rules.explicit()
         declaration |= constraints if any(constraints.values()) else {}
-        return declaration | ({"entities": describe_kinds(self.entities.kinds)} if self.entities else {})
+        declaration |= {"all_different": [each.path for each in self.all_different]} if self.all_different else {}
+        # A model of format 3 does not see a list's order, and still fits its env
+        kinds = {name: replace(kind, ordered=False) for name, kind in self.entities.kinds.items()}
+        return declaration | ({"entities": describe_kinds(kinds)} if kinds else {})
 
     @cached_property
     def description(self) -> dict[str, Any]:
         """The declaration and how it is encoded, in the oldest format that holds them. It decides equality."""
-        encoding = {name: True for name in ("weighted_sums", "integer_bits") if getattr(self, name)}
-        needs_3 = encoding or self.entities or any(total.is_integer for total in self.totals)
-        return (
-            {"format_version": 3 if needs_3 else 2 if "sums_to" in self.declaration else 1}
-            | self.declaration
-            | encoding
-        )
+        encoding: dict[str, Any] = {name: True for name in ("weighted_sums", "integer_bits") if getattr(self, name)}
+        encoding |= {"entities": describe_kinds(self.entities.kinds)} if self.entities else {}
+        has_parts = any(total.axis is not None or total.path != total.node.path for total in self.totals)
+        needs = {
+            4: self.all_different or has_parts or any(map(self._needs_format_4, self.entities.kinds.values())),
+            3: encoding or any(total.is_integer for total in self.totals),
+            2: "sums_to" in self.declaration,
+        }
+        version = next((version for version, is_needed in needs.items() if is_needed), 1)
+        return {"format_version": version} | self.declaration | encoding
+
+    def _needs_format_4(self, kind: Kind) -> bool:
+        slices = [split_part(path)[1] for path in (*kind.action, *kind.chosen_by)]
+        steps = [split_part(path)[1].step for path in (*kind.observation, kind.present or "")]
+        return bool(kind.pairs or kind.links or kind.ordered or any(steps) or any(s != slice(None) for s in slices))
 
     @classmethod
     def from_description(cls, description: dict[str, Any]) -> "Layout":
@@ -144,6 +163,7 @@ class Layout:
             drawn_after=description.get("drawn_after"),
             sums_to=description.get("sums_to"),
             entities=description.get("entities"),
+            all_different=description.get("all_different"),
             weighted_sums=description.get("weighted_sums", False),
             integer_bits=description.get("integer_bits", False),
         )
@@ -208,7 +228,15 @@ class Layout:
         """The option that each choice takes in flat actions, counted from 0."""
         scores = flat[:, self._scores] * self.routing.option_score_sign if self._has_bits else flat[:, self._scores]
         choices = self.best_options(scores)
+        if any(each.has_repeats(choices, self.routing) for each in self.all_different):
+            choices = self.fit_different(choices, scores)
         return self.fit_sets(choices, scores, totals) if self.sets else choices
+
+    def fit_different(self, choices: np.ndarray, scores: np.ndarray, flags: np.ndarray | None = None) -> np.ndarray:
+        """Give each entry of ``all_different``, in turn, the best legal option that is left."""
+        for each in self.all_different:
+            choices[:, each.choices] = each.take_turns(np, choices, self.routing, scores, flags, flags is not None)[0]
+        return choices
 
     def fit_sets(self, choices: Any, scores: Any, totals: Any = None, xp: Any = np, routing: Any = None) -> Any:
         """
@@ -219,15 +247,17 @@ class Layout:
         """
         totals = self.declared_totals[None] if totals is None else totals
         active: Any = (routing or self.routing).active_choices(choices) if self.sets else None
+        choices = 1 * choices
         for index, bits in enumerate(self.sets, start=len(self.sums)):
-            own, ends = scores[:, self.options_of_set(bits)], totals[:, :, index]
-            on = bits.pick(xp, own[:, 1::2] - own[:, ::2], active[:, bits.columns], ends[:, :1], ends[:, 1:])
-            choices = xp.concatenate([choices[:, : bits.columns.start], 1 * on, choices[:, bits.columns.stop :]], 1)
+            (off, on), ends = self.options_of_set(bits), totals[:, :, index]
+            gains = scores[:, on] - scores[:, off]
+            choices[:, bits.columns] = 1 * bits.pick(xp, gains, active[:, bits.columns], ends[:, :1], ends[:, 1:])
         return choices
 
-    def options_of_set(self, bits: BitSum) -> slice:
-        first = self.options_of(bits.node.first).start
-        return slice(first, first + 2 * bits.node.size)
+    def options_of_set(self, bits: BitSum) -> tuple[slice, slice]:
+        """Those for 0, and those for 1."""
+        first, last = (self.options_of(bits.numbers[end]).start for end in (0, -1))
+        return slice(first, last + 1, 2 * bits.numbers.step), slice(first + 1, last + 2, 2 * bits.numbers.step)
 
     def compact(self, flat: np.ndarray) -> CompactActions:
         """Keep only what counts in flat actions. Parameters are not clipped."""
@@ -273,11 +303,10 @@ class Layout:
                 "lower the learning rate, or scale the observations and rewards."
             )
         choices = self.choices(flat, totals)
+        is_active: Any = self.active_choices(choices) if self.sets else None
         for index, bits in enumerate(self.sets, start=len(self.sums)):
-            ends, active = (
-                (self.declared_totals[None] if totals is None else totals)[..., index],
-                self.active_choices(choices)[:, bits.columns],
-            )
+            ends = (self.declared_totals[None] if totals is None else totals)[..., index]
+            active = is_active[:, bits.columns]
             bits.check_reach(Limits(0 * active, 1 * active, active, ends[:, :1], ends[:, 1:]))
         return choices, self.scaling.decode(np, flat[:, self._parameters].astype(np.float64), choices, bounds, totals)
 

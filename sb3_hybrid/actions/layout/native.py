@@ -86,14 +86,17 @@ def read_action(
     read(layout.tree.root, native)
     if layout.tree.hidden:
         entities, choices[layout.tree.n_visible :] = layout.entities, 1 if present is None else present
-        bits = np.append(entities.row_presence, -1)[entities.choice_row]
-        choices[(bits >= 0) & (choices[bits] == 0)] = 0  # whatever an absent row was given, it means nothing
+        bits = entities.presence_of(entities.choice_rows)
+        choices[((bits >= 0) & (choices[bits] == 0)).any(1)] = 0  # whatever an absent row was given, it means nothing
+    for each in (each for each in layout.all_different if each.has_repeats(choices[None], layout.routing)):
+        raise ValueError(f"The entries of {each.name} must all differ (all_different), but the action is {native!r}.")
     if bounds is not None or layout.totals:
         active = layout.active_parameters(choices[None])[0]
         if bounds is not None:
             _check_bounds(layout, values, active, bounds)
+        counted = layout.active_choices(choices[None])[0]
         for total, ends in zip(layout.totals, (layout.declared_totals if totals is None else totals).T, strict=True):
-            own, used = (choices, layout.active_choices(choices[None])[0]) if total in layout.sets else (values, active)
+            own, used = (choices, counted) if total.node.kind == "bit" else (values, active)
             total.check_values(own[total.columns], used[total.columns], ends[0], ends[1])
     return choices, values
 
@@ -136,6 +139,6 @@ def _read_options(node: Node, value: Any) -> np.ndarray:
 def _read_parameters(node: Node, value: Any, check_range: bool) -> np.ndarray:
     numbers = _read_numbers(node, value)
     clipped = numbers.clip(node.space.low.ravel(), node.space.high.ravel())
-    if check_range and not np.allclose(numbers, clipped):
+    if check_range and (numbers != clipped).any() and not np.allclose(numbers, clipped):
         raise ValueError(f"The value {value} is out of range for {node.name}. Give a value in {node.space}.")
     return clipped

@@ -12,6 +12,7 @@ from sb3_hybrid.actions.layout.entities import Entities
 from sb3_hybrid.actions.layout.tree import Tree
 
 DrawnAfter = Mapping[str, str | Sequence[str]] | None
+AllDifferent = Sequence[str] | str | None
 
 MAX_TABLE_FLAGS = 2**24
 

@@ -35,7 +35,7 @@ def looks_positional(tree: Tree) -> bool:
         (choice, values[0])
         for path, rule in rules.items()
         for choice, values in rule.items()
-        if any(node.is_number for node in tree.find(path, "active_when")[0].descendants())
+        if any(node.is_number for node in tree.find(path, "active_when").node.descendants())
     }
     return len(owners) > 1
 

@@ -18,6 +18,7 @@ from typing import Any, Generic, NamedTuple, TypeVar
 import numpy as np
 
 from sb3_hybrid.actions.layout.active_when import Rule, Rules
+from sb3_hybrid.actions.layout.entities import Entities
 from sb3_hybrid.actions.layout.tree import Tree
 
 Array = TypeVar("Array", bound=Any)  # NumPy arrays, or torch tensors
@@ -149,16 +150,15 @@ class Routing(RuleTable[Array]):
 
 
 def take_in_rows(values: Array, index: Array) -> Array:
-    return np.take_along_axis(values, index, 1) if isinstance(values, np.ndarray) else values.gather(1, index)  # type: ignore[return-value]
+    return np.take_along_axis(values, index, -1) if isinstance(values, np.ndarray) else values.gather(-1, index)  # type: ignore[return-value]
 
 
 def build_routing(
-    tree: Tree, rules: Rules, n_slots: int, parameter_slot: np.ndarray, varies: np.ndarray, followed: np.ndarray
+    tree: Tree, rules: Rules, n_slots: int, parameter_slot: np.ndarray, varies: np.ndarray, entities: Entities
 ) -> Routing[np.ndarray]:
     """
     :param parameter_slot: Each parameter's slot.
     :param varies: False for a parameter whose range is one value. It gets no head, so it is never active.
-    :param followed: The choice that each parameter follows if it has no rule, or -1.
     """
     rule_numbers: dict[Rule, int] = defaultdict(lambda: len(rule_numbers))
     rule_numbers[()] = 0
@@ -167,7 +167,7 @@ def build_routing(
     choice_rule = np.array([rule_numbers[rules.complete(rule)] for rule in rules.of_choice] or [0])
 
     heads = [np.empty((3, 0), np.int64)]
-    for choice, options, rule, parameters in _parameter_groups(tree, rules, varies, followed):
+    for choice, options, rule, parameters in _parameter_groups(tree, rules, varies, entities):
         owners = np.array([sizes.sum()]) if choice is None else first_option[choice] + np.array(options)
         option, slot = np.meshgrid(owners, parameter_slot[parameters])
         heads.append(np.stack([option.ravel(), slot.ravel(), np.full(slot.size, rule_numbers[rule])]))
@@ -207,21 +207,24 @@ def build_routing(
 
 
 def _parameter_groups(
-    tree: Tree, rules: Rules, varies: np.ndarray, followed: np.ndarray
+    tree: Tree, rules: Rules, varies: np.ndarray, entities: Entities
 ) -> list[tuple[int | None, tuple[int, ...], Rule, list[int]]]:
     """Group parameters as (the choice they follow, the options they serve, the rest of their rule, parameters)."""
     by_rule, every_option = defaultdict(list), functools.cache(lambda n: tuple(range(n)))
+    followed, of_pair = entities.followed_choices(rules.of_choice), (entities.parameter_rows[:, 1] >= 0).tolist()
     for parameter in np.flatnonzero(varies).tolist():
         rule, usual = rules.of_parameter[parameter], int(followed[parameter])
         if not rules.visible(rule) and usual >= 0:
             rule = ((usual, every_option(tree.choices[usual].n)), *rule)
-        by_rule[rules.of_parameter[parameter], rule].append(parameter)
+        by_rule[rules.of_parameter[parameter], rule, of_pair[parameter]].append(parameter)
 
     groups: list[tuple[int | None, tuple[int, ...], Rule, list[int]]] = []
     spare = SPARE_HEADS + 8 * tree.n_slots
-    for (own_rule, named), parameters in by_rule.items():
+    for (own_rule, named, is_pair), parameters in by_rule.items():
         complete = dict(rules.complete(named))
-        choice = max(dict(rules.visible(named)), key=lambda choice: len(complete[choice]), default=None)
+        # A pair's parameter has no head for each row that a choice may pick, as that would be a third
+        leaders = [choice for choice, _ in rules.visible(named) if not (is_pair and choice in entities.targets)]
+        choice = max(leaders, key=lambda choice: len(complete[choice]), default=None)
         copies = 0 if choice is None else (len(complete[choice]) - 1) * len(parameters)
         if choice is not None and copies <= spare:
             spare -= copies

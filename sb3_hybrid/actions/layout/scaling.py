@@ -2,13 +2,39 @@
 
 import copy
 from collections.abc import Callable, Iterator
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from sb3_hybrid.actions.layout.active_when import Rules
 from sb3_hybrid.actions.layout.routing import RuleTable
-from sb3_hybrid.actions.layout.sums import Limits, Sum
+from sb3_hybrid.actions.layout.sums import Limits, Sum, by_path
+
+
+class _Lines(NamedTuple):
+    """The sums of one key of ``sums_to``, which are worked out together. ``at`` is their place among the totals."""
+
+    total: Sum
+    at: slice | int
+    columns: Any
+    table: RuleTable[Any]
+    rule: Any
+
+    @classmethod
+    def of(cls, sums: list[Sum], at: slice, rules: Rules) -> "_Lines":
+        numbers = np.array([total.numbers for total in sums])
+        table, rule = RuleTable.build([rules.complete(rules.of_parameter[each]) for each in numbers.flat])
+        if len(sums) == 1:  # slicing is quicker
+            return cls(sums[0], at.start, sums[0].columns, table, rule)
+        return cls(sums[0], at, numbers, table, rule.reshape(numbers.shape))
+
+    def convert(self, function: Callable[[np.ndarray], Any]) -> "_Lines":
+        columns = self.columns if isinstance(self.columns, slice) else function(self.columns)
+        return self._replace(columns=columns, table=self.table.convert(function), rule=function(self.rule))
+
+    def limits(self, low: Any, high: Any, active: Any, totals: Any) -> Limits:
+        least, most = totals[:, 0, self.at, None], totals[:, 1, self.at, None]
+        return Limits(low[:, self.columns], high[:, self.columns], active, least, most)
 
 
 class Scaling:
@@ -31,16 +57,16 @@ class Scaling:
         # As rows: NumPy is twice as quick on a single action when it need not broadcast
         self.rows: tuple[Any, ...] = tuple(row[None] for row in (scale, middle, low, high, is_integer))
         self._has_integers = bool(is_integer.any())
-        self._sums = [(total, *RuleTable.build(list(map(rules.complete, rules.of_node(total.node))))) for total in sums]
+        self._sums = [_Lines.of(sums[at], at, rules) for at in by_path(sums).values()]
         self._totals = np.array([[[total.least for total in sums], [total.most for total in sums]]])
 
     def convert(self, function: Callable[[np.ndarray], Any]) -> "Scaling":
         """Return a copy with ``function`` applied to each array."""
-        twin = copy.copy(self)
-        twin.rows = tuple(map(function, self.rows))
-        twin._sums = [(total, table.convert(function), function(rule)) for total, table, rule in self._sums]
-        twin._totals = function(self._totals)
-        return twin
+        converted = copy.copy(self)
+        converted.rows = tuple(map(function, self.rows))
+        converted._sums = [lines.convert(function) for lines in self._sums]
+        converted._totals = function(self._totals)
+        return converted
 
     def decode(self, xp: Any, slots: Any, choices: Any, bounds: Any = None, totals: Any = None) -> Any:
         """
@@ -59,10 +85,10 @@ class Scaling:
         if self._has_integers:
             values = xp.where(is_integer, xp.floor(values), values)
         values = xp.minimum(xp.maximum(values, low), high)
-        for total, limits in self._limits(choices, low, high, totals):
+        for (total, _, columns, *_), limits in self._limits(choices, low, high, totals):
             if xp is np:
                 total.check_reach(limits)
-            values[:, total.columns] = total.decode(xp, slots[:, total.columns].clip(-1, 1), limits)
+            values[:, columns] = total.decode(xp, slots[:, columns].clip(-1, 1), limits)
         return values
 
     def encode(self, values: np.ndarray, choices: np.ndarray, bounds: Any = None, totals: Any = None) -> np.ndarray:
@@ -73,12 +99,19 @@ class Scaling:
         half_range = (high + is_integer - low) / 2
         offsets = np.clip(values, low, high) + is_integer / 2 - (low + half_range)
         slots = offsets / np.where(half_range > 0, half_range, 1)
-        for total, limits in self._limits(choices, low, high, totals):
-            slots[:, total.columns] = total.encode(values[:, total.columns], limits)
+        for (total, _, columns, *_), limits in self._limits(choices, low, high, totals):
+            slots[:, columns] = total.encode(values[:, columns], limits)
         return slots.clip(-1, 1)
 
-    def _limits(self, choices: Any, low: Any, high: Any, totals: Any) -> Iterator[tuple[Sum, Limits]]:
-        for index, (total, table, rule) in enumerate(self._sums):
-            columns, ends = total.columns, (self._totals if totals is None else totals)[:, :, index]
-            active = table.rules_hold(choices)[:, rule]
-            yield total, Limits(low[:, columns], high[:, columns], active, ends[:, :1], ends[:, 1:])
+    def check_reach(self, bounds: Any, totals: Any) -> None:
+        """Refuse totals that are out of reach. Those of elements with rules have to wait for an action."""
+        low, high = self.rows[2:4] if bounds is None else (bounds[:, 0], bounds[:, 1])
+        totals = self._totals if totals is None else totals
+        for lines in (lines for lines in self._sums if not lines.rule.any()):
+            active = np.ones((max(len(low), len(totals)), *lines.rule.shape), bool)
+            lines.total.check_reach(lines.limits(low, high, active, totals))
+
+    def _limits(self, choices: Any, low: Any, high: Any, totals: Any) -> Iterator[tuple[_Lines, Limits]]:
+        for lines in self._sums:
+            active = lines.table.rules_hold(choices)[:, lines.rule]
+            yield lines, lines.limits(low, high, active, self._totals if totals is None else totals)

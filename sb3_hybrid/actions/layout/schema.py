@@ -15,6 +15,14 @@ class BoundedSequence(spaces.Sequence):
         self.count = int(count)
 
 
+class BoundedGraph(spaces.Graph):
+    """A graph of at most ``count`` nodes and ``max_edges`` edges."""
+
+    def __init__(self, node_space: Any, edge_space: Any, count: int, max_edges: int):
+        super().__init__(node_space, edge_space)
+        self.count, self.max_edges = int(count), int(max_edges)
+
+
 def describe_space(space: spaces.Space) -> dict[str, Any]:
     """Return the JSON values from which :func:`build_space` rebuilds ``space``, with Dict keys in the same order."""
     if isinstance(space, spaces.Dict):
@@ -25,6 +33,9 @@ def describe_space(space: spaces.Space) -> dict[str, Any]:
     if isinstance(space, BoundedSequence):
         items = describe_space(space.feature_space)
         return {"type": "Sequence", "space": items, "count": space.count, "stack": space.stack}
+    if isinstance(space, BoundedGraph):
+        nodes, edges = (part and describe_space(part) for part in (space.node_space, space.edge_space))
+        return {"type": "Graph", "nodes": nodes, "edges": edges, "count": space.count, "max_edges": space.max_edges}
     if isinstance(space, spaces.Discrete):
         return {"type": "Discrete", "n": int(space.n), "start": int(space.start), "dtype": str(space.dtype)}
     if isinstance(space, spaces.MultiDiscrete):
@@ -48,6 +59,9 @@ def build_space(description: dict[str, Any]) -> spaces.Space:
         return spaces.Tuple(children) if kind == "Tuple" else spaces.OneOf(children)
     if kind == "Sequence":
         return BoundedSequence(build_space(description["space"]), description["count"], description["stack"])
+    if kind == "Graph":
+        nodes, edges = (description[part] and build_space(description[part]) for part in ("nodes", "edges"))
+        return BoundedGraph(nodes, edges, description["count"], description["max_edges"])
     if kind == "MultiBinary":
         return spaces.MultiBinary(description["n"])
     if kind not in ("Discrete", "MultiDiscrete", "Box"):

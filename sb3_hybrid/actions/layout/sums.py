@@ -6,7 +6,7 @@ Functions that take ``xp`` work on NumPy arrays or on torch tensors, given that 
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
-from numbers import Real
+from numbers import Integral, Real
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -14,9 +14,9 @@ import numpy as np
 from sb3_hybrid.actions.layout.active_when import Rules
 from sb3_hybrid.actions.layout.bounds import FLOAT_LIMIT, parse_pair
 from sb3_hybrid.actions.layout.routing import take_in_rows
-from sb3_hybrid.actions.layout.tree import Node, Tree
+from sb3_hybrid.actions.layout.tree import Node, Tree, as_slice
 
-SumsTo = Mapping[str, float | Sequence[float]] | None
+SumsTo = Mapping[str, float | Sequence[float] | Mapping[str, Any]] | None
 
 # A slot's weight rises from 0 to 1 as this power of its place in [-EDGE, EDGE]. Near the middle that is like a softmax.
 POWER = 2
@@ -30,7 +30,7 @@ MAX_COUNTS = 1_000_000
 
 
 class Limits(NamedTuple):
-    """What binds a sum on a batch of steps: ``(batch, size)`` for its elements, and ``(batch, 1)`` for the total."""
+    """What binds a sum: ``(batch, size)`` for its elements, ``(batch, 1)`` for the total. Lines add a middle axis."""
 
     low: Any
     high: Any
@@ -40,7 +40,7 @@ class Limits(NamedTuple):
 
     def room(self, xp: Any) -> tuple[Any, Any]:
         """The start and width of what each element can be, given that the others have to make up the total."""
-        counted = self.active | ~self.active.any(1)[:, None]  # a wholly inactive leaf still meets its total, if it can
+        counted = self.active | ~self.active.any(-1)[..., None]  # an inactive leaf still meets its total, if it can
         low, high = self.low * counted, self.high * counted
         start = _clip(xp, self.least - (_total(high) - high), low, high)
         return start, _clip(xp, self.most - (_total(low) - low), start, high) - start
@@ -48,16 +48,36 @@ class Limits(NamedTuple):
 
 @dataclass(frozen=True)
 class Sum:
-    """A leaf whose active elements add up to between ``least`` and ``most``."""
+    """
+    A leaf, a slice of one or a line of one, whose active elements add up to between ``least`` and ``most``.
+
+    :param path: Its key in ``sums_to``, which the lines along an ``axis`` share.
+    :param numbers: Those of its elements among the parameters, in rising order.
+    """
 
     node: Node
+    path: str
+    numbers: range
+    axis: int | None
     least: float
     most: float
 
     @property
     def columns(self) -> slice:
-        """Its place among the parameters."""
-        return slice(self.node.first, self.node.first + self.node.size)
+        return as_slice(self.numbers)
+
+    @property
+    def size(self) -> int:
+        return len(self.numbers)
+
+    @property
+    def name(self) -> str:
+        return ("" if self.axis is None else "a line of ") + (repr(self.path) if self.path else "the action")
+
+    @property
+    def declared(self) -> Any:
+        """Its value in ``sums_to``."""
+        return [self.least, self.most] if self.axis is None else {"total": [self.least, self.most], "axis": self.axis}
 
     @property
     def is_integer(self) -> bool:
@@ -73,7 +93,7 @@ class Sum:
         values = start + width * share * (share > 1e6 * LEAST_WEIGHT)
         values = _apportion(xp, values, total) if self.is_integer else values
         # An inactive element is as near 0 as it can be, so that an env may simply add up the whole Box
-        return _clip(xp, values, limits.low, limits.high)
+        return _clip(xp, values if self.axis is None else values * limits.active, limits.low, limits.high)
 
     def encode(self, values: np.ndarray, limits: Limits) -> np.ndarray:
         """The slots that decode to ``values``, if those meet the total."""
@@ -81,7 +101,7 @@ class Sum:
         place = ((values - start) / np.maximum(width, TINY)).clip(0, 1) ** (1 / POWER) * (width > 0)
         # Only ratios count when the total is fixed. Centre the slots, where a new policy starts.
         typical = _total(place) / np.maximum(_total(place > 0), 1)
-        scale = np.maximum(np.maximum(2 * typical, place.max(1, keepdims=True)), TINY)
+        scale = np.maximum(np.maximum(2 * typical, place.max(-1, keepdims=True)), TINY)
         place = np.where(limits.least == limits.most, place / scale, place)
         return np.where(place > 0, EDGE * (2 * place - 1), -1)
 
@@ -91,10 +111,10 @@ class Sum:
         rounding = 0 if self.is_integer else 2 * np.finfo(self.node.space.dtype).eps
         too_high = _total(low - rounding * abs(low)) > limits.most
         too_low = _total(high + rounding * abs(high)) < limits.least
-        for row in np.flatnonzero((too_high | too_low)[:, 0] & active.any(1)):
-            least, most = (np.broadcast_to(end, too_low.shape)[row, 0] for end in (limits.least, limits.most))
+        for row in map(tuple, np.argwhere((too_high | too_low)[..., 0] & active.any(-1))):
+            least, most = (np.broadcast_to(end, too_low.shape)[row][0] for end in (limits.least, limits.most))
             raise ValueError(
-                f"sums_to: {self.node.name} must add up to {range_text(least, most)}, but the limits of its "
+                f"sums_to: {self.name} must add up to {range_text(least, most)}, but the limits of its "
                 f"{active[row].sum()} active element(s) allow only {low[row].sum():g} to {high[row].sum():g}. "
                 "Widen the limits or the total."
             )
@@ -106,7 +126,7 @@ class Sum:
         slack = rounding * max(abs(values[active]).sum(), TINY)
         if active.any() and not least - slack <= total <= most + slack:
             raise ValueError(
-                f"The values of {self.node.name} add up to {total:g}, and must add up to {range_text(least, most)}."
+                f"The values of {self.name} add up to {total:g}, and must add up to {range_text(least, most)}."
             )
 
 
@@ -137,7 +157,7 @@ class ShiftedSum(Sum):
 
 
 class BitSum(Sum):
-    """A leaf of bits, of whose active ones between ``least`` and ``most`` are 1. ``columns`` are among the choices."""
+    """Bits, of whose active ones between ``least`` and ``most`` are 1. Their ``numbers`` are among the choices."""
 
     def pick(self, xp: Any, gains: Any, active: Any, least: Any, most: Any) -> Any:
         """The legal set with the greatest sum of ``gains``, as flags. If none is legal, the nearest."""
@@ -151,7 +171,7 @@ def range_text(least: float, most: float) -> str:
 
 
 def _total(values: Any) -> Any:
-    return values.sum(1)[:, None]
+    return values.sum(-1)[..., None]
 
 
 def _clip(xp: Any, values: Any, low: Any, high: Any) -> Any:
@@ -160,48 +180,70 @@ def _clip(xp: Any, values: Any, low: Any, high: Any) -> Any:
 
 def _factor_for(xp: Any, rise: Any, weight: Any, width: Any) -> Any:
     """Solve ``sum(width * min(factor * weight, 1)) = rise``, by trying each number of the heaviest as full."""
-    order = weight.argsort(1)
+    order = weight.argsort(-1)
     width = take_in_rows(width, order)
-    widths, requests = width.cumsum(1), (width * take_in_rows(weight, order)).cumsum(1)
-    return xp.amax((rise - (widths[:, -1:] - widths)) / requests.clip(min=TINY), 1)[:, None].clip(min=0)
+    widths, requests = width.cumsum(-1), (width * take_in_rows(weight, order)).cumsum(-1)
+    return xp.amax((rise - (widths[..., -1:] - widths)) / requests.clip(min=TINY), -1)[..., None].clip(min=0)
 
 
 def _apportion(xp: Any, values: Any, total: Any) -> Any:
     """Round down, and give what is left of the total to the largest remainders."""
     whole = xp.floor(values)
     # The tilt gives ties to the first, however a backend sorts
-    tilted = whole - values + 1e-6 / values.shape[1] * xp.ones_like(values).cumsum(1)
-    return whole + (tilted.argsort(1).argsort(1) < total - _total(whole))
+    tilted = whole - values + 1e-6 / values.shape[-1] * xp.ones_like(values).cumsum(-1)
+    return whole + (tilted.argsort(-1).argsort(-1) < total - _total(whole))
+
+
+def by_path(totals: Sequence[Sum]) -> dict[str, slice]:
+    """Where each key of ``sums_to`` lies among the totals: one, or one for each line."""
+    found: dict[str, slice] = {}
+    for index, total in enumerate(totals):
+        found[total.path] = slice(found[total.path].start if total.path in found else index, index + 1)
+    return found
 
 
 def parse_sums(tree: Tree, rules: Rules, sums_to: SumsTo, weighted: bool = True) -> list[Sum]:
     """:param weighted: False for the decoding of format 2."""
     if not isinstance(sums_to, Mapping | None):
         raise TypeError(f'sums_to is {sums_to!r}. Give each leaf its total, as in {{"shares": 1.0}}.')
-    sums = []
+    sums: list[list[Sum]] = []
     for path, given in (sums_to or {}).items():
-        node, element = tree.find(path, "sums_to")
-        if node.kind not in ("parameter", "bit") or element is not None or not node.size:
-            raise ValueError(f"sums_to: {path!r} is not a whole Box or MultiBinary. Put the values to add up in one.")
+        part, argument = tree.find(path, "sums_to"), f"sums_to[{path!r}]"
+        if (node := part.node).kind not in ("parameter", "bit") or not (part.is_whole or part.shape) or not node.size:
+            raise ValueError(f"sums_to: {path!r} is not a whole Box or MultiBinary. Name one, or a slice of one.")
+        if any(set(part.numbers) & set(line.numbers) for lines in sums if lines[0].node is node for line in lines):
+            raise ValueError(f"sums_to: {path!r} overlaps another of its keys. A number can have only one total.")
+        given, axis = _parse_axis(given, part.shape, argument) if isinstance(given, Mapping) else (given, None)
+        numbers = np.sort(part.numbers).reshape(part.shape)
+        lines = numbers.reshape(1, -1) if axis is None else np.moveaxis(numbers, axis, -1).reshape(-1, part.shape[axis])
+        step, ends = int(np.diff(lines[0]).max(initial=1)), parse_total(node, given, argument)
         kind = BitSum if node.kind == "bit" else ShiftedSum if node.space.dtype.kind == "f" and not weighted else Sum
-        total = kind(node, *parse_total(node, given, f"sums_to[{path!r}]"))
-        ends = getattr(node.space, "low", np.zeros(node.size)), getattr(node.space, "high", np.ones(node.size))
-        low, high = (np.ravel(end).astype(np.float64)[None] for end in ends)
+        sums.append([kind(node, part.path, range(line[0], line[-1] + 1, step), axis, *ends) for line in lines.tolist()])
+        limits = getattr(node.space, "low", np.zeros(node.size)), getattr(node.space, "high", np.ones(node.size))
+        low, high = (np.ravel(end).astype(np.float64)[lines - node.first] for end in limits)
         if node.kind == "bit":
-            _check_bits(total, low < high)
+            _check_bits(sums[-1][0], low < high)
         if len(set(rules.of_node(node))) > 1:  # any element may be left out, until an action says which
             low, high = np.minimum(low, 0), np.maximum(high, 0)
-        total.check_reach(Limits(low, high, np.ones(low.shape, bool), total.least, total.most))
-        sums.append(total)
-    return sorted(sums, key=lambda total: (total.node.kind == "bit", total.node.first))
+        sums[-1][0].check_reach(Limits(low, high, np.ones(low.shape, bool), *ends))
+    sums.sort(key=lambda lines: (lines[0].node.kind == "bit", lines[0].numbers.start))
+    return [total for lines in sums for total in lines]
+
+
+def _parse_axis(given: Mapping[str, Any], shape: tuple[int, ...], argument: str) -> tuple[Any, int]:
+    if given.keys() != {"total", "axis"} or not isinstance(given["axis"], Integral):
+        raise ValueError(f'{argument} is {given!r}. For a total on each line, give both: {{"total": 1.0, "axis": 1}}.')
+    if not -len(shape) <= int(given["axis"]) < len(shape):
+        raise ValueError(f"{argument} has the axis {given['axis']}, but its shape is {shape}. Count the axes from 0.")
+    return given["total"], int(given["axis"]) % len(shape)
 
 
 def _check_bits(total: Sum, is_free: np.ndarray) -> None:
     if not is_free.all():
-        raise ValueError(f"sums_to: {total.node.name} has a bit that is pinned. Free it, and fix it with a mask.")
-    if total.node.size * min(total.most, total.node.size) > MAX_COUNTS:
+        raise ValueError(f"sums_to: {total.name} has a bit that is pinned. Free it, and fix it with a mask.")
+    if is_free.size * min(total.most, total.size) > MAX_COUNTS:
         raise ValueError(
-            f"sums_to: {total.node.size:,} bits times a total of {total.most:,.0f} pass the limit of {MAX_COUNTS:,}. "
+            f"sums_to: {is_free.size:,} bits times a total of {total.most:,.0f} pass the limit of {MAX_COUNTS:,}. "
             f"Split {total.node.name} into several leaves."
         )
 

@@ -42,9 +42,13 @@ def _cells(layout: Layout, node: Node, element: int) -> tuple[str, str, str]:
         extent = f"{choice.start}..{choice.start + choice.n - 1}"
         if leaders := layout.draw_order.declared.get(index):
             extent += ", drawn after " + " and ".join(layout.tree.choices[i].path or "(action)" for i in leaders)
-    extent += "".join(f", sums to {range_text(each.least, each.most)}" for each in layout.totals if each.node is node)
-    row = (layout.entities.parameter_row if node.kind == "parameter" else layout.entities.choice_row)[index]
-    extent += "" if row < 0 else f", for each {layout.entities.name_of(row)}"
+    for total in (layout.totals[at.start] for at in layout.totals_by_path.values()):
+        if total.node is node and (total.axis is not None or index in total.numbers):
+            extent += f", sums to {range_text(total.least, total.most)}"
+            extent += "" if total.axis is None else f" along axis {total.axis}"
+    extent += ", all different" * any(node.kind == "choice" and index in each.choices for each in layout.all_different)
+    rows = (layout.entities.parameter_rows if node.kind == "parameter" else layout.entities.choice_rows)[index]
+    extent += ", for each " * int(rows[0] >= 0) + " and ".join(map(layout.entities.name_of, rows[rows >= 0]))
     if node.kind == "choice" and index in layout.entities.targets:
         extent += f", picks a {layout.entities.name_of(layout.entities.targets[index][1])}"
     conditions = [

@@ -78,6 +78,29 @@ class Choice:
         return repr(self.path) if self.path else "the action"
 
 
+@dataclass(frozen=True)
+class Part:
+    """
+    What a path names: a node, one of its elements, or a slice of them.
+
+    :param path: In one standard form, however it was written.
+    """
+
+    node: Node
+    elements: range
+    path: str
+    shape: tuple[int, ...]
+
+    @property
+    def is_whole(self) -> bool:
+        return self.path == self.node.path
+
+    @property
+    def numbers(self) -> range:
+        """Those of its elements among all choices and bits, or among all parameters."""
+        return range(self.node.first + self.elements.start, self.node.first + self.elements.stop, self.elements.step)
+
+
 class Tree:
     """
     Walk a native space once, in layout order.
@@ -129,27 +152,25 @@ class Tree:
     def of_kind(self, kind: Kind) -> list[Node]:
         return [node for node in self.nodes.values() if node.kind == kind]
 
-    def find(self, path: Any, argument: str) -> tuple[Node, int | None]:
-        """
-        Return the node that a user's path names, and the element if it names one.
-
-        :param argument: Where the path was written, for error messages.
-        """
+    def find(self, path: Any, argument: str) -> Part:
+        """:param argument: Where the user wrote the path, for error messages."""
         if not isinstance(path, str):
             raise TypeError(
                 f'{argument}: the path {path!r} is not a string. Quote it, as in "{path}": '
                 "YAML reads a bare 1.0 as a number."
             )
-        if path in self.nodes:
-            return self.nodes[path], None
+        if (node := self.nodes.get(path)) is not None:
+            return Part(node, range(node.size), path, node.space.shape or ())
         match = re.fullmatch(r"(.*)\[(\d+)\]", path)
-        if match and match[1] in self.nodes:
-            node, element = self.nodes[match[1]], int(match[2])
+        if (node := self.nodes.get(match[1] if match else split_part(path)[0])) is not None:
             if node.kind == "container":
                 raise ValueError(f"{argument}: {node.name} is not a leaf, so {path!r} is not a path. Use a dot.")
-            if element >= node.size:
+            if not match:
+                elements = sliced(path, node.space.shape or (), argument)
+                return Part(node, elements, slice_path(node.path, elements), (len(elements),))
+            if (element := int(match[2])) >= node.size:
                 raise ValueError(f"{argument}: {path!r} is out of range. Use an index below {node.size}.")
-            return node, element
+            return Part(node, range(element, element + 1), f"{node.path}[{element}]", ())
         known = [name for name in self.nodes if name] or [""]
         nearest = difflib.get_close_matches(path, known, n=1, cutoff=0)[0]
         raise ValueError(
@@ -159,12 +180,11 @@ class Tree:
 
     def find_choices(self, path: Any, argument: str) -> range:
         """The numbers of the choices or bits that a user's path names."""
-        node, element = self.find(path, argument)
-        if node.kind not in ("choice", "bit"):
-            kind = type(node.space).__name__
-            raise ValueError(f"{argument}: {node.name} is a {kind}, not a choice. Name a discrete leaf.")
-        first = node.first + (element or 0)
-        return range(first, first + (node.size if element is None else 1))
+        part = self.find(path, argument)
+        if part.node.kind not in ("choice", "bit"):
+            kind = type(part.node.space).__name__
+            raise ValueError(f"{argument}: {part.node.name} is a {kind}, not a choice. Name a discrete leaf.")
+        return part.numbers
 
     def _add(self, space: Any, path: str, depth: int) -> Node:
         if depth > MAX_DEPTH:
@@ -182,6 +202,34 @@ class Tree:
         for key, child in _children(node):
             node.children[key] = self._add(child, f"{path}.{key}" if depth else str(key), depth + 1)
         return node
+
+
+def split_part(path: str) -> tuple[str, slice]:
+    """The key, and the slice of it, in ``"key"``, ``"key[20:60]"`` or ``"key[0:33:3]"``."""
+    end = r" *(-?\d+)? *"
+    if not (match := re.fullmatch(rf"(.*)\[{end}:{end}(?::{end})?\]", path)):
+        return path, slice(None)
+    return match[1], slice(*(number and int(number) for number in match.groups()[1:]))
+
+
+def sliced(path: str, shape: tuple[int, ...], argument: str) -> range:
+    """The elements that a user's slice names in a leaf of this shape."""
+    if len(shape) != 1:
+        raise ValueError(f"{argument}: {path!r} slices what is not one flat Box. Name a whole part, or a flat one.")
+    numbers = split_part(path)[1]
+    fits = numbers.step != 0 and max(abs(numbers.start or 0), abs(numbers.stop or 0)) <= shape[0]
+    if not (fits and (elements := range(shape[0])[numbers])):
+        raise ValueError(f"{argument}: {path!r} does not lie within its {shape[0]} numbers. Correct the slice.")
+    return elements
+
+
+def slice_path(key: str, elements: range) -> str:
+    stop, step = "" if elements.stop < 0 else elements.stop, "" if elements.step == 1 else f":{elements.step}"
+    return f"{key}[{elements.start}:{stop}{step}]"
+
+
+def as_slice(numbers: range) -> slice:
+    return slice(numbers.start, None if numbers.stop < 0 else numbers.stop, numbers.step)
 
 
 def _measure(node: Node, integer_bits: bool) -> tuple[Kind, int, int]:

@@ -1,4 +1,4 @@
-"""Observations that hold lists, as arrays of a fixed length with a flag for each row that is there."""
+"""Observations that hold lists or graphs, as arrays of a fixed length with a flag for each row that is there."""
 
 from collections.abc import Callable
 from typing import Any
@@ -6,13 +6,16 @@ from typing import Any
 import numpy as np
 from gymnasium import spaces
 
-from sb3_hybrid.actions.layout.schema import BoundedSequence
+from sb3_hybrid.actions.layout.schema import BoundedGraph, BoundedSequence
 
-ROWS, PRESENT = "rows", "present"
+#: A list becomes the first two. A graph also has the two ends of each edge, or -1, and the edges' features if any.
+ROWS, PRESENT, LINKS, EDGES = "rows", "present", "links", "edges"
+LISTS = spaces.Sequence, spaces.Graph
+_NO_LINK = spaces.Box(-1, -1, (2,), np.int32)
 
 
 def map_leaves(space: Any, function: Callable[[Any, tuple[Any, ...]], Any], address: tuple[Any, ...] = ()) -> Any:
-    """The space with ``function(leaf, the keys that lead to it)`` in place of each leaf. A Sequence is a leaf."""
+    """The space with ``function(leaf, the keys that lead to it)`` in place of each leaf. A list is a leaf."""
     if isinstance(space, spaces.Dict):
         return spaces.Dict([(key, map_leaves(part, function, (*address, key))) for key, part in space.items()])
     if isinstance(space, spaces.Tuple):
@@ -20,17 +23,25 @@ def map_leaves(space: Any, function: Callable[[Any, tuple[Any, ...]], Any], addr
     return function(space, address)
 
 
-def has_lists(space: Any, kind: type = BoundedSequence) -> bool:
+def has_lists(space: Any) -> bool:
     parts = space.values() if isinstance(space, spaces.Dict) else space if isinstance(space, spaces.Tuple) else ()
-    return isinstance(space, kind) or any(has_lists(part, kind) for part in parts)
+    return isinstance(space, LISTS) or any(map(has_lists, parts))
 
 
 def padded_space(space: spaces.Space) -> spaces.Space:
     def pad_list(leaf: Any, _: Any) -> Any:
-        if not isinstance(leaf, BoundedSequence):
+        if not isinstance(leaf, BoundedSequence | BoundedGraph):
             return leaf
-        rows = map_leaves(leaf.feature_space, lambda part, _: _repeated(part, leaf.count))
-        return spaces.Dict([(ROWS, rows), (PRESENT, spaces.MultiBinary(leaf.count))])
+        items = leaf.node_space if isinstance(leaf, BoundedGraph) else leaf.feature_space
+        rows = map_leaves(items, lambda part, _: _repeated(part, leaf.count))
+        parts = [(ROWS, rows), (PRESENT, spaces.MultiBinary(leaf.count))]
+        if isinstance(leaf, BoundedGraph):
+            parts.append((LINKS, spaces.Box(-1, leaf.count - 1, (leaf.max_edges, 2), np.int32)))
+            if isinstance(leaf.edge_space, spaces.Discrete):  # one-hot here, as SB3 would loop over the edges
+                parts.append((EDGES, spaces.MultiBinary((leaf.max_edges, int(leaf.edge_space.n)))))
+            elif leaf.edge_space is not None:
+                parts.append((EDGES, _repeated(leaf.edge_space, leaf.max_edges)))
+        return spaces.Dict(parts)
 
     return map_leaves(space, pad_list) if has_lists(space) else space
 
@@ -48,6 +59,10 @@ def pad(space: Any, value: Any, batched: bool | None = None, name: str = "observ
     if isinstance(space, spaces.Tuple):
         return tuple(pad(part, value[key], batched, f"{name}[{key}]") for key, part in enumerate(space))
     is_batch = isinstance(value, np.ndarray) and value.dtype == object if batched is None else batched
+    if isinstance(space, BoundedGraph):
+        is_batch = not hasattr(value, "nodes")
+        padded = _pad_graphs(space, value if is_batch else [value], name)
+        return padded if is_batch else {key: part[0] for key, part in padded.items()}
     lists = value if is_batch else [value]
     lengths: list[int] = []
 
@@ -56,23 +71,52 @@ def pad(space: Any, value: Any, batched: bool | None = None, name: str = "observ
             return {key: fill(part, (*address, key)) for key, part in feature.items()}
         if isinstance(feature, spaces.Tuple):
             return tuple(fill(part, (*address, key)) for key, part in enumerate(feature))
-        rows = np.empty((len(lists), space.count, *feature.shape), feature.dtype)
-        rows[:] = np.clip(0, feature.low, feature.high) if hasattr(feature, "low") else getattr(feature, "start", 0)
-        lengths.clear()
-        for own, items in zip(rows, lists, strict=True):
-            values = _follow(items, address) if space.stack else [_follow(item, address) for item in items]
-            if len(values) > space.count:
-                raise ValueError(
-                    f"The list in the {name} has {len(values)} items, and its entities allow at most {space.count}. "
-                    "Raise their count."
-                )
-            own[: len(values)] = np.reshape(values, (len(values), *feature.shape))
-            lengths.append(len(values))
+        values = [_follow(each, address) if space.stack else [_follow(x, address) for x in each] for each in lists]
+        lengths[:] = map(len, values)
+        rows = _stacked(feature, values, space.count, f"The list in the {name}", "items", "count")
         return rows if is_batch else rows[0]
 
-    padded = fill(space.feature_space, ())
-    present = (np.arange(space.count) < np.array(lengths)[:, None]).astype(np.int8)
-    return {ROWS: padded, PRESENT: present if is_batch else present[0]}
+    rows = fill(space.feature_space, ())
+    present = _flags(lengths, space.count)
+    return {ROWS: rows, PRESENT: present if is_batch else present[0]}
+
+
+def _pad_graphs(space: BoundedGraph, graphs: Any, name: str) -> dict[str, np.ndarray]:
+    subject, nodes = f"The graph in the {name}", [graph.nodes for graph in graphs]
+    links = [np.reshape(() if graph.edge_links is None else graph.edge_links, (-1, 2)) for graph in graphs]
+    edges = [() if graph.edges is None else graph.edges for graph in graphs]
+    for own_nodes, ends, features in zip(nodes, links, edges, strict=True):
+        if len(ends) and not 0 <= ends.min() <= ends.max() < len(own_nodes):
+            raise ValueError(f"{subject} links a node that is not among its {len(own_nodes)}. Count nodes from 0.")
+        if space.edge_space is not None and len(features) != len(ends):
+            raise ValueError(f"{subject} has {len(features)} edges and {len(ends)} edge_links. Give one for each.")
+    padded = {
+        ROWS: _stacked(space.node_space, nodes, space.count, subject, "nodes", "count"),
+        PRESENT: _flags(list(map(len, nodes)), space.count),
+        LINKS: _stacked(_NO_LINK, links, space.max_edges, subject, "edges", "max_edges"),
+    }
+    if (feature := space.edge_space) is not None:
+        padded[EDGES] = _stacked(feature, edges, space.max_edges, subject, "edges", "max_edges")
+    if isinstance(feature, spaces.Discrete):
+        padded[EDGES] = (padded[EDGES][..., None] == feature.start + np.arange(feature.n)).astype(np.int8)
+    return padded
+
+
+def _stacked(feature: Any, lists: list[Any], count: int, subject: str, items: str, key: str) -> np.ndarray:
+    """Each list, filled up to ``count`` with the member of ``feature`` that is nearest to 0."""
+    rows = np.empty((len(lists), count, *feature.shape), feature.dtype)
+    rows[:] = np.clip(0, feature.low, feature.high) if hasattr(feature, "low") else getattr(feature, "start", 0)
+    for own, values in zip(rows, lists, strict=True):
+        if len(values) > count:
+            raise ValueError(
+                f"{subject} has {len(values)} {items}, and its entities allow at most {count}. Raise their {key}."
+            )
+        own[: len(values)] = np.reshape(values, (len(values), *feature.shape))
+    return rows
+
+
+def _flags(lengths: list[int], count: int) -> np.ndarray:
+    return (np.arange(count) < np.array(lengths)[:, None]).astype(np.int8)
 
 
 def _follow(value: Any, address: tuple[Any, ...]) -> Any:

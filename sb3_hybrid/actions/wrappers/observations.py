@@ -7,7 +7,7 @@ import numpy as np
 from gymnasium import spaces
 
 from sb3_hybrid.actions.constraints.masks import MASK_KEY, has_mask
-from sb3_hybrid.actions.wrappers.lists import has_lists, pad, padded_space
+from sb3_hybrid.actions.wrappers.lists import LISTS, has_lists, pad, padded_space
 
 # The key of an observation that was not a Tuple or Dict, once masks or bounds join it
 OBSERVATION_KEY = "observation"
@@ -151,10 +151,10 @@ def _standardise(space: spaces.Space, key: str) -> tuple[spaces.Space, Any]:
         return spaces.Box(space.low.reshape(1), space.high.reshape(1), dtype=np.dtype(space.dtype).type), None
     if isinstance(space, spaces.Box | spaces.MultiBinary):
         return space, None
-    if isinstance(space, spaces.Sequence):
+    if isinstance(space, LISTS):
         path = "" if key == OBSERVATION_KEY else key.replace("/", ".")
         raise TypeError(
-            f"The observation's {key!r} is a Sequence. Declare what it lists, and the most that it can hold: "
+            f"The observation's {key!r} is a {type(space).__name__}. Declare its rows, and the most that it can hold: "
             f"entities = {{'item': {{'observation': [{path!r}], 'count': 50}}}}"
         )
     raise TypeError(

@@ -12,7 +12,7 @@ from sb3_hybrid.actions.constraints.masks import MASK_KEY
 from sb3_hybrid.actions.layout.active_when import ActiveWhen
 from sb3_hybrid.actions.layout.bounds import Bounds
 from sb3_hybrid.actions.layout.entities import Declaration
-from sb3_hybrid.actions.layout.order import DrawnAfter
+from sb3_hybrid.actions.layout.order import AllDifferent, DrawnAfter
 from sb3_hybrid.actions.layout.sums import SumsTo
 from sb3_hybrid.actions.space import HybridActionSpace
 from sb3_hybrid.actions.wrappers.adapters import adapt_env, as_batch, stack, take_row, takes_batches
@@ -32,6 +32,7 @@ class VecHybridActionWrapper(VecEnvWrapper):
 
     :param venv: An SB3 VecEnv, a Gymnasium ``VectorEnv``, or one of SuperSuit's vector envs.
     :param active_when: As for :class:`HybridActionWrapper`. So are ``bounds``, ``drawn_after``, ``sums_to``,
+        ``all_different``,
         ``entities`` and ``masks``.
     :param batched_actions: True if ``venv`` takes a tuple or dict of arrays with a row for each env, and False if it
         takes a list with an action for each. By default, its attribute of this name.
@@ -48,6 +49,7 @@ class VecHybridActionWrapper(VecEnvWrapper):
         drawn_after: DrawnAfter = None,
         sums_to: SumsTo = None,
         entities: Declaration = None,
+        all_different: AllDifferent = None,
         masks: Literal["info"] | None = None,
         batched_actions: bool | None = None,
     ):
@@ -58,7 +60,7 @@ class VecHybridActionWrapper(VecEnvWrapper):
                 "Build one with make_vec_env(), or use HybridActionWrapper for a single env."
             )
         options: dict[str, Any] = {"active_when": active_when, "bounds": bounds, "drawn_after": drawn_after}
-        options |= {"sums_to": sums_to, "entities": entities}
+        options |= {"sums_to": sums_to, "entities": entities, "all_different": all_different}
         reader = VecEnvReader(venv)
         self._converts = not isinstance(venv.action_space, HybridActionSpace)
         if not self._converts:

@@ -10,7 +10,7 @@ from sb3_hybrid.actions.constraints.masks import MASK_KEY
 from sb3_hybrid.actions.layout.active_when import ActiveWhen
 from sb3_hybrid.actions.layout.bounds import Bounds
 from sb3_hybrid.actions.layout.entities import Declaration
-from sb3_hybrid.actions.layout.order import DrawnAfter
+from sb3_hybrid.actions.layout.order import AllDifferent, DrawnAfter
 from sb3_hybrid.actions.layout.sums import SumsTo
 from sb3_hybrid.actions.space import HybridActionSpace
 from sb3_hybrid.actions.wrappers.adapters import adapt_env, as_batch, take_row
@@ -27,7 +27,7 @@ class HybridActionWrapper(gym.Wrapper, gym.utils.RecordConstructorArgs):
     action is refused. So is a NaN or infinite observation or reward. ``step`` takes an array as a flat action, and a
     tuple, list or dict as a native one. Wrapping twice is harmless.
 
-    ``active_when``, ``drawn_after``, ``sums_to`` and ``entities`` default to the env's own attributes of those names.
+    Each option but ``bounds`` and ``masks`` defaults to the env's own attribute of that name.
 
     :param env: The env to wrap. One for the old ``gym`` package needs ``shimmy``.
     :param active_when: Which leaves matter for which choices: ``{"power": {"verb": [1, 2]}}``, or ``"by_position"``.
@@ -37,6 +37,7 @@ class HybridActionWrapper(gym.Wrapper, gym.utils.RecordConstructorArgs):
     :param sums_to: Boxes or bits whose active elements add up to a total, or to within a range: ``{"shares": 1.0}``.
     :param entities: The parts of the spaces that have a row for each of many similar things:
         ``{"user": {"observation": ["queue"], "action": ["watts"]}}``.
+    :param all_different: The MultiDiscretes whose entries all differ: ``["order"]``.
     :param masks: ``"info"`` reads masks from ``info["action_mask"]``.
     """
 
@@ -53,6 +54,7 @@ class HybridActionWrapper(gym.Wrapper, gym.utils.RecordConstructorArgs):
         drawn_after: DrawnAfter = None,
         sums_to: SumsTo = None,
         entities: Declaration = None,
+        all_different: AllDifferent = None,
         masks: Literal["info"] | None = None,
     ):
         given, env = env, adapt_env(env)
@@ -62,7 +64,7 @@ class HybridActionWrapper(gym.Wrapper, gym.utils.RecordConstructorArgs):
                 "Build one with gym.make(), or use VecHybridActionWrapper for a vector env."
             )
         options: dict[str, Any] = {"active_when": active_when, "bounds": bounds, "drawn_after": drawn_after}
-        options |= {"sums_to": sums_to, "entities": entities}
+        options |= {"sums_to": sums_to, "entities": entities, "all_different": all_different}
         gym.utils.RecordConstructorArgs.__init__(self, masks=masks, **options)
         gym.Wrapper.__init__(self, env)
         self._reader = EnvReader(env)

@@ -432,7 +432,8 @@ class HybridPPO(HybridAlgorithm, PPO):
     def _steer_entropy(self, current: float) -> None:
         usual = entropy.PRETRAINED_TARGET if self._pretrained else entropy.DEFAULT_TARGET
         target: Any = usual if self.target_entropy_discrete == "auto" else self.target_entropy_discrete
-        greatest = entropy.greatest_entropy(self.rollout_buffer)
+        observations, choices = merge_steps(self.rollout_buffer.observations), merge_steps(self.rollout_buffer.choices)
+        greatest = self.policy.spaces.constraints.greatest_entropy(observations, choices)
         self._entropy.update(current, greatest, self._scheduled(target))
 
     def _start_from_teacher(self) -> None:

@@ -7,7 +7,7 @@ from stable_baselines3.common.vec_env import VecEnv
 from sb3_hybrid.actions import HybridActionSpace, VecHybridActionWrapper
 from sb3_hybrid.actions.wrappers.discovery import VecEnvReader, declared_entities
 from sb3_hybrid.actions.wrappers.observed_rows import resolve_entities
-from sb3_hybrid.policies.resizing import counts
+from sb3_hybrid.policies.resizing import counts, declared_counts
 
 
 def at_size_of(model: Any, env: VecEnv) -> tuple[Any, VecEnv]:
@@ -19,7 +19,7 @@ def at_size_of(model: Any, env: VecEnv) -> tuple[Any, VecEnv]:
         found = counts(env.action_space)
     else:
         kinds = resolve_entities(declared_entities(VecEnvReader(env).get("entities")), env.observation_space)[0]
-        found = {name: kind["count"] for name, kind in kinds.items()}
+        found = declared_counts(kinds)
     if found in ({}, trained):
         return model, env
     if getattr(model, "trained_with_vec_normalize", False) or getattr(getattr(model, "inputs", None), "steps", None):

@@ -15,7 +15,7 @@ from sb3_hybrid.actions.layout.tree import Tree
 # What the policy calls an observation that is one array
 KEY = "observation"
 #: What an env may declare about its actions by path, as an attribute or as an argument of a wrapper
-DECLARATIONS = ("active_when", "drawn_after", "sums_to")
+DECLARATIONS = ("active_when", "drawn_after", "sums_to", "all_different")
 
 
 def group_agents(pairs: Mapping[str, tuple[spaces.Space, spaces.Space]]) -> tuple[dict[str, Kind], int]:
@@ -149,6 +149,8 @@ class Roster:
         if _is_by_position(given):
             fitting = [agent for agent in self.seats if looks_positional(self._tree_of(agent))]
             given = dict.fromkeys(fitting or self.seats, given)
+        if option == "all_different" and isinstance(given, str | list | tuple):
+            return list(self.lift("", dict.fromkeys([given] if isinstance(given, str) else given)))
         if not isinstance(given, Mapping):
             return given
         lifted: dict[Any, Any] = {}
