@@ -1,13 +1,18 @@
-"""How algorithms with a deterministic actor explore, and smooth their targets."""
+"""What the algorithms with a deterministic actor share: their arguments, and how they explore."""
+
+from typing import Any
 
 import torch as th
-from stable_baselines3.common.type_aliases import PyTorchObs
+from stable_baselines3.common.buffers import ReplayBuffer
+from stable_baselines3.common.noise import ActionNoise
+from stable_baselines3.common.type_aliases import Schedule
 
-from sb3_hybrid.algorithms.off_policy import HybridOffPolicyAlgorithm
-from sb3_hybrid.distributions.losses import parameter_weights
+from sb3_hybrid.algorithms.native_env import EnvArgument
+from sb3_hybrid.algorithms.off_policy import HybridOffPolicyAlgorithm, constructor_arguments
+from sb3_hybrid.backends.deterministic import DeterministicSettings
 from sb3_hybrid.policies.actor import HybridActor
-from sb3_hybrid.policies.candidates import Candidates
 from sb3_hybrid.policies.off_policy import DeterministicPolicy
+from sb3_hybrid.stepping.making import Workers
 
 
 class DeterministicAlgorithm(HybridOffPolicyAlgorithm):
@@ -28,6 +33,53 @@ class DeterministicAlgorithm(HybridOffPolicyAlgorithm):
     target_policy_noise: float
     target_noise_clip: float
 
+    def __init__(
+        self,
+        policy: str | type[DeterministicPolicy],
+        env: EnvArgument,
+        learning_rate: float | Schedule = 1e-3,
+        buffer_size: int = 1_000_000,
+        learning_starts: int = 100,
+        batch_size: int = 256,
+        tau: float = 0.005,
+        gamma: float = 0.99,
+        train_freq: int | tuple[int, str] = (1, "step"),
+        gradient_steps: int = 1,
+        action_noise: ActionNoise | None = None,
+        replay_buffer_class: type[ReplayBuffer] | None = None,
+        replay_buffer_kwargs: dict[str, Any] | None = None,
+        optimize_memory_usage: bool = False,
+        n_steps: int = 1,
+        policy_kwargs: dict[str, Any] | None = None,
+        stats_window_size: int = 100,
+        tensorboard_log: str | None = None,
+        verbose: int = 0,
+        device: th.device | str = "auto",
+        *,
+        seed: int | None = None,
+        normalize: bool = False,
+        critic_learning_rate: float | Schedule | None = None,
+        updates_per_step: float | None = None,
+        policy_delay: int = 1,
+        target_update_interval: int | None = None,
+        critic_reduction: str = "min",
+        exploration_initial_eps: float = 1.0,
+        exploration_final_eps: float = 0.05,
+        exploration_fraction: float = 0.2,
+        exploration_noise: float = 0.2,
+        target_policy_noise: float = 0.0,
+        target_noise_clip: float = 0.5,
+        n_envs: int | None = None,
+        n_workers: Workers = 1,
+        force_autograd: bool = False,
+        monitor_wrapper: bool = True,
+        use_sde: bool = False,
+        sde_sample_freq: int = -1,
+        use_sde_at_warmup: bool = False,
+        _init_setup_model: bool = True,
+    ):
+        super().__init__(**constructor_arguments(locals()))
+
     def _setup_model(self) -> None:
         super()._setup_model()
         self.actor_target = self.policy.actor_target
@@ -35,29 +87,9 @@ class DeterministicAlgorithm(HybridOffPolicyAlgorithm):
     def _parameter_noise(self) -> float:
         return float(self.exploration_noise) if self.action_noise is None else 0.0
 
-    def _parameter_loss(
-        self, obs: PyTorchObs, candidates: Candidates, even: th.Tensor, per_head: th.Tensor
-    ) -> tuple[th.Tensor, th.Tensor]:
-        """
-        Return each observation's loss for its parameters, and the first critic's values of the candidates.
-
-        A head that several candidates share climbs the value of the best of them, which the policy learns to play.
-        """
-        parameters = candidates.columns(per_head)
-        values, slopes = self._values_and_slopes(obs, candidates, parameters, first_only=True)
-        weights = parameter_weights(
-            even, values, candidates.head, candidates.head_active, per_head.shape[1], greedy=True
-        )
-        gain = (weights * slopes * (parameters - parameters.detach())).sum(2)
-        return -(even * values + gain).sum(1), values
-
-    def _smooth(self, parameters: th.Tensor) -> th.Tensor:
-        """Bound the target actor's parameters, and add the target's noise."""
-        parameters = parameters.clamp(-1, 1)
-        if self.target_policy_noise == 0:
-            return parameters
-        noise = self.target_policy_noise * th.randn_like(parameters)
-        return (parameters + noise.clamp(-self.target_noise_clip, self.target_noise_clip)).clamp(-1, 1)
+    def _settings(self) -> DeterministicSettings:
+        noise, limit = float(self.target_policy_noise), float(self.target_noise_clip)
+        return DeterministicSettings(**vars(super()._settings()), target_policy_noise=noise, target_noise_clip=limit)
 
     def _excluded_save_params(self) -> list[str]:
         return [*super()._excluded_save_params(), "actor_target"]

@@ -1,48 +1,50 @@
-"""What HybridSAC, HybridTD3, HybridDDPG and PDQN share: their settings, replaying, and the order of an update."""
+"""What HybridSAC, HybridTD3, HybridDDPG and PDQN share: exploring, replaying, and the order of an update."""
 
 import inspect
-import math
 import pickle
 from abc import abstractmethod
-from collections import defaultdict
+from collections import deque
 from numbers import Integral
 from typing import Any, TypeVar
 
 import numpy as np
 import torch as th
 from gymnasium import spaces
-from stable_baselines3.common.buffers import NStepReplayBuffer
+from stable_baselines3.common.buffers import NStepReplayBuffer, ReplayBuffer
 from stable_baselines3.common.callbacks import BaseCallback
+from stable_baselines3.common.noise import ActionNoise
 from stable_baselines3.common.off_policy_algorithm import OffPolicyAlgorithm
-from stable_baselines3.common.type_aliases import MaybeCallback, PyTorchObs, RolloutReturn, Schedule, TrainFreq
-from stable_baselines3.common.utils import polyak_update, update_learning_rate
+from stable_baselines3.common.type_aliases import MaybeCallback, RolloutReturn, Schedule, TrainFreq
+from stable_baselines3.common.utils import LinearSchedule, update_learning_rate
 from stable_baselines3.common.vec_env import VecEnv
 
 from sb3_hybrid.actions.constraints.masks import has_mask
+from sb3_hybrid.algorithms.base import HybridAlgorithm
 from sb3_hybrid.algorithms.cost_limits import OFF_POLICY_GAINS, OFF_POLICY_WARM_UP
 from sb3_hybrid.algorithms.native_env import EnvArgument
-from sb3_hybrid.algorithms.off_policy_collection import OffPolicyCollector
+from sb3_hybrid.algorithms.option_usage import log_option_usage
 from sb3_hybrid.algorithms.reward_scale import RewardScale
+from sb3_hybrid.backends.off_policy import AutogradBackend, Backend, Settings
 from sb3_hybrid.buffers.replay import HybridReplayBuffer, HybridReplaySamples
-from sb3_hybrid.distributions.losses import critic_loss
+from sb3_hybrid.buffers.rollout import merge_steps, stack_steps
 from sb3_hybrid.files import legacy
 from sb3_hybrid.policies.actor import HybridActor
-from sb3_hybrid.policies.candidates import Candidates, CandidateSource
+from sb3_hybrid.policies.candidates import CandidateSource
 from sb3_hybrid.policies.critic import HybridCritic
+from sb3_hybrid.policies.off_policy import ActorCriticPair
 
 SelfOffPolicy = TypeVar("SelfOffPolicy", bound="HybridOffPolicyAlgorithm")
 
 SB3_ARGUMENTS = inspect.signature(OffPolicyAlgorithm).parameters.keys()
-# What the engine stands in for, where an algorithm has it
-ENGINE_METHODS = (
-    *("_explore", "_update", "_descend", "_update_targets", "_critic_loss", "_targets", "_next_values", "_values"),
-    *("_actor_loss", "_parameter_loss", "_values_and_slopes", "_draw", "_smooth"),
-)
+MAX_USAGE_STEPS = 10_000
+PRETRAINED_EPS = 0.1
+# New steps join the running statistics when they are this many, or this share of the steps so far
+MAX_PENDING_STEPS, PENDING_SHARE = 1024, 0.05
 
 
-class HybridOffPolicyAlgorithm(OffPolicyCollector):
+class HybridOffPolicyAlgorithm(HybridAlgorithm, OffPolicyAlgorithm):
     """
-    The base of our off-policy algorithms. A subclass gives a next observation's value, and its actor's loss.
+    The base of our off-policy algorithms. A subclass gives the backends that compute its losses.
 
     MLP policies on the CPU run on a compiled engine, which is the same algorithm and several times faster;
     :attr:`update_path` says which way a model trains, and why. Arguments that are not described are those of SB3.
@@ -67,6 +69,7 @@ class HybridOffPolicyAlgorithm(OffPolicyCollector):
     :param force_autograd: Never use the engine.
     """
 
+    policy: ActorCriticPair
     actor: HybridActor
     critic: HybridCritic
     critic_target: HybridCritic
@@ -77,13 +80,17 @@ class HybridOffPolicyAlgorithm(OffPolicyCollector):
     policy_delay: int
     target_update_interval: int | None
     critic_reduction: str
+    exploration_initial_eps: float
+    exploration_final_eps: float
+    exploration_fraction: float
 
+    _keeps_options = "a higher exploration_initial_eps or exploration_fraction"
     _cost_gains = OFF_POLICY_GAINS
     _cost_warm_up = OFF_POLICY_WARM_UP
 
     def __init_subclass__(cls) -> None:
         if cls.__module__.startswith("sb3_hybrid."):
-            cls._engine_methods = {name: getattr(cls, name) for name in ENGINE_METHODS if hasattr(cls, name)}
+            cls._engine_methods = {"_autograd_backend": cls._autograd_backend}
 
     def __init__(self, policy: Any, env: EnvArgument, _init_setup_model: bool, **arguments: Any):
         """:param arguments: All those of the subclass. SB3 gets its own, and the others become attributes."""
@@ -117,6 +124,8 @@ class HybridOffPolicyAlgorithm(OffPolicyCollector):
         self.n_steps, self._auto = n_steps, auto
         self._set_up_multipliers()
         self.actor, self.critic, self.critic_target = self.policy.actor, self.policy.critic, self.policy.critic_target
+        self._recent_choices: deque[np.ndarray] = deque(maxlen=MAX_USAGE_STEPS)
+        self._pending: list[tuple[Any, np.ndarray, np.ndarray, np.ndarray]] = []
 
     def _convert_train_freq(self) -> None:
         if isinstance(self.train_freq, TrainFreq):
@@ -154,7 +163,7 @@ class HybridOffPolicyAlgorithm(OffPolicyCollector):
     ) -> SelfOffPolicy:
         name = tb_log_name or type(self).__name__
         super().learn(total_timesteps, callback, log_interval, name, reset_num_timesteps, progress_bar)
-        self._take_in_unseen()
+        self._observe_pending()
         self._end_learn()
         return self
 
@@ -206,39 +215,119 @@ class HybridOffPolicyAlgorithm(OffPolicyCollector):
         assert self.replay_buffer is not None
         return max(self.num_timesteps, self.replay_buffer.size() * self.n_envs) <= self.learning_starts
 
+    def _sample_action(
+        self, learning_starts: int, action_noise: ActionNoise | None = None, n_envs: int = 1
+    ) -> tuple[np.ndarray, np.ndarray]:
+        # A model that has been trained does not go back to random play
+        warming_up = self.num_timesteps < learning_starts and not self._n_updates
+        backend = self._backend(int(self.batch_size))
+        choices, flat = backend.explore(self._last_obs, warming_up, self.exploration_rate, self._parameter_noise())
+        self._recent_choices.append(choices)
+        if action_noise is not None and not warming_up:
+            self._add_noise(flat, action_noise())
+        return flat, flat
+
+    @property
+    def exploration_rate(self) -> float:
+        """The current ε."""
+        if self.exploration_fraction == 0:
+            return self.exploration_final_eps
+        start = min(self.exploration_initial_eps, PRETRAINED_EPS) if self._pretrained else self.exploration_initial_eps
+        schedule = LinearSchedule(start, self.exploration_final_eps, self.exploration_fraction)
+        return schedule(self._current_progress_remaining)
+
+    def _parameter_noise(self) -> float:
+        """The standard deviation of the noise that exploration adds to the policy's parameters."""
+        return 0.0
+
+    def _add_noise(self, flat: np.ndarray, noise: np.ndarray) -> None:
+        slots = self.action_space.layout.parameter_slot
+        if noise.shape[-1] == flat.shape[1]:
+            noise = noise[..., slots]
+        elif noise.shape[-1] not in (1, len(slots)):
+            raise ValueError(
+                f"action_noise has {noise.shape[-1]} values. Give it one for each of the {len(slots)} parameters, "
+                f"or for each of the flat action's {flat.shape[1]} slots."
+            )
+        flat[:, slots] = np.clip(flat[:, slots] + noise, -1, 1)
+
+    def _store_transition(
+        self,
+        replay_buffer: ReplayBuffer,
+        buffer_action: np.ndarray,
+        new_obs: np.ndarray | dict[str, np.ndarray],
+        reward: np.ndarray,
+        dones: np.ndarray,
+        infos: list[dict[str, Any]],
+    ) -> None:
+        self._pending.append((self._last_obs, buffer_action, reward, dones))
+        if self._auto or self.bootstrap_time_outs is not True:
+            ends = zip(infos, dones.tolist(), strict=True)
+            infos = [info | {"TimeLimit.truncated": self._bootstraps(info)} if done else info for info, done in ends]
+        super()._store_transition(replay_buffer, buffer_action, new_obs, reward, dones, infos)
+        if len(self._pending) * self.n_envs >= min(MAX_PENDING_STEPS, PENDING_SHARE * self._reward_scale.count):
+            self._observe_pending()
+
+    def _observe_pending(self) -> None:
+        if not self._pending:
+            return
+        observations, actions, rewards, dones = zip(*self._pending, strict=True)
+        self._pending.clear()
+        self._update_statistics(merge_steps(stack_steps(observations)))
+        earned = self._limit_rewards(np.array(rewards))
+        self._observe_steps(np.concatenate(actions), earned - self._penalties(earned), np.array(dones, bool))
+
+    def _observe_steps(self, actions: np.ndarray, rewards: np.ndarray, dones: np.ndarray) -> None:
+        """Update statistics with flat actions, one row each, and their ``(n_steps, n_envs)`` rewards and ends."""
+        self._reward_scale.update(rewards, dones, float(self.gamma))
+        if self._summary is not None:
+            self._summary.add_actions(self.action_space.layout.compact(actions), self._current_progress_remaining)
+
+    def dump_logs(self) -> None:
+        if self._recent_choices:
+            log_option_usage(self.logger, self.action_space.layout, np.concatenate(self._recent_choices))
+            self._recent_choices.clear()
+        if self.exploration_initial_eps or self.exploration_final_eps:
+            self.logger.record("rollout/exploration_rate", self.exploration_rate)
+        super().dump_logs()
+
     def train(self, gradient_steps: int, batch_size: int = 256) -> None:
         """Update the networks on ``gradient_steps`` batches from the replay buffer."""
         self._update_schedules()
-        self._figures: dict[str, list[float]] = defaultdict(list)
-        if self._unsupported_reason() is None:
-            update = self._training.cached(self._make_update, int(batch_size))
-            update.begin()
-        else:
-            update = self._update
-            self.policy.set_training_mode(True)
+        backend = self._backend(int(batch_size))
+        backend.begin(self._settings())
         for _ in range(gradient_steps):
             self._n_updates += 1
-            update(self._replay(batch_size))
+            batch, is_due = self._replay(batch_size), self._n_updates % self.policy_delay == 0
+            if not backend.train_critics(batch) or (is_due and not backend.train_actor(batch)):
+                raise self._diverged()
+            if self._n_updates % (self.target_update_interval or self.policy_delay) == 0:
+                backend.update_targets()
         self.logger.record("train/n_updates", self._n_updates, exclude="tensorboard")
-        for name, values in self._figures.items():
+        for name, values in backend.figures.items():
             self.logger.record(f"train/{name}", sum(values) / len(values))
 
+    def _backend(self, batch_size: int) -> Backend:
+        if self._unsupported_reason() is not None:
+            return self._autograd_backend()
+        return self._training.cached(self._compiled_backend, batch_size, self.n_envs)
+
     @abstractmethod
-    def _make_update(self, batch_size: int) -> Any:
-        """The engine's twin of :meth:`_update`."""
+    def _autograd_backend(self) -> AutogradBackend:
+        """The algorithm's losses. A subclass that overrides this trains on autograd."""
 
-    def _update(self, batch: HybridReplaySamples) -> None:
-        self._descend(self.critic.optimizer, self._critic_loss(batch), "critic_loss")
-        if self._actor_is_due():
-            self._descend(self.actor.optimizer, self._actor_loss(batch.observations), "actor_loss")
-        if self._targets_are_due():
-            self._update_targets()
+    @abstractmethod
+    def _compiled_backend(self, batch_size: int, n_envs: int) -> Backend:
+        """The engine's implementation of them."""
 
-    def _actor_is_due(self) -> bool:
-        return self._n_updates % self.policy_delay == 0
+    def _settings(self) -> Settings:
+        return Settings(float(self.gamma), float(self.tau), self.critic_reduction)
 
-    def _targets_are_due(self) -> bool:
-        return self._n_updates % (self.target_update_interval or self.policy_delay) == 0
+    def _critic_loss(self, batch: HybridReplaySamples) -> th.Tensor:
+        """For pretraining, which adds a loss of its own."""
+        backend = self._autograd_backend()
+        backend.begin(self._settings())
+        return backend.critic_loss(batch)
 
     def _update_schedules(self) -> None:
         critic_rate = self.lr_schedule if self.critic_learning_rate is None else self.critic_learning_rate
@@ -248,6 +337,11 @@ class HybridOffPolicyAlgorithm(OffPolicyCollector):
         ):
             update_learning_rate(optimizer, rate)
             self.logger.record(f"train/{name}", rate)
+
+    @property
+    def reward_scale(self) -> float:
+        """What rewards are divided by before the critics see them."""
+        return self._reward_scale.value if self.normalize else 1.0
 
     def _replay(self, batch_size: int) -> HybridReplaySamples:
         assert self.replay_buffer is not None
@@ -265,65 +359,6 @@ class HybridOffPolicyAlgorithm(OffPolicyCollector):
             reach = (abs(self._reward_range.middle) + self._reward_range.farthest) * self.n_steps or np.inf
             rewards = rewards.clip(-reach, reach)
         return batch._replace(rewards=th.as_tensor(rewards / np.float32(self.reward_scale), device=self.device))
-
-    @th.no_grad()
-    def _targets(self, batch: HybridReplaySamples) -> th.Tensor:
-        """r + γ·V(next observation), ``(batch,)``."""
-        discounts = (1 - batch.dones) * (self.gamma if batch.discounts is None else batch.discounts)
-        return batch.rewards.flatten().addcmul(discounts.flatten(), self._next_values(batch.next_observations))
-
-    def _critic_loss(self, batch: HybridReplaySamples) -> th.Tensor:
-        choices, parameters = batch.actions
-        taken = Candidates.of(self.policy.spaces.tensors(choices.device), choices[:, None])
-        values = self.critic(self.policy.critic_features(batch.observations, self.critic), taken, parameters[:, None])
-        return critic_loss(values.squeeze(2), self._targets(batch))
-
-    @abstractmethod
-    def _next_values(self, obs: PyTorchObs) -> th.Tensor:
-        """What each next observation is worth, ``(batch,)``."""
-
-    @abstractmethod
-    def _actor_loss(self, obs: PyTorchObs) -> th.Tensor:
-        """What the actor minimises."""
-
-    def _values(
-        self,
-        critic: HybridCritic,
-        obs: PyTorchObs,
-        candidates: Candidates,
-        parameters: th.Tensor,
-        first_only: bool = False,
-    ) -> th.Tensor:
-        """The critics' combined values, ``(batch, n_candidates)``, with a gradient for the parameters."""
-        with th.no_grad():
-            features = self.policy.critic_features(obs, critic)
-        values = critic(features, candidates, parameters, first_only)
-        return values.amin(0) if self.critic_reduction == "min" and len(values) > 1 else values.mean(0)
-
-    def _values_and_slopes(
-        self, obs: PyTorchObs, candidates: Candidates, parameters: th.Tensor, first_only: bool = False
-    ) -> tuple[th.Tensor, th.Tensor]:
-        """The critics' values, and their gradients by the parameters, which an actor's loss weights one by one."""
-        parameters = parameters.detach().requires_grad_()
-        values = self._values(self.critic, obs, candidates, parameters, first_only)
-        return values.detach(), th.autograd.grad(values.sum(), parameters)[0]
-
-    def _descend(self, optimizer: th.optim.Optimizer, loss: th.Tensor, name: str) -> None:
-        weights = [weight for group in optimizer.param_groups for weight in group["params"] if weight.requires_grad]
-        for weight in weights:
-            weight.grad = None
-        loss.backward(inputs=weights)  # so the actor's step computes no gradients for the critics' weights
-        self._figures[name].append(loss.item())
-        if not math.isfinite(self._figures[name][-1]):
-            raise self._diverged()
-        optimizer.step()
-
-    @th.no_grad()
-    def _update_targets(self) -> None:
-        for target, network in self.policy.targets():
-            polyak_update(network.parameters(), target.parameters(), float(self.tau))
-            for copy, statistic in zip(target.buffers(), network.buffers(), strict=True):
-                copy.copy_(statistic)
 
     def load_replay_buffer(self, path: Any, truncate_last_traj: bool = True) -> None:
         """Load a replay buffer, as SB3 does. One that does not fit this model is refused, and the current one kept."""
@@ -345,7 +380,7 @@ class HybridOffPolicyAlgorithm(OffPolicyCollector):
             self.replay_buffer.adopt(self.action_space)
 
     def _excluded_save_params(self) -> list[str]:
-        return [*super()._excluded_save_params(), "critic_target", "_figures", "_source"]
+        return [*super()._excluded_save_params(), "critic_target", "_source", "_recent_choices", "_pending"]
 
     def _get_torch_save_params(self) -> tuple[list[str], list[str]]:
         return ["policy", "actor.optimizer", "critic.optimizer"], []

@@ -1,22 +1,18 @@
 """Twin Delayed DDPG for hybrid actions."""
 
-from typing import Any, ClassVar
+from typing import TYPE_CHECKING, Any, ClassVar
 
-import torch as th
-from stable_baselines3.common.buffers import ReplayBuffer
-from stable_baselines3.common.noise import ActionNoise
 from stable_baselines3.common.policies import BasePolicy
-from stable_baselines3.common.type_aliases import PyTorchObs, Schedule
 
 from sb3_hybrid.algorithms.base import POLICY_NAMES
 from sb3_hybrid.algorithms.deterministic import DeterministicAlgorithm
-from sb3_hybrid.algorithms.native_env import EnvArgument
-from sb3_hybrid.algorithms.off_policy import constructor_arguments
-from sb3_hybrid.distributions.losses import ranking_loss
-from sb3_hybrid.policies.actor import inverting_clamp
-from sb3_hybrid.policies.candidates import Candidates, CandidateSource
+from sb3_hybrid.backends.deterministic import Td3Backend
+from sb3_hybrid.backends.off_policy import Backend
+from sb3_hybrid.policies.candidates import CandidateSource
 from sb3_hybrid.policies.off_policy import HybridTD3Policy
-from sb3_hybrid.stepping.making import Workers
+
+if TYPE_CHECKING:
+    from sb3_hybrid.fast.off_policy_actor import Td3Actor
 
 
 class HybridTD3(DeterministicAlgorithm):
@@ -33,79 +29,32 @@ class HybridTD3(DeterministicAlgorithm):
 
     policy_aliases: ClassVar[dict[str, type[BasePolicy]]] = dict.fromkeys(POLICY_NAMES, HybridTD3Policy)
     policy: HybridTD3Policy
-    max_exact_options: int
-    n_sampled_options: int
 
     def __init__(
         self,
-        policy: str | type[HybridTD3Policy],
-        env: EnvArgument,
-        learning_rate: float | Schedule = 1e-3,
-        buffer_size: int = 1_000_000,
-        learning_starts: int = 100,
-        batch_size: int = 256,
-        tau: float = 0.005,
-        gamma: float = 0.99,
-        train_freq: int | tuple[int, str] = (1, "step"),
-        gradient_steps: int = 1,
-        action_noise: ActionNoise | None = None,
-        replay_buffer_class: type[ReplayBuffer] | None = None,
-        replay_buffer_kwargs: dict[str, Any] | None = None,
-        optimize_memory_usage: bool = False,
-        n_steps: int = 1,
-        policy_kwargs: dict[str, Any] | None = None,
-        stats_window_size: int = 100,
-        tensorboard_log: str | None = None,
-        verbose: int = 0,
-        device: th.device | str = "auto",
-        *,
-        seed: int | None = None,
-        normalize: bool = False,
-        critic_learning_rate: float | Schedule | None = None,
-        updates_per_step: float | None = None,
+        *args: Any,
         policy_delay: int = 2,
-        target_update_interval: int | None = None,
-        critic_reduction: str = "min",
-        exploration_initial_eps: float = 1.0,
-        exploration_final_eps: float = 0.05,
-        exploration_fraction: float = 0.2,
-        exploration_noise: float = 0.2,
         target_policy_noise: float = 0.2,
-        target_noise_clip: float = 0.5,
         max_exact_options: int = 16,
         n_sampled_options: int = 4,
-        n_envs: int | None = None,
-        n_workers: Workers = 1,
-        force_autograd: bool = False,
-        monitor_wrapper: bool = True,
-        use_sde: bool = False,
-        sde_sample_freq: int = -1,
-        use_sde_at_warmup: bool = False,
-        _init_setup_model: bool = True,
+        **kwargs: Any,
     ):
-        super().__init__(**constructor_arguments(locals()))
+        self.max_exact_options, self.n_sampled_options = max_exact_options, n_sampled_options
+        super().__init__(*args, policy_delay=policy_delay, target_policy_noise=target_policy_noise, **kwargs)
 
     def _setup_model(self) -> None:
         super()._setup_model()
         self._source = CandidateSource(self.policy.spaces, self.max_exact_options, self.n_sampled_options)
 
-    def _make_actor(self, n: int) -> Any:
+    def _make_actor(self, n: int) -> "Td3Actor":
         from sb3_hybrid.fast.off_policy_actor import Td3Actor
 
         return Td3Actor(self.policy, n)
 
-    def _make_update(self, batch_size: int) -> Any:
-        from sb3_hybrid.fast.deterministic import Td3Update
+    def _autograd_backend(self) -> Td3Backend:
+        return Td3Backend(self.policy, self._source)
 
-        return Td3Update(self, batch_size)
+    def _compiled_backend(self, batch_size: int, n_envs: int) -> Backend:
+        from sb3_hybrid.fast.deterministic import CompiledTd3
 
-    def _next_values(self, obs: PyTorchObs) -> th.Tensor:
-        scores, per_head = self.policy.scores_and_outputs(obs, self.actor_target)
-        chosen = Candidates.of(scores.layout, scores.pick()[:, None])
-        return self._values(self.critic_target, obs, chosen, self._smooth(chosen.columns(per_head))).squeeze(1)
-
-    def _actor_loss(self, obs: PyTorchObs) -> th.Tensor:
-        scores, per_head = self.policy.scores_and_outputs(obs, self.actor)
-        candidates, even = self._source.rivals(scores.pick(), obs)
-        loss, values = self._parameter_loss(obs, candidates, even, inverting_clamp(per_head))
-        return (loss + ranking_loss(candidates.leads(scores, candidates.best(values, even)), values, even)).mean()
+        return CompiledTd3(self.policy, self._source, batch_size, n_envs)

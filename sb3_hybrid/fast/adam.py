@@ -1,7 +1,6 @@
 """Adam, continued in place on a torch optimiser's own state, and the soft update of target networks."""
 
 import math
-from typing import Any
 
 import numpy as np
 import torch as th
@@ -26,12 +25,12 @@ class _Weight(Struct):
 
 
 class Adam(Struct):
-    """The twin of a ``torch.optim.Adam``, for gradients that kernels have written into ``gradients``."""
+    """Continues a ``torch.optim.Adam``, for gradients that kernels have written into ``gradients``."""
 
     weights: list[_Weight]
     settings: DoubleMatrix  # for each group: the rate, the two betas and epsilon
 
-    def __init__(self, optimizer: Any, gradients: Gradients):
+    def __init__(self, optimizer: th.optim.Optimizer, gradients: Gradients):
         self._groups = optimizer.param_groups
         weights = []
         for number, group in enumerate(self._groups):

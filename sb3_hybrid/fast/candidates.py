@@ -7,8 +7,8 @@ import numpy as np
 from sb3_hybrid.fast import distribution as categorical
 from sb3_hybrid.fast.compiler import kernel
 from sb3_hybrid.fast.distribution import Categorical
-from sb3_hybrid.fast.maths import ONE, ZERO, Generator, exp, uniform
-from sb3_hybrid.fast.network import zeros
+from sb3_hybrid.fast.maths import ONE, ZERO, Generator, clip, exp, normal, uniform
+from sb3_hybrid.fast.network import Mlp, zeros
 from sb3_hybrid.fast.routing import Actions, Tables, is_active, look_up
 from sb3_hybrid.fast.structs import IndexMatrix, Indices, Matrix, Struct, Vector
 
@@ -128,3 +128,33 @@ def share_heads(candidates: Candidates, preferences: Vector, greedy: bool) -> No
                         sums[head, 2] += weights[i, column]
                     else:
                         weights[i, column] *= sums[head, 1] / sums[head, 2]
+
+
+def best_candidates(candidates: Candidates) -> np.ndarray:
+    """Each observation's candidate of highest value; the first of all, if it has none."""
+    best = np.zeros(len(candidates.start) - 1, np.int64)
+    _find_best(candidates, best)
+    return best
+
+
+@kernel
+def _find_best(candidates: Candidates, best: np.ndarray) -> None:
+    for row in range(len(best)):
+        for i in range(candidates.start[row], candidates.start[row + 1]):
+            if i == candidates.start[row] or candidates.values[i] > candidates.values[best[row]]:
+                best[row] = i
+
+
+@kernel
+def take_parameters(candidates: Candidates, actor: Mlp, first_mean: int, n: int, noise: float, limit: float) -> None:
+    """Give the candidates the actor's parameters, plus Gaussian noise that is clipped to ±``limit``."""
+    actions = candidates.actions
+    for i in range(n):
+        for column in range(actions.tables.n_columns):
+            head = actions.heads[i, column]
+            if head >= 0:
+                value = clip(actor.outputs[candidates.owner[i], first_mean + head], -ONE, ONE)
+                if noise:
+                    drawn = np.float32(noise) * normal(candidates.generator)
+                    value += clip(drawn, np.float32(-limit), np.float32(limit))
+                actions.parameters[i, column] = clip(value, -ONE, ONE)

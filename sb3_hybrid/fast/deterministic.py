@@ -1,32 +1,36 @@
 """The updates of HybridTD3, HybridDDPG and PDQN, with each derivative written out."""
 
-from typing import Any
-
 import numpy as np
 
+from sb3_hybrid.backends.deterministic import DeterministicSettings
 from sb3_hybrid.fast import distribution as categorical
-from sb3_hybrid.fast.candidates import EVERY, RIVALS, Candidates, fill, share_heads
+from sb3_hybrid.fast.candidates import EVERY, RIVALS, Candidates, best_candidates, fill, share_heads, take_parameters
 from sb3_hybrid.fast.compiler import kernel, routine
 from sb3_hybrid.fast.distribution import Categorical
-from sb3_hybrid.fast.maths import ONE, ZERO, clip, normal
+from sb3_hybrid.fast.maths import ONE, ZERO
 from sb3_hybrid.fast.network import Mlp, forward
-from sb3_hybrid.fast.off_policy import OffPolicyUpdate
+from sb3_hybrid.fast.off_policy import CompiledBackend
+from sb3_hybrid.fast.off_policy_actor import PdqnActor, Td3Actor
+from sb3_hybrid.policies.candidates import CandidateSource
+from sb3_hybrid.policies.off_policy import DeterministicPolicy
 
 
-class DeterministicUpdate(OffPolicyUpdate):
+class CompiledPdqn(CompiledBackend[DeterministicSettings]):
     """PDQN's update, and the base of HybridTD3's."""
 
-    def __init__(self, model: Any, batch_size: int):
-        super().__init__(model, batch_size, model.actor_target)
-        self.first_mean = 0
-        self.source = EVERY if model._source.exact else RIVALS
-        self.next_source, self.n_next = EVERY, self.n_each
+    explorer_class: type[Td3Actor] = PdqnActor
+
+    def __init__(self, policy: DeterministicPolicy, source: CandidateSource, batch_size: int, n_envs: int):
+        super().__init__(policy, source, policy.actor_target, batch_size, n_envs)
+        self.first_mean = self.explorer.draws.first_mean
+        self.origin = EVERY if source.exact else RIVALS
+        self.next_origin, self.n_next = (RIVALS, 1) if policy.scores_options else (EVERY, self.n_each)
 
     def _next_values(self, wanted: np.ndarray) -> np.ndarray:
-        model, candidates = self.model, self.next_candidates
+        candidates = self.next_candidates
         forward(self.next_actor, self.next_inputs.features, self.size, 0)
-        n = fill(candidates, self.next_distribution, wanted, self.next_source, self.n_next, False)
-        noise, limit = float(model.target_policy_noise), float(model.target_noise_clip)
+        n = fill(candidates, self.next_distribution, wanted, self.next_origin, self.n_next, False)
+        noise, limit = self.settings.target_policy_noise, self.settings.target_noise_clip
         take_parameters(candidates, self.next_actor, self.first_mean, n, noise, limit)
         candidates.values[:n] = self._combine(self.critic_target.values(self.next_inputs.features, candidates, n))
         return candidates.values[best_candidates(candidates)]
@@ -34,7 +38,7 @@ class DeterministicUpdate(OffPolicyUpdate):
     def _actor_loss(self) -> float:
         candidates = self.candidates
         forward(self.actor, self.inputs.features, self.size, 0)
-        n = fill(candidates, self.distribution, self.everyone, self.source, self.n_each, False)
+        n = fill(candidates, self.distribution, self.everyone, self.origin, self.n_each, False)
         take_parameters(candidates, self.actor, self.first_mean, n, 0.0, 0.0)
         values = self.critic.values(self.inputs.features, candidates, n, first_only=True)
         candidates.values[:n] = values[0]
@@ -44,47 +48,14 @@ class DeterministicUpdate(OffPolicyUpdate):
         return -float(candidates.even[:n] @ values[0]) / self.size
 
 
-class Td3Update(DeterministicUpdate):
+class CompiledTd3(CompiledPdqn):
     """The actor also scores the options, and its target's best are the next choices."""
 
-    def __init__(self, model: Any, batch_size: int):
-        super().__init__(model, batch_size)
-        self.first_mean = self.tables.n_options
-        self.next_source, self.n_next = RIVALS, 1
+    explorer_class = Td3Actor
 
     def _actor_loss(self) -> float:
         loss = super()._actor_loss()
         return loss + _ranking_loss(self.candidates, self.distribution, best_candidates(self.candidates)) / self.size
-
-
-def best_candidates(candidates: Candidates) -> np.ndarray:
-    """Each observation's candidate of highest value; the first of all, if it has none."""
-    best = np.zeros(len(candidates.start) - 1, np.int64)
-    _find_best(candidates, best)
-    return best
-
-
-@kernel
-def _find_best(candidates: Candidates, best: np.ndarray) -> None:
-    for row in range(len(best)):
-        for i in range(candidates.start[row], candidates.start[row + 1]):
-            if i == candidates.start[row] or candidates.values[i] > candidates.values[best[row]]:
-                best[row] = i
-
-
-@kernel
-def take_parameters(candidates: Candidates, actor: Mlp, first_mean: int, n: int, noise: float, limit: float) -> None:
-    """Give the candidates the actor's parameters, plus Gaussian noise that is clipped to ±``limit``."""
-    actions = candidates.actions
-    for i in range(n):
-        for column in range(actions.tables.n_columns):
-            head = actions.heads[i, column]
-            if head >= 0:
-                value = clip(actor.outputs[candidates.owner[i], first_mean + head], -ONE, ONE)
-                if noise:
-                    drawn = np.float32(noise) * normal(candidates.generator)
-                    value += clip(drawn, np.float32(-limit), np.float32(limit))
-                actions.parameters[i, column] = clip(value, -ONE, ONE)
 
 
 @kernel

@@ -1,31 +1,40 @@
 """What the off-policy updates share: a batch, the critics' step, and the target networks."""
 
 import math
-from abc import ABC, abstractmethod
+from abc import abstractmethod
 from typing import Any
 
 import numpy as np
 
+from sb3_hybrid.backends.off_policy import Backend, OwnSettings
 from sb3_hybrid.buffers.replay import HybridReplaySamples
 from sb3_hybrid.fast import adam
 from sb3_hybrid.fast.candidates import Candidates
 from sb3_hybrid.fast.distribution import Categorical
 from sb3_hybrid.fast.inputs import Encoding, Inputs
 from sb3_hybrid.fast.network import Gradients, Mlp, backward
+from sb3_hybrid.fast.off_policy_actor import Td3Actor
 from sb3_hybrid.fast.q_networks import QNetworks
 from sb3_hybrid.fast.routing import Tables, look_up_all
+from sb3_hybrid.policies.actor import HybridActor
+from sb3_hybrid.policies.candidates import CandidateSource
+from sb3_hybrid.policies.off_policy import ActorCriticPair
 
 
-class OffPolicyUpdate(ABC):
+class CompiledBackend(Backend[OwnSettings]):
     """
-    The twin of the autograd update of an off-policy model, for batches of one size. The method names are the same.
+    The engine's implementation of ``AutogradBackend``, for batches of one size.
 
     :param next_actor: The actor that acts on next observations.
     """
 
-    def __init__(self, model: Any, batch_size: int, next_actor: Any):
-        policy, source = model.policy, model._source
-        self.model, self.size, self.gradients = model, batch_size, Gradients()
+    explorer_class: type[Td3Actor]
+
+    def __init__(
+        self, policy: ActorCriticPair, source: CandidateSource, next_actor: HybridActor, batch_size: int, n_envs: int
+    ):
+        super().__init__(policy, source)
+        self.explorer, self.size, self.gradients = self.explorer_class(policy, n_envs), batch_size, Gradients()
         self.tables = tables = Tables(policy.spaces.layout)
         encoding = Encoding(policy, policy.critic.features_extractor)
         self.inputs, self.next_inputs = Inputs(encoding, batch_size), Inputs(encoding, batch_size)
@@ -51,35 +60,40 @@ class OffPolicyUpdate(ABC):
         )
         self.targets = adam.Targets(policy.targets())
 
-    def begin(self) -> None:
-        """Take up the rates of this call of ``train``."""
+    def begin(self, settings: OwnSettings) -> None:
+        super().begin(settings)
         self.actor_adam.read_settings()
         self.critic_adam.read_settings()
         self.candidates.generator.reseed()
 
-    def __call__(self, batch: HybridReplaySamples) -> None:
-        model = self.model
+    def explore(self, obs: Any, warming_up: bool, epsilon: float, noise: float) -> tuple[np.ndarray, np.ndarray]:
+        self.explorer.reseed()
+        if warming_up:
+            self.explorer.warm_up(obs)
+        else:
+            self.explorer.explore(obs, float(epsilon), noise)
+        return self.explorer.compact.choices.copy(), self.explorer.draws.flat.copy()
+
+    def train_critics(self, batch: HybridReplaySamples) -> bool:
         if not (
             self.inputs.read(_arrays(batch.observations)) and self.next_inputs.read(_arrays(batch.next_observations))
         ):
             raise ValueError("The replay buffer holds an observation that is NaN, infinite or outside its space.")
-        self._descend(self.critic_adam, self._critic_loss(batch), "critic_loss")
-        if model._actor_is_due():
-            self.distribution.clear_gradients()
-            loss = self._actor_loss()
-            backward(self.actor, self.inputs.features, self.size, True)
-            self._descend(self.actor_adam, loss, "actor_loss")
-        if model._targets_are_due():
-            adam.follow(self.targets, float(model.tau))
+        self.figures["critic_loss"].append(self._critic_loss(batch))
+        return adam.step(self.critic_adam, math.inf)
 
-    def _descend(self, optimizer: adam.Adam, loss: float, name: str) -> None:
-        if not adam.step(optimizer, math.inf):
-            raise self.model._diverged()
-        self.model._figures[name].append(loss)
+    def train_actor(self, batch: HybridReplaySamples) -> bool:
+        self.distribution.clear_gradients()
+        self.figures["actor_loss"].append(self._actor_loss())
+        backward(self.actor, self.inputs.features, self.size, True)
+        return adam.step(self.actor_adam, math.inf)
+
+    def update_targets(self) -> None:
+        adam.follow(self.targets, self.settings.tau)
 
     def _critic_loss(self, batch: HybridReplaySamples) -> float:
         discounts = (1 - batch.dones.numpy()) * (
-            self.model.gamma if batch.discounts is None else batch.discounts.numpy()
+            self.settings.gamma if batch.discounts is None else batch.discounts.numpy()
         )
         discounts = discounts.astype(np.float32).ravel()
         targets = batch.rewards.numpy().ravel() + discounts * self._next_values(discounts)
@@ -94,7 +108,7 @@ class OffPolicyUpdate(ABC):
     def _combine(self, values: np.ndarray) -> np.ndarray:
         if len(values) == 1:
             return values[0]
-        return values.min(0) if self.model.critic_reduction == "min" else values.sum(0) / len(values)
+        return values.min(0) if self.settings.critic_reduction == "min" else values.sum(0) / len(values)
 
     @abstractmethod
     def _next_values(self, wanted: np.ndarray) -> np.ndarray:

@@ -5,19 +5,19 @@ from typing import Any
 import numpy as np
 
 from sb3_hybrid.fast.actor import BEST, CLAMPED, EVEN, GIVEN, SAMPLED, SQUASHED, Actor
-from sb3_hybrid.fast.candidates import EVERY, Candidates, fill
-from sb3_hybrid.fast.deterministic import best_candidates, take_parameters
+from sb3_hybrid.fast.candidates import EVERY, Candidates, best_candidates, fill, take_parameters
 from sb3_hybrid.fast.network import Mlp, memory
 from sb3_hybrid.fast.q_networks import QNetworks
+from sb3_hybrid.policies.off_policy import ActorCriticPair, PDQNPolicy
 
 
 class Td3Actor(Actor):
-    """The twin of ``HybridTD3Policy``, and the base of the others."""
+    """Acts as ``HybridTD3Policy``, and is the base of the others."""
 
-    def __init__(self, policy: Any, n: int):
+    def __init__(self, policy: ActorCriticPair, n: int):
         actor = policy.actor
         super().__init__(policy, Mlp.of(list(actor.layers), n), actor.features_extractor, actor.followers, n)
-        self.draws.prior = memory(policy._prior)
+        self.draws.prior = memory(policy.random_logits)
 
     def act(self, observations: Any, deterministic: bool) -> None:
         self.explore(observations, 0.0, 0.0)
@@ -34,7 +34,7 @@ class Td3Actor(Actor):
 
 
 class SacActor(Td3Actor):
-    """The twin of ``HybridSACPolicy``, whose noise is its own."""
+    """Acts as ``HybridSACPolicy``, whose noise is its own."""
 
     def act(self, observations: Any, deterministic: bool) -> None:
         self._see(observations)
@@ -46,9 +46,9 @@ class SacActor(Td3Actor):
 
 
 class PdqnActor(Td3Actor):
-    """The twin of ``PDQNPolicy``, whose critic chooses."""
+    """Acts as ``PDQNPolicy``, whose critic chooses."""
 
-    def __init__(self, policy: Any, n: int):
+    def __init__(self, policy: PDQNPolicy, n: int):
         super().__init__(policy, n)
         self.draws.first_mean = 0
         self._candidates = Candidates(self.tables, n, len(policy.source.settings), policy.source.settings)

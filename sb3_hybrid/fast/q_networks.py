@@ -1,4 +1,4 @@
-"""The twin of :class:`~sb3_hybrid.policies.critic.HybridCritic`."""
+"""The engine's implementation of :class:`~sb3_hybrid.policies.critic.HybridCritic`."""
 
 import numpy as np
 

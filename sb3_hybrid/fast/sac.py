@@ -1,10 +1,11 @@
-"""HybridSAC's update, as in ``algorithms/sac/sac.py``, with each derivative written out."""
+"""HybridSAC's update, as in ``backends/sac.py``, with each derivative written out."""
 
 import math
-from typing import Any
 
 import numpy as np
 
+from sb3_hybrid.backends.sac import Entropies, SacSettings, entropy_excess
+from sb3_hybrid.backends.temperatures import Temperatures
 from sb3_hybrid.distributions.losses import MIN_TEMPERATURE
 from sb3_hybrid.fast import adam
 from sb3_hybrid.fast import distribution as categorical
@@ -14,8 +15,11 @@ from sb3_hybrid.fast.compiler import kernel, routine
 from sb3_hybrid.fast.distribution import Categorical
 from sb3_hybrid.fast.maths import HALF, ONE, TWO, ZERO, clip, exp, normal, tanh
 from sb3_hybrid.fast.network import forward, zeros
-from sb3_hybrid.fast.off_policy import OffPolicyUpdate
+from sb3_hybrid.fast.off_policy import CompiledBackend
+from sb3_hybrid.fast.off_policy_actor import SacActor
 from sb3_hybrid.fast.structs import DoubleMatrix, IndexMatrix, Matrix, Struct
+from sb3_hybrid.policies.candidates import CandidateSource
+from sb3_hybrid.policies.off_policy import HybridSACPolicy
 
 LOG_4 = np.float32(math.log(4))
 
@@ -35,19 +39,23 @@ class Squashed(Struct):
         self.deviations, self.log_densities = zeros(*shape), zeros(*shape)
 
 
-class SacUpdate(OffPolicyUpdate):
-    def __init__(self, model: Any, batch_size: int):
-        super().__init__(model, batch_size, model.actor)
+class CompiledSac(CompiledBackend[SacSettings]):
+    explorer_class = SacActor
+
+    def __init__(
+        self, policy: HybridSACPolicy, source: CandidateSource, temperatures: Temperatures, batch_size: int, n_envs: int
+    ):
+        super().__init__(policy, source, policy.actor, batch_size, n_envs)
         self.drawn = Squashed(self.candidates, self.distribution)
         self.next_drawn = Squashed(self.next_candidates, self.next_distribution)
-        self.temperatures_adam = adam.Adam(model.temperatures.optimizer, self.gradients)
-        self.exact = model._source.exact
+        self.temperatures, self.temperatures_adam = temperatures, adam.Adam(temperatures.optimizer, self.gradients)
+        self.exact = source.exact
         if self.exact:
-            self._decisions = np.ascontiguousarray(model._source.decisions)
+            self._decisions = np.ascontiguousarray(source.decisions)
             self._sums = np.zeros((self._decisions.max() + 1, self.tables.choice_size.max(), 4))
 
-    def begin(self) -> None:
-        super().begin()
+    def begin(self, settings: SacSettings) -> None:
+        super().begin(settings)
         self.temperatures_adam.read_settings()
 
     def _draw(self, drawn: Squashed, wanted: np.ndarray, exact: bool, n_each: int) -> tuple[int, np.ndarray]:
@@ -59,20 +67,20 @@ class SacUpdate(OffPolicyUpdate):
         return n, np.exp(drawn.candidates.log_probs[:n]) if exact else drawn.candidates.even[:n]
 
     def _next_values(self, wanted: np.ndarray) -> np.ndarray:
-        model, candidates = self.model, self.next_candidates
-        exact = self.exact and model.exact_target
+        settings, candidates = self.settings, self.next_candidates
+        exact = self.exact and settings.exact_target
         n, shares = self._draw(self.next_drawn, wanted, exact, self.n_each if exact else 1)
         values = self._combine(self.critic_target.values(self.next_inputs.features, candidates, n))
-        if model.entropy_in_target:
-            discrete, continuous = model._temperatures()
+        if settings.entropy_in_target:
+            discrete, continuous = self.temperatures.values(settings.progress_remaining)
             values = (
                 values - discrete * candidates.log_probs[:n] - continuous * self.next_drawn.log_densities[:n].sum(1)
             )
         return np.bincount(candidates.owner[:n], shares * values, self.size).astype(np.float32)
 
     def _actor_loss(self) -> float:
-        model, candidates, size = self.model, self.candidates, self.size
-        discrete, continuous = model._temperatures()
+        settings, candidates, size = self.settings, self.candidates, self.size
+        discrete, continuous = self.temperatures.values(settings.progress_remaining)
         n, shares = self._draw(self.drawn, self.everyone, self.exact, self.n_each)
         each_critic = self.critic.values(self.inputs.features, candidates, n)
         candidates.values[:n] = values = self._combine(each_critic)
@@ -82,15 +90,16 @@ class SacUpdate(OffPolicyUpdate):
         else:
             candidates.weights[:n] = (candidates.actions.heads[:n] >= 0) / self.n_each
             choice_loss = _sampled_choice_loss(candidates, self.distribution, discrete)
-        counted = each_critic == values if model.critic_reduction == "min" else np.ones_like(each_critic)
+        counted = each_critic == values if settings.critic_reduction == "min" else np.ones_like(each_critic)
         self.critic.fill_slopes(self.inputs.features, candidates, counted / counted.sum(0, dtype=np.float32))
         _parameter_loss(self.drawn, n, continuous)
 
         weights = candidates.weights[:n]
         entropy = -float(np.vdot(weights, self.drawn.log_densities[:n])) / size
         of_choices = -float(shares @ candidates.log_probs[:n]) / size, float(shares @ candidates.surprise[:n]) / size
-        excess = model._entropy_excess(*of_choices, entropy, float(weights.sum()) / size)
-        self.gradients[model.temperatures.log_values][:] = model.temperatures.gradient(excess)
+        entropies = Entropies(*of_choices, entropy, float(weights.sum()) / size)
+        excess = entropy_excess(self.temperatures, settings, entropies, self.figures)
+        self.gradients[self.temperatures.log_values][:] = self.temperatures.gradient(excess)
         adam.step(self.temperatures_adam, math.inf)
         return (choice_loss - float(candidates.even[:n] @ values)) / size - continuous * entropy
 

@@ -6,7 +6,6 @@ from copy import deepcopy
 from functools import partial
 from typing import Any, ClassVar, TypeVar
 
-import numpy as np
 import torch as th
 from gymnasium import spaces
 from stable_baselines3.common.torch_layers import BaseFeaturesExtractor, FlattenExtractor, get_actor_critic_arch
@@ -103,7 +102,8 @@ class ActorCriticPair(ConstrainedPolicy):
         self.critic_parameter_gain = critic_parameter_gain
         self.share_features_extractor = share_features_extractor
         self.option_prior = option_prior
-        self._prior = prior_logits(self.spaces.layout, option_prior)
+        #: What random options are drawn by.
+        self.random_logits = prior_logits(self.spaces.layout, option_prior)
         self._build(lr_schedule)
         if normalize_observations:
             self._add_normalizer()
@@ -214,7 +214,7 @@ class ActorCriticPair(ConstrainedPolicy):
         shift = gumbel_noise(scores.scores) if self.samples_choices and not deterministic else None
         if random_share:
             at_random = th.rand(len(per_head), scores.layout.n_choices, device=per_head.device) < random_share
-            from_prior = DROWNING * (self._prior.to(per_head.device) + gumbel_noise(scores.scores))
+            from_prior = DROWNING * (self.random_logits.to(per_head.device) + gumbel_noise(scores.scores))
             shift = th.where(
                 at_random[:, scores.layout.routing.option_choice], from_prior, 0.0 if shift is None else shift
             )
@@ -224,10 +224,6 @@ class ActorCriticPair(ConstrainedPolicy):
         self.spaces.check_playable(obs, choices)
         head, active = scores.layout.routing.heads(choices)
         return CompactActions(choices, per_head.gather(1, head) * active)
-
-    def set_random_logits(self, logits: np.ndarray) -> None:
-        """Draw random options by these logits from now on, in place of the prior."""
-        self._prior.copy_(th.from_numpy(logits))
 
     def random_actions(self, obs: PyTorchObs) -> CompactActions:
         """Legal options from the prior, and parameters from their whole ranges."""
@@ -297,7 +293,7 @@ class HybridSACPolicy(ActorCriticPair):
         )
 
     def _actor_starts(self, zero_per_head: th.Tensor) -> list[th.Tensor]:
-        return [self._prior, zero_per_head, zero_per_head + self.log_std_init]
+        return [self.random_logits, zero_per_head, zero_per_head + self.log_std_init]
 
     def _get_constructor_parameters(self) -> dict[str, Any]:
         return super()._get_constructor_parameters() | {"log_std_init": self.log_std_init}
@@ -328,7 +324,7 @@ class HybridTD3Policy(DeterministicPolicy):
     """An actor that scores the options, and gives a parameter for each head."""
 
     def _actor_starts(self, zero_per_head: th.Tensor) -> list[th.Tensor]:
-        return [self._prior, zero_per_head]
+        return [self.random_logits, zero_per_head]
 
     def outputs(self, obs: PyTorchObs, *memory: Any) -> Outputs:
         return Outputs(*self.scores_and_outputs(obs, self.actor))

@@ -55,7 +55,7 @@ def test_the_warm_up_follows_the_prior_and_covers_the_range():
 def explored(algorithm, **kwargs):
     """The greedy choice, then the choices and parameter noise of 1,000 exploring actions, all for one observation."""
     model = make(algorithm, CueEnv(), **kwargs)
-    model._last_obs = np.ones((1000, 4), np.float32)
+    model.n_envs, model._last_obs = 1000, np.ones((1000, 4), np.float32)
     per_head = model.policy.propose(model.policy.obs_to_tensor(model._last_obs[0])[0], True)[1].detach().numpy()[0]
     choices, parameters = model.action_space.layout.compact(model._sample_action(0, model.action_noise, 1000)[0])
     return model.predict(model._last_obs[0])[0][0], choices[:, 0], parameters[:, 0] - per_head[choices[:, 0]]
@@ -71,7 +71,7 @@ def test_choices_are_epsilon_greedy_and_parameters_noisy(algorithm):
 def test_sac_can_take_random_options_too():
     model = make(HybridSAC, CueEnv(), exploration_initial_eps=0.3)
     model.actor.layers[-1].bias.data[0] = 50
-    model._last_obs = np.ones((1000, 4), np.float32)
+    model.n_envs, model._last_obs = 1000, np.ones((1000, 4), np.float32)
     assert (model._sample_action(0, None, 1000)[0][:, 0] == 1).mean() == pytest.approx(0.8, abs=0.04)
 
 

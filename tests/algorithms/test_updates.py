@@ -47,6 +47,12 @@ def set_up(algorithm, **kwargs):
     return model
 
 
+def backend(model):
+    backend = model._autograd_backend()
+    backend.begin(model._settings())
+    return backend
+
+
 def observations(model, mask=(1, 1, 1), n=2):
     return {
         key: th.tensor([mask] * n) if key == "action_mask" else th.zeros(n, 2) for key in model.observation_space.spaces
@@ -91,30 +97,30 @@ LOG_DENSITIES = [-math.log(STD * math.sqrt(2 * math.pi) * (1 - p**2)) for p in P
 )
 def test_targets(no_noise, algorithm, kwargs, mask, next_value):
     model = set_up(algorithm, **kwargs)
-    assert model._targets(batch(model, mask)).tolist() == pytest.approx([1 + 0.5 * next_value, 4])
+    assert backend(model).targets(batch(model, mask)).tolist() == pytest.approx([1 + 0.5 * next_value, 4])
 
 
 def test_targets_use_the_target_networks_and_n_step_discounts():
     model = set_up(HybridDDPG)
     for weight in (*model.actor.parameters(), *model.critic.parameters()):
         weight.data.zero_()
-    assert model._targets(batch(model, discounts=th.full((2, 1), 0.25))).tolist() == pytest.approx([1.625, 4])
+    assert backend(model).targets(batch(model, discounts=th.full((2, 1), 0.25))).tolist() == pytest.approx([1.625, 4])
 
 
 def test_critic_loss_of_a_batch():
     model = set_up(HybridTD3, target_policy_noise=0)
     expected = ((3 - 1.75) ** 2 + (2 - 4) ** 2) / 2 + ((4 - 1.75) ** 2 + (2 - 4) ** 2) / 2
-    assert model._critic_loss(batch(model)).item() == pytest.approx(expected)
+    assert backend(model).critic_loss(batch(model)).item() == pytest.approx(expected)
 
 
 def test_target_smoothing_moves_the_parameter_and_never_the_choice():
     model = set_up(HybridTD3, target_policy_noise=100, target_noise_clip=0.25)
-    values = model._next_values(observations(model, n=200))
+    values = backend(model).next_values(observations(model, n=200))
     assert [values.min().item(), values.max().item()] == pytest.approx([1.25, 1.75])
 
 
 def actor_gradient(model, mask=(1, 1, 1)):
-    loss = model._actor_loss(observations(model, mask))
+    loss = backend(model).actor_loss(observations(model, mask))
     return loss.item(), th.autograd.grad(loss, model.actor.layers[0].bias)[0].numpy()
 
 
@@ -216,7 +222,7 @@ def test_a_log_std_past_its_limit_still_has_a_gradient():
 
 def test_the_gain_multiplies_the_critics_parameter_inputs():
     model = set_up(PDQN, policy={"critic_parameter_gain": 4})
-    assert model._next_values(observations(model)).tolist() == [1 + 4 * 2 * 0.5] * 2
+    assert backend(model).next_values(observations(model)).tolist() == [1 + 4 * 2 * 0.5] * 2
 
 
 def test_squashed_gaussian_matches_torch_and_stays_finite():

@@ -65,7 +65,7 @@ def assert_same_update(model):
     np.random.seed(1)
     model.train(1, SIZE)
 
-    update = model._training.cached(model._make_update, SIZE)
+    update = model._backend(SIZE)
     samples = {1: drawn_by(update.next_candidates, update.n_each)[:, :1], 4: drawn_by(update.candidates, update.n_each)}
     noises = (
         [th.tensor(each.noise)[:, None] for each in (update.next_drawn, update.drawn)]
@@ -117,7 +117,7 @@ def test_sampled_candidates_follow_the_policy_and_the_noise_is_standard():
     model.actor.layers[-1].weight.data.zero_()
     model.actor.layers[-1].bias.data[:3] = th.tensor([0.6, 0.3, 0.1]).log()
     model.train(1, 4000)
-    update = model._training.cached(model._make_update, 4000)
+    update = model._backend(4000)
     assert np.bincount(update.candidates.actions.choices[:, 0]) / 16_000 == pytest.approx([0.6, 0.3, 0.1], abs=0.015)
     assert np.quantile(update.drawn.noise, [0.023, 0.5, 0.841]) == pytest.approx([-2, 0, 1], abs=0.12)
 
@@ -129,5 +129,5 @@ def test_target_smoothing_is_clipped_gaussian_noise():
     for weight in model.actor_target.parameters():
         weight.data.zero_()
     model.train(1, 4000)
-    noise = model._training.cached(model._make_update, 4000).next_candidates.actions.parameters[:4000]
+    noise = model._backend(4000).next_candidates.actions.parameters[:4000]
     assert np.quantile(noise, [0, 0.159, 0.5, 1]) == pytest.approx([-0.3, -0.2, 0, 0.3], abs=0.015)

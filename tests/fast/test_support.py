@@ -79,7 +79,7 @@ def swap_activation(model):
         (lambda m: m.critic.register_forward_hook(lambda *_: None), "hook"),
         (lambda m: setattr(m.critic, "forward", m.critic.forward), "replaced method"),
         (lambda m: setattr(m.policy, "critic_features", m.policy.critic_features), "replaced method"),
-        (lambda m: setattr(m, "_next_values", m._next_values), "_next_values is overridden"),
+        (lambda m: setattr(m, "_autograd_backend", m._autograd_backend), "_autograd_backend is overridden"),
         (lambda m: m.critic.optimizer.register_step_pre_hook(lambda *_: None), "hook"),
         (lambda m: setattr(m.actor, "optimizer", th.optim.SGD(m.actor.parameters())), "not Adam"),
         (swap_activation, "GELU"),
@@ -114,7 +114,7 @@ def test_global_hooks_are_called(register):
 
 @pytest.mark.parametrize(
     ("kind", "name"),
-    [(HybridCritic, "forward"), (nn.ReLU, "forward"), (th.optim.Adam, "step"), (HybridSAC, "_targets")],
+    [(HybridCritic, "forward"), (nn.ReLU, "forward"), (th.optim.Adam, "step")],
 )
 def test_a_method_that_is_replaced_on_its_class_is_honoured(monkeypatch, kind, name):
     calls, original = [], getattr(kind, name)
@@ -129,11 +129,11 @@ def test_a_subclass_keeps_the_engine_until_it_changes_the_update():
         pass
 
     class Changed(HybridSAC):
-        def _next_values(self, obs):
-            return super()._next_values(obs) / 2
+        def _autograd_backend(self):
+            return super()._autograd_backend()
 
     assert make(Renamed, CueEnv()).update_path == "fast"
-    assert make(Changed, CueEnv()).update_path == "autograd: _next_values is overridden"
+    assert make(Changed, CueEnv()).update_path == "autograd: _autograd_backend is overridden"
 
 
 def test_loading_an_optimisers_state_is_followed():

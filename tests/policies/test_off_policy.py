@@ -52,7 +52,7 @@ def test_an_inactive_leader_brings_no_masked_candidate(force_autograd):
         even = model._source.even_weights(model.policy.obs_to_tensor(model.env.reset())[0], model.device)
         assert even[0].tolist() == [0, 0.5, 0.5, 0, 0, 0, 0, 0, 0]
     else:
-        candidates = model._training.cached(model._make_update, 16).candidates
+        candidates = model._backend(16).candidates
         assert candidates.actions.choices[: candidates.start[1]].tolist() == [[0, 1, 1], [0, 1, 2]]
 
 

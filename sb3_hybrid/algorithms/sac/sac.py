@@ -1,7 +1,7 @@
 """Soft Actor-Critic for hybrid actions."""
 
 import math
-from typing import Any, ClassVar, NamedTuple
+from typing import TYPE_CHECKING, Any, ClassVar
 
 import numpy as np
 import torch as th
@@ -9,7 +9,7 @@ from stable_baselines3.common.buffers import ReplayBuffer
 from stable_baselines3.common.callbacks import BaseCallback
 from stable_baselines3.common.noise import ActionNoise
 from stable_baselines3.common.policies import BasePolicy
-from stable_baselines3.common.type_aliases import PyTorchObs, RolloutReturn, Schedule
+from stable_baselines3.common.type_aliases import RolloutReturn, Schedule
 from stable_baselines3.common.utils import update_learning_rate
 
 from sb3_hybrid.algorithms.base import POLICY_NAMES
@@ -20,26 +20,19 @@ from sb3_hybrid.algorithms.preset import takes_preset
 from sb3_hybrid.algorithms.sac import preset
 from sb3_hybrid.algorithms.sac.averaging import WeightAverage
 from sb3_hybrid.algorithms.sac.survival import Survival
-from sb3_hybrid.algorithms.sac.temperatures import EntropyWeight, Temperatures
+from sb3_hybrid.backends.off_policy import Backend
+from sb3_hybrid.backends.sac import SacBackend, SacSettings
+from sb3_hybrid.backends.temperatures import EntropyWeight, Temperatures
 from sb3_hybrid.buffers.replay import HybridReplayBuffer
-from sb3_hybrid.distributions.losses import parameter_weights, sampled_choice_loss, soft_choices_loss
-from sb3_hybrid.policies.actor import squashed_gaussian
-from sb3_hybrid.policies.candidates import Candidates, CandidateSource
+from sb3_hybrid.policies.candidates import CandidateSource
 from sb3_hybrid.policies.off_policy import HybridSACPolicy
 from sb3_hybrid.stepping.making import Workers
 
+if TYPE_CHECKING:
+    from sb3_hybrid.fast.off_policy_actor import SacActor
+
 AUTO_TARGETS = {"target_entropy_discrete": 0.3, "target_entropy_continuous": -1.0}
 PRETRAINED_TEMPERATURE = 0.003
-
-
-class _Draw(NamedTuple):
-    """Actions that stand for the policy's distribution. Tensors start with ``(batch, n_candidates)``."""
-
-    candidates: Candidates
-    parameters: th.Tensor
-    log_probs: th.Tensor  # of each choice, and 0 where it is inactive
-    log_densities: th.Tensor  # of each column's parameter, likewise
-    shares: th.Tensor  # the weights of an expectation under the policy
 
 
 class HybridSAC(HybridOffPolicyAlgorithm):
@@ -203,8 +196,8 @@ class HybridSAC(HybridOffPolicyAlgorithm):
             self._horizon.add_end(bootstraps)
         return bootstraps
 
-    def _take_in_steps(self, actions: np.ndarray, rewards: np.ndarray, dones: np.ndarray) -> None:
-        super()._take_in_steps(actions, rewards, dones)
+    def _observe_steps(self, actions: np.ndarray, rewards: np.ndarray, dones: np.ndarray) -> None:
+        super()._observe_steps(actions, rewards, dones)
         self._horizon.update(rewards, dones)
         if self._auto:
             self._update_auto_settings()
@@ -212,7 +205,7 @@ class HybridSAC(HybridOffPolicyAlgorithm):
         if self._survival is not None:
             layout = self.action_space.layout
             self._survival.update(layout, layout.compact(actions).choices, dones.ravel())
-            self.policy.set_random_logits(self._survival.logits)
+            self.policy.random_logits.copy_(th.from_numpy(self._survival.logits))
 
     def _start_from_teacher(self) -> None:
         super()._start_from_teacher()
@@ -232,77 +225,27 @@ class HybridSAC(HybridOffPolicyAlgorithm):
     def _optimizers(self) -> tuple[th.optim.Optimizer, ...]:
         return *super()._optimizers(), self.temperatures.optimizer
 
-    def _make_actor(self, n: int) -> Any:
+    def _make_actor(self, n: int) -> "SacActor":
         from sb3_hybrid.fast.off_policy_actor import SacActor
 
         return SacActor(self.policy, n)
 
-    def _make_update(self, batch_size: int) -> Any:
-        from sb3_hybrid.fast.sac import SacUpdate
+    def _autograd_backend(self) -> SacBackend:
+        return SacBackend(self.policy, self._source, self.temperatures)
 
-        return SacUpdate(self, batch_size)
+    def _compiled_backend(self, batch_size: int, n_envs: int) -> Backend:
+        from sb3_hybrid.fast.sac import CompiledSac
 
-    def _temperatures(self) -> list[float]:
-        return self.temperatures.values(self._current_progress_remaining)
+        return CompiledSac(self.policy, self._source, self.temperatures, batch_size, n_envs)
 
-    def _draw(self, obs: PyTorchObs, exact: bool, n_sampled: int) -> _Draw:
-        logits, mean, log_std = self.policy.scores_and_outputs(obs, self.actor)
-        candidates = self._source.every(mean.device) if exact else Candidates.sampled(logits, n_sampled)
-        # The same noise for all candidates, so that less of the difference between them is luck
-        noise = th.randn(len(mean), 1, candidates.head.shape[2], device=mean.device)
-        parameters, log_densities = squashed_gaussian(candidates.columns(mean), candidates.columns(log_std), noise)
-        log_probs = candidates.log_probs(logits)
-        shares = log_probs.detach().sum(2).exp() if exact else mean.new_full(log_probs.shape[:2], 1 / n_sampled)
-        return _Draw(candidates, parameters, log_probs, log_densities * candidates.head_active, shares)
-
-    def _next_values(self, obs: PyTorchObs) -> th.Tensor:
-        exact = self._source.exact and self.exact_target
-        candidates, parameters, log_probs, log_densities, shares = self._draw(obs, exact, n_sampled=1)
-        values = self._values(self.critic_target, obs, candidates, parameters)
-        if self.entropy_in_target:
-            discrete, continuous = self._temperatures()
-            values = values - discrete * log_probs.sum(2) - continuous * log_densities.sum(2)
-        return (shares * values).sum(1)
-
-    def _actor_loss(self, obs: PyTorchObs) -> th.Tensor:
-        source, (discrete, continuous) = self._source, self._temperatures()
-        candidates, parameters, log_probs, log_densities, shares = self._draw(obs, source.exact, self.n_sampled_options)
-        values, slopes = self._values_and_slopes(obs, candidates, parameters)
-        even_log_prob = candidates.log_probs(source.even_scores(obs, values.device, len(values))).sum(2)
-
-        # The parameters' entropy stays out of the choice, which it would bias by how many parameters an option has
-        if source.exact:
-            even, n_heads = even_log_prob.exp(), self.action_space.layout.routing.n_heads
-            weights = parameter_weights(even, log_probs.sum(2), candidates.head, candidates.head_active, n_heads)
-            made = (even[..., None] * candidates.option_active) > 0
-            choice_loss = soft_choices_loss(log_probs, values, discrete, made, *source.places(values.device))
-        else:
-            even, weights = shares, shares[..., None] * candidates.head_active
-            choice_loss = sampled_choice_loss(log_probs.sum(2), values, discrete)
-        gains = slopes * (parameters - parameters.detach()) - continuous * log_densities
-        parameter_loss = -(even * values + (weights * gains).sum(2)).sum(1)
-
-        with th.no_grad():
-            of_choices = [shares * -log_probs.sum(2), shares * -even_log_prob]
-            of_parameters = [(weights * -log_densities).sum(2), weights.sum(2)]
-            self.temperatures.adapt(self._entropy_excess(*th.stack(of_choices + of_parameters).sum(2).mean(1).tolist()))
-        return (choice_loss + parameter_loss).mean()
-
-    def _entropy_excess(self, discrete: float, greatest: float, continuous: float, n_parameters: float) -> list[float]:
-        """
-        Log both entropies, and return how far each is above its target.
-
-        It takes the choices' mean entropy and its greatest value, and the parameters' mean entropy and number.
-        """
-        for part, weight, entropy in zip(
-            ("discrete", "continuous"), self._temperatures(), (discrete, continuous), strict=True
-        ):
-            self._figures[f"ent_coef_{part}"].append(weight)
-            self._figures[f"entropy_{part}"].append(entropy)
-        return [
-            discrete - self._target("target_entropy_discrete") * greatest,
-            continuous - self._target("target_entropy_continuous") * n_parameters,
-        ]
+    def _settings(self) -> SacSettings:
+        return SacSettings(
+            **vars(super()._settings()),
+            entropy_in_target=self.entropy_in_target,
+            exact_target=self.exact_target,
+            target_entropies=(self._target("target_entropy_discrete"), self._target("target_entropy_continuous")),
+            progress_remaining=self._current_progress_remaining,
+        )
 
     def _excluded_save_params(self) -> list[str]:
         return [*super()._excluded_save_params(), "_average"]

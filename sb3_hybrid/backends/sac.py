@@ -1,0 +1,102 @@
+"""HybridSAC's losses."""
+
+from dataclasses import dataclass
+from typing import NamedTuple
+
+import torch as th
+from stable_baselines3.common.type_aliases import PyTorchObs
+
+from sb3_hybrid.backends.off_policy import AutogradBackend, Settings
+from sb3_hybrid.backends.temperatures import Temperatures
+from sb3_hybrid.distributions.losses import parameter_weights, sampled_choice_loss, soft_choices_loss
+from sb3_hybrid.policies.actor import squashed_gaussian
+from sb3_hybrid.policies.candidates import Candidates, CandidateSource
+from sb3_hybrid.policies.off_policy import HybridSACPolicy
+
+
+@dataclass(frozen=True)
+class SacSettings(Settings):
+    entropy_in_target: bool
+    exact_target: bool
+    target_entropies: tuple[float, float]
+    progress_remaining: float
+
+
+class Entropies(NamedTuple):
+    """Means over a batch: the choices' entropy and its greatest value, and the parameters' entropy and number."""
+
+    discrete: float
+    greatest: float
+    continuous: float
+    n_parameters: float
+
+
+def entropy_excess(
+    temperatures: Temperatures, settings: SacSettings, entropies: Entropies, figures: dict[str, list[float]]
+) -> list[float]:
+    """Add both entropies and their weights to ``figures``, and return how far each is above its target."""
+    for part, weight in zip(("discrete", "continuous"), temperatures.values(settings.progress_remaining), strict=True):
+        figures[f"ent_coef_{part}"].append(weight)
+        figures[f"entropy_{part}"].append(getattr(entropies, part))
+    share, each = settings.target_entropies
+    return [entropies.discrete - share * entropies.greatest, entropies.continuous - each * entropies.n_parameters]
+
+
+class _Draw(NamedTuple):
+    """Actions that stand for the policy's distribution. Tensors start with ``(batch, n_candidates)``."""
+
+    candidates: Candidates
+    parameters: th.Tensor
+    log_probs: th.Tensor  # of each choice, and 0 where it is inactive
+    log_densities: th.Tensor  # of each column's parameter, likewise
+    shares: th.Tensor  # the weights of an expectation under the policy
+
+
+class SacBackend(AutogradBackend[SacSettings]):
+    def __init__(self, policy: HybridSACPolicy, source: CandidateSource, temperatures: Temperatures):
+        super().__init__(policy, source)
+        self.temperatures = temperatures
+
+    def _draw(self, obs: PyTorchObs, exact: bool, n_sampled: int) -> _Draw:
+        logits, mean, log_std = self.policy.scores_and_outputs(obs, self.policy.actor)
+        candidates = self.source.every(mean.device) if exact else Candidates.sampled(logits, n_sampled)
+        # The same noise for all candidates, so that less of the difference between them is luck
+        noise = th.randn(len(mean), 1, candidates.head.shape[2], device=mean.device)
+        parameters, log_densities = squashed_gaussian(candidates.columns(mean), candidates.columns(log_std), noise)
+        log_probs = candidates.log_probs(logits)
+        shares = log_probs.detach().sum(2).exp() if exact else mean.new_full(log_probs.shape[:2], 1 / n_sampled)
+        return _Draw(candidates, parameters, log_probs, log_densities * candidates.head_active, shares)
+
+    def next_values(self, obs: PyTorchObs) -> th.Tensor:
+        exact = self.source.exact and self.settings.exact_target
+        candidates, parameters, log_probs, log_densities, shares = self._draw(obs, exact, n_sampled=1)
+        values = self._values(self.policy.critic_target, obs, candidates, parameters)
+        if self.settings.entropy_in_target:
+            discrete, continuous = self.temperatures.values(self.settings.progress_remaining)
+            values = values - discrete * log_probs.sum(2) - continuous * log_densities.sum(2)
+        return (shares * values).sum(1)
+
+    def actor_loss(self, obs: PyTorchObs) -> th.Tensor:
+        source, (discrete, continuous) = self.source, self.temperatures.values(self.settings.progress_remaining)
+        candidates, parameters, log_probs, log_densities, shares = self._draw(obs, source.exact, source.n_sampled)
+        values, slopes = self._values_and_slopes(obs, candidates, parameters)
+        even_log_prob = candidates.log_probs(source.even_scores(obs, values.device, len(values))).sum(2)
+
+        # The parameters' entropy stays out of the choice, which it would bias by how many parameters an option has
+        if source.exact:
+            even, n_heads = even_log_prob.exp(), self.policy.spaces.layout.routing.n_heads
+            weights = parameter_weights(even, log_probs.sum(2), candidates.head, candidates.head_active, n_heads)
+            made = (even[..., None] * candidates.option_active) > 0
+            choice_loss = soft_choices_loss(log_probs, values, discrete, made, *source.places(values.device))
+        else:
+            even, weights = shares, shares[..., None] * candidates.head_active
+            choice_loss = sampled_choice_loss(log_probs.sum(2), values, discrete)
+        gains = slopes * (parameters - parameters.detach()) - continuous * log_densities
+        parameter_loss = -(even * values + (weights * gains).sum(2)).sum(1)
+
+        with th.no_grad():
+            of_choices = [shares * -log_probs.sum(2), shares * -even_log_prob]
+            of_parameters = [(weights * -log_densities).sum(2), weights.sum(2)]
+            entropies = Entropies(*th.stack(of_choices + of_parameters).sum(2).mean(1).tolist())
+            self.temperatures.adapt(entropy_excess(self.temperatures, self.settings, entropies, self.figures))
+        return (choice_loss + parameter_loss).mean()
