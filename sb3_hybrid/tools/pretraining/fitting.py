@@ -1,5 +1,6 @@
 """Fitting a policy to a teacher's actions, and its critic to the rewards that followed."""
 
+import math
 from collections.abc import Callable, Iterable
 from typing import Any
 
@@ -9,82 +10,122 @@ from stable_baselines3.common.logger import Logger
 from stable_baselines3.common.utils import obs_as_tensor
 
 from sb3_hybrid.actions.wrappers.adapters import take_row
+from sb3_hybrid.backends.credit import Credit
+from sb3_hybrid.backends.ppo import AutogradBackend, AutogradUpdate, Backend, Settings
+from sb3_hybrid.buffers.rollout import HybridRolloutBuffer, Streams, accumulate_backwards
 from sb3_hybrid.distributions.tensor_layout import MASKED
 from sb3_hybrid.policies.candidates import Candidates
 from sb3_hybrid.policies.normalizer import ValueHead
 from sb3_hybrid.policies.off_policy import PDQNPolicy
-from sb3_hybrid.policies.on_policy import HybridPolicy
-from sb3_hybrid.tools.pretraining.lessons import Step
+from sb3_hybrid.policies.on_policy import SHIFT_LIMIT, HybridPolicy
+from sb3_hybrid.tools.pretraining.steps import Step
 
-BATCH_SIZE, LEARNING_RATE = 256, 5e-3
+BATCH_SIZE, LEARNING_RATE, BETAS = 256, 5e-3, (0.9, 0.99)
+# With its gradient clipped, PPO's update takes this rate on layers of 64, and less on wider ones
+CLIPPED_RATE, N_RATES = 2e-2, 20
 # Every legal option keeps a little probability, and every parameter this spread, so that learning can go on
 SMOOTHING, LEAST_STD, MOST_STD = 0.003, 0.05, 0.3
 # Errors in a parameter count in proportion from here on, so that the rule's jumps do not blur its slopes
 SHARP_ERROR, PARAMETER_WEIGHT = 0.02, 3.0
 
 
-def fit_actor(policy: Any, steps: Step, n_updates: int) -> None:
-    """Clone the teacher's active choices and parameters."""
-    on_policy = isinstance(policy, HybridPolicy)
+def clone(model: Any, steps: Step, n_updates: int) -> None:
+    """Fit the teacher's active choices and parameters, and an on-policy critic too."""
+    if isinstance(model.policy, HybridPolicy):
+        # An optimiser of its own, so that learn() starts with the user's untouched
+        own, model.policy.optimizer = model.policy.optimizer, th.optim.Adam(model.policy.parameters(), betas=BETAS)
+        try:
+            _fit_on_policy(model, steps, n_updates)
+        finally:
+            model.policy.optimizer = own
+    else:
+        _fit_actor(model.policy, steps, n_updates)
 
-    def errors(rows: np.ndarray) -> tuple[th.Tensor, th.Tensor, Candidates]:
-        obs, choices, targets = _tensors(policy, rows, steps.observation, steps.choices, steps.parameters)
-        scores, per_head, log_std = policy.outputs(obs)
-        taught, log_probs = Candidates.of(scores.layout, choices[:, None]), scores.log_probs(choices)
-        legal = log_probs > MASKED / 2
-        loss = -taught.total(log_probs).mean() - SMOOTHING * (log_probs * legal).sum() / legal.sum()
-        if log_std is not None and not on_policy:
-            loss = loss + (log_std - np.log(2 * LEAST_STD)).square().mean()
-        values = taught.columns(per_head)[:, 0]
-        # A value past the end that the teacher is at will be clipped to it
-        error = th.where((targets.abs() >= 1) & (values * targets > 1), 0.0, values - targets)
-        return loss, error * taught.head_active[:, 0], taught
+
+def _fit_on_policy(model: Any, steps: Step, n_updates: int) -> None:
+    """With advantages of 1 and a KL weight of 1, PPO's loss is minus the log-likelihood. So the engine can clone."""
+    policy, size = model.policy, len(steps.reward)
+    buffer = HybridRolloutBuffer(1, model.observation_space, model.action_space, policy.device, n_envs=size)
+    buffer.add_step(steps.observation, model.action_space.layout.compact(steps.taught), steps.reward, steps.last)
+    settings = Settings(
+        clip_range=1.0,
+        clip_range_vf=None,
+        ent_coef_discrete=3 * SMOOTHING,
+        ent_coef_continuous=0.0,
+        vf_coef=1.0,
+        max_grad_norm=1.0,
+        normalize_advantage=False,
+        bounds_coef=0.0,
+        kl_coef=1.0,
+        batch_size=min(_batch_size(policy), size),
+    )
+    backend = _backend(model)
+    credit = _credit(model, backend, buffer, steps)
+    width = max(64, *(min(weight.shape) for weight in policy.parameters() if weight.ndim == 2))
+    least_log_std = math.log(LEAST_STD) + SHIFT_LIMIT * policy.state_dependent_std
+    for stage in np.array_split(np.arange(n_updates), min(N_RATES, n_updates)):
+        policy.optimizer.param_groups[0]["lr"] = CLIPPED_RATE * 64 / width * _rate_share(stage.mean(), n_updates)
+        update = backend.update(buffer, credit, settings)
+        for _ in stage:
+            update.evaluate(np.random.randint(size, size=settings.batch_size))
+            update.step()
+            policy.log_std.data.clamp_(least_log_std, math.log(MOST_STD))
+
+
+def _batch_size(policy: Any) -> int:
+    """Each row of an entity is a sample for the weights that rows share."""
+    return max(int(BATCH_SIZE / math.sqrt(policy.spaces.layout.entities.n_rows or 1)), 32)
+
+
+def _backend(model: Any) -> Backend:
+    if getattr(model, "update_path", None) != "fast":
+        return AutogradBackend(model.policy, AutogradUpdate)
+    from sb3_hybrid.fast.ppo import CompiledBackend
+
+    return CompiledBackend(model.policy, 1)
+
+
+def _credit(model: Any, backend: Backend, buffer: HybridRolloutBuffer, steps: Step) -> Credit:
+    """Advantages of 1, and the discounted returns. An episode that was cut short ends on the critic's value."""
+    policy, returns = model.policy, steps.reward.astype(np.float64)
+    if len(cut := np.flatnonzero(steps.last & ~steps.terminated)):
+        returns[cut] += model.gamma * backend.values(take_row(steps.next_observation, cut)).sum(1)
+    accumulate_backwards(returns, model.gamma * ~steps.last)
+    (head, _), *heads_of_rows = heads = policy.value_heads()
+    if isinstance(head, ValueHead) and not heads_of_rows:
+        head.rescale(returns, 1.0)
+    targets = np.tile(returns[None, :, None], sum(len(streams) for _, streams in heads))
+    credit = Credit.of(policy, buffer, Streams(targets, targets, targets), separate=False, mixing=0.0)
+    # The teacher's steps have no rewards by row, so learn() fits such a critic
+    weights = credit.weights * (not heads_of_rows) / np.float32(credit.returns.var() or 1)
+    zeros = np.zeros((len(returns), len(credit.factors.advantage)), np.float32)
+    return credit._replace(advantages=np.ones_like(credit.advantages), weights=weights, old_log_probs=zeros)
+
+
+def _rate_share(done: float, n_updates: int) -> float:
+    return min((done + 1) / 20, 1 - done / n_updates)
+
+
+def _fit_actor(policy: Any, steps: Step, n_updates: int) -> None:
+    taught = policy.spaces.layout.compact(steps.taught)
 
     def loss_of(rows: np.ndarray) -> th.Tensor:
-        loss, error, _ = errors(rows)
+        obs, choices, targets = _tensors(policy, rows, steps.observation, *taught)
+        scores, per_head, log_std = policy.outputs(obs)
+        candidates, log_probs = Candidates.of(scores.layout, choices[:, None]), scores.log_probs(choices)
+        legal = log_probs > MASKED / 2
+        loss = -candidates.total(log_probs).mean() - SMOOTHING * (log_probs * legal).sum() / legal.sum()
+        if log_std is not None:
+            loss = loss + (log_std - np.log(2 * LEAST_STD)).square().mean()
+        values = candidates.columns(per_head)[:, 0]
+        # A value past the end that the teacher is at will be clipped to it
+        error = th.where((targets.abs() >= 1) & (values * targets > 1), 0.0, values - targets)
+        error = error * candidates.head_active[:, 0]
         return loss + PARAMETER_WEIGHT * (error.square() + SHARP_ERROR**2).sqrt().sum(1).mean()
 
-    _minimise(loss_of, (policy if on_policy else policy.actor).parameters(), steps, n_updates)
-    if on_policy:  # set log_std to the error that remains
-        with th.no_grad():
-            _, error, taught = errors(np.random.randint(len(steps.reward), size=16 * BATCH_SIZE))
-            heads, active = (
-                th.as_tensor(policy.head_stds, device=policy.device)[taught.head.flatten()],
-                taught.head_active.flatten(),
-            )
-            squares, counts = (
-                th.zeros_like(policy.log_std).index_add(0, heads, x) for x in (error.flatten() ** 2, active)
-            )
-            spread = th.where(counts > 0, (squares / counts).sqrt(), MOST_STD)
-            policy.log_std.copy_(spread.clamp(LEAST_STD, MOST_STD).log())
-    else:
-        for target, network in policy.targets():
-            target.load_state_dict(network.state_dict())
-
-
-def fit_values(model: Any, steps: Step, n_updates: int, n_rounds: int = 3) -> None:
-    """Fit an on-policy critic to the discounted returns. Each round improves the values at which cut episodes end."""
-    policy, ((head, _), *heads_of_rows) = model.policy, model.policy.value_heads()
-    weights = [*policy.value_net.parameters(), *policy.mlp_extractor.value_net.parameters()]
-    if heads_of_rows:  # the teacher's steps have no rewards by row, so learn() fits this critic
-        return
-    for _ in range(n_rounds):
-        ends, returns, carried = np.flatnonzero(steps.last & ~steps.terminated), steps.reward.astype(np.float64), 0.0
-        with th.no_grad():
-            for rows in np.array_split(ends, 1 + len(ends) // BATCH_SIZE) if len(ends) else ():
-                values = policy.predict_values(*_tensors(policy, rows, steps.next_observation))
-                returns[rows] += model.gamma * values.cpu().numpy().ravel()
-        for t in reversed(range(len(returns))):
-            returns[t] = carried = returns[t] + model.gamma * carried * (not steps.last[t])
-        if isinstance(head, ValueHead):
-            head.rescale(returns, 1.0)
-        spread = returns.std() or 1.0
-
-        def loss_of(rows: np.ndarray, returns: np.ndarray = returns, spread: float = spread) -> th.Tensor:
-            obs, targets = _tensors(policy, rows, steps.observation, returns.astype(np.float32))
-            return ((policy.value(obs) - targets) / spread).square().mean()
-
-        _minimise(loss_of, weights, steps, n_updates // n_rounds)
+    _minimise(loss_of, policy.actor.parameters(), steps, n_updates, _batch_size(policy))
+    for target, network in policy.targets():
+        target.load_state_dict(network.state_dict())
 
 
 def fit_critics(model: Any, steps: Step, n_updates: int) -> None:
@@ -103,7 +144,7 @@ def fit_critics(model: Any, steps: Step, n_updates: int) -> None:
                 layer.unnormalize_reward(rewards),
             )
         cut = dones & ~steps.terminated[rows]
-        infos = [info | {"TimeLimit.truncated": flag} for info, flag in zip(steps.info[rows], cut, strict=True)]
+        infos = [info | {"TimeLimit.truncated": flag} for info, flag in zip(steps.costs[rows], cut, strict=True)]
         buffer.add(before, after, steps.played[rows], rewards, dones, infos)
     model._reward_scale.update(steps.reward[table], last, model.gamma)
 
@@ -118,17 +159,18 @@ def fit_critics(model: Any, steps: Step, n_updates: int) -> None:
 def _rank_teachers_choice_first(model: Any, steps: Step, n_updates: int) -> None:
     """PDQN plays its critic's best option, so the critic gets a margin loss (Hester et al., arXiv 1704.03732)."""
     policy = model.policy
+    taught_choices = policy.spaces.layout.choices(steps.taught)
     every, margin = policy.source.every(policy.device), 0.05 * model._replay(BATCH_SIZE).rewards.abs().max()
 
     def loss_of(rows: np.ndarray) -> th.Tensor:
-        obs, choices = _tensors(policy, rows, steps.observation, steps.choices)
+        obs, choices = _tensors(policy, rows, steps.observation, taught_choices)
         per_head = policy.actor_outputs(obs, policy.actor)[0].detach().clamp(-1, 1)
         values = policy.critic(policy.critic_features(obs, policy.critic), every, every.columns(per_head)).mean(0)
         taught = ((every.choices == choices[:, None]) | (every.option_active == 0)).all(2)
         lead = policy.rule_out(values, obs).masked_fill(taught, MASKED).amax(1) - (values * taught).sum(1)
         return (lead + margin).relu().mean() * margin * 20 + model._critic_loss(model._replay(BATCH_SIZE))
 
-    _minimise(loss_of, policy.critic.parameters(), steps, n_updates)
+    _minimise(loss_of, policy.critic.parameters(), steps, n_updates, BATCH_SIZE)
     policy.critic_target.load_state_dict(policy.critic.state_dict())
 
 
@@ -136,12 +178,13 @@ def _tensors(policy: Any, rows: np.ndarray, *arrays: Any) -> list[Any]:
     return [obs_as_tensor(take_row(array, rows), policy.device) for array in arrays]  # type: ignore[arg-type]
 
 
-def _minimise(loss_of: Callable[[np.ndarray], th.Tensor], weights: Iterable[th.Tensor], steps: Step, n: int) -> None:
+def _minimise(
+    loss_of: Callable[[np.ndarray], th.Tensor], weights: Iterable[th.Tensor], steps: Step, n: int, batch_size: int
+) -> None:
     trained = [weight for weight in weights if weight.requires_grad]
-    optimizer = th.optim.Adam(trained, LEARNING_RATE, betas=(0.9, 0.99))
-    schedule = th.optim.lr_scheduler.LambdaLR(optimizer, lambda done: min((done + 1) / 20, 1 - done / n))
-    for _ in range(n):
-        loss_of(np.random.randint(len(steps.reward), size=BATCH_SIZE)).backward(inputs=trained)
+    optimizer = th.optim.Adam(trained, betas=BETAS, fused=True)
+    for done in range(n):
+        optimizer.param_groups[0]["lr"] = LEARNING_RATE * _rate_share(done, n)
+        loss_of(np.random.randint(len(steps.reward), size=batch_size)).backward(inputs=trained)
         optimizer.step()
         optimizer.zero_grad()
-        schedule.step()

@@ -1,3 +1,4 @@
+import gymnasium as gym
 import numpy as np
 import pytest
 from stable_baselines3 import PPO
@@ -41,11 +42,13 @@ def returns(model, env=None):
 
 
 @pytest.mark.parametrize("algorithm", [HybridPPO, PPO, HybridSAC, HybridTD3, PDQN])
-def test_a_rule_teaches_the_policy_and_the_critic(algorithm):
+@pytest.mark.filterwarnings("error:The clone is far")
+def test_a_rule_teaches_the_policy_and_the_critic(algorithm, capsys):
     wrapper = HybridActionWrapper if algorithm is PPO else None
     env = make_vec_env(CueEnv, 4, seed=0, wrapper_class=wrapper)
     model = algorithm("HybridPolicy", env, seed=0) if issubclass(algorithm, PPO) else make(algorithm, env, 32)
     assert pretrain(model, rule, 800) is model
+    assert "the teacher returns 2 and the clone " in capsys.readouterr().out
     assert returns(model, wrapper and wrapper(CueEnv())) > 1.85
     assert explain(model, np.float32([1, 0, 0, 0.6])).value > 1
 
@@ -76,7 +79,7 @@ def hours_taught(env, n_steps):
         return 0, np.zeros(1, np.float32)
 
     pretrain(HybridPPO("HybridPolicy", env, seed=0, force_autograd=True), teacher, n_steps)
-    return np.bincount(hours, minlength=24)
+    return np.bincount(hours[:n_steps], minlength=24)
 
 
 def test_many_envs_on_a_small_budget_show_whole_episodes(monkeypatch):
@@ -118,7 +121,31 @@ def test_an_illegal_action_of_the_teacher_is_named():
         pretrain(HybridPPO("HybridPolicy", MaskedEnv(), seed=0), careless, 40)
 
 
-@pytest.mark.parametrize(("teacher", "message"), [("rule", "Give a function"), ([], "no steps")])
+@pytest.mark.parametrize(("teacher", "message"), [(3, "Give a function"), ([[1]], "holds a list"), ([], "no steps")])
 def test_other_teachers_are_refused(teacher, message):
     with pytest.raises((TypeError, ValueError), match=message):
         pretrain(HybridPPO("HybridPolicy", CueEnv()), teacher)
+
+
+class Hidden(gym.Env):
+    """The right option is not in the observation."""
+
+    observation_space, action_space = gym.spaces.Box(0, 1, (1,)), gym.spaces.Discrete(4)
+
+    def __init__(self, offset=0.0, waits=False):
+        self.offset, self.waits = offset, waits
+
+    def reset(self, *, seed=None, options=None):
+        super().reset(seed=seed)
+        self.turn = int(self.np_random.integers(4))
+        return np.zeros(1, np.float32), {}
+
+    def step(self, action):
+        right = bool(action == self.turn)
+        return np.zeros(1, np.float32), self.offset + right, right or not self.waits, False, {}
+
+
+@pytest.mark.parametrize("arguments", [{}, {"offset": 1000.0}, {"offset": -1.0}, {"waits": True}])
+def test_a_clone_that_cannot_see_what_its_teacher_does_gets_a_warning(arguments):
+    with pytest.warns(UserWarning, match="far from its teacher.*observation lacks"):
+        pretrain(HybridPPO("HybridPolicy", Hidden(**arguments), seed=0), lambda env, _: env.turn, 600)
