@@ -40,7 +40,7 @@ def episodes_of(
     _action(tree.root, note)
     cost_columns = {key: f"info.{key.removeprefix('info.')}" for key in costs}
     table = _read(source, [*wanted, *cost_columns.values(), "episode", "step", "terminated", "truncated"], len(wanted))
-    numbers = _numbers(table.drop(columns="episode", errors="ignore"))
+    numbers = table.drop(columns="episode", errors="ignore").apply(_numbers)
     place = {name: numbers.columns.get_loc(name) for name in wanted}
 
     if "episode" in table:
@@ -93,25 +93,21 @@ def _plain(name: Any) -> str:
     return "".join(str(name).split()).casefold()
 
 
-def _numbers(table: Any) -> Any:
-    pandas = require("pandas", "trace")
-    text = (
-        table.select_dtypes(exclude=["number", "bool"])
-        .astype("string")
-        .apply(lambda each: each.str.strip().str.lower())
-    )
-    cells = pandas.Series(text.to_numpy().ravel(), dtype="string")
-    # A comma is the decimal mark if no point is, and unless all could be separators of thousands
-    if not cells.str.contains(".", regex=False).any() and cells.str.contains(r",(?!\d{3}\b)").any():
-        text = text.replace(",", ".", regex=True)
+def _numbers(column: Any) -> Any:
+    if column.dtype.kind in "biuf":
+        return column.astype(np.float64)
+    text = column.astype("string").str.strip().str.lower()
+    # A comma is the decimal mark if no point is, unless every comma could separate thousands
+    if not text.str.contains(".", regex=False).any() and text.str.contains(r",(?!\d{3}\b)").any():
+        text = text.str.replace(",", ".")
     text = text.replace({"true": "1", "false": "0", "": None, "nan": None})
-    parsed = text.apply(pandas.to_numeric, errors="coerce")
-    for row, column in np.argwhere((parsed.isna() & text.notna()).to_numpy())[:1]:
+    numbers = require("pandas", "trace").to_numeric(text, errors="coerce").astype(np.float64)
+    if (wrong := np.flatnonzero(numbers.isna() & text.notna())).size:
         raise ValueError(
-            f"In row {row + 1} below the table's header, {text.columns[column]!r} is {text.iat[row, column]!r:.40}. "
+            f"In row {wrong[0] + 1} below the table's header, {column.name!r} is {column[wrong[0]]!r:.40}. "
             "Write a plain number, such as 1234.5."
         )
-    return table.assign(**parsed).astype(np.float64)
+    return numbers
 
 
 def _observation(name: str, space: spaces.Space, cells: Cells) -> Any:

@@ -229,3 +229,9 @@ def test_a_table_as_spreadsheets_save_it(tmp_path):
 def test_a_wrong_table_is_refused(tmp_path, old, new, message):
     with pytest.raises(ValueError, match=message):
         table(tmp_path, CSV.replace(old, new))
+
+
+def test_a_table_of_no_rows_has_no_steps(tmp_path):
+    (tmp_path / "log.csv").write_text(CSV.splitlines()[0])
+    with pytest.raises(ValueError, match="no steps"):
+        pretrain(HybridPPO("HybridPolicy", Plant()), tmp_path / "log.csv")
