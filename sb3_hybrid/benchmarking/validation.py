@@ -1,48 +1,25 @@
 """Scoring a model during and after training, and finding its best checkpoint within the budget."""
 
 import math
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from stable_baselines3.common.base_class import BaseAlgorithm
 from stable_baselines3.common.callbacks import BaseCallback
 from stable_baselines3.common.vec_env import VecEnv, VecNormalize
 
 from sb3_hybrid.benchmarking.plan import Run
+from sb3_hybrid.evaluation import evaluate
 from sb3_hybrid.evaluation.episodes.metrics import MetricRule
-from sb3_hybrid.evaluation.episodes.players import ModelPlayer
-from sb3_hybrid.evaluation.episodes.playing import play
-from sb3_hybrid.evaluation.episodes.sizes import at_size_of
 from sb3_hybrid.evaluation.episodes.statistics import EpisodeStats, rank
-from sb3_hybrid.evaluation.episodes.success import SuccessRule
 from sb3_hybrid.evaluation.records.snapshot import Snapshot
 
-_TRIAL_EPISODES = 20
 
-
-class Judge:
-    """
-    Plays a run's validation and test episodes.
-
-    :param env: The env to play in.
-    """
-
-    def __init__(self, run: Run, model: BaseAlgorithm, env: VecEnv) -> None:
-        self._run, self._model, self._env = run, model, env
-        self.metrics = MetricRule(run.metrics, model)
-        if run.metrics or run.protocol.train_at:  # a misspelt key or a wrong size fails now, and not after training
-            self._play(min(_TRIAL_EPISODES, run.protocol.test_episodes), "validation")
-
-    def validate(self) -> EpisodeStats:
-        return self._play(self._run.protocol.eval_episodes, "validation")
-
-    def test(self, statistics: VecNormalize | None) -> EpisodeStats:
-        return self._play(self._run.protocol.test_episodes, "test", statistics)
-
-    def _play(self, n_episodes: int, phase: str, statistics: VecNormalize | None = None) -> EpisodeStats:
-        statistics = statistics or self._model.get_vec_normalize_env()
-        model, env = at_size_of(self._model, self._env)
-        player = ModelPlayer(model, env, statistics, deterministic=not self._run.protocol.stochastic)
-        return EpisodeStats(play(player, n_episodes, SuccessRule(), self.metrics, seed=self._run.seeds[phase]))
+def score(
+    run: Run, model: BaseAlgorithm, env: VecEnv, phase: str, n_episodes: int, statistics: VecNormalize | None = None
+) -> EpisodeStats:
+    """Play the first of a run's ``"validation"`` or ``"test"`` episodes."""
+    options: dict[str, Any] = {"seed": run.seeds[phase], "metrics": run.metrics, "vec_normalize": statistics}
+    return evaluate(model, env, n_episodes, deterministic=not run.protocol.stochastic, warn=False, **options)
 
 
 class Checkpoint(NamedTuple):
@@ -61,9 +38,9 @@ class Validation(BaseCallback):
 
     reads_policy_outputs = False
 
-    def __init__(self, run: Run, judge: Judge) -> None:
+    def __init__(self, run: Run, env: VecEnv) -> None:
         super().__init__()
-        self.judge = judge
+        self.run, self.env = run, env
         self.budget = run.config["n_timesteps"]
         self.protocol = run.protocol
         self.curve: dict[int, EpisodeStats] = {}
@@ -89,12 +66,15 @@ class Validation(BaseCallback):
             self._validate()
 
     def _validate(self) -> None:
-        stats = self.curve[self.num_timesteps] = self.judge.validate()
+        stats = self.curve[self.num_timesteps] = score(
+            self.run, self.model, self.env, "validation", self.protocol.eval_episodes
+        )
         # Of equals, the one that has trained longer
         if not self.protocol.final and (self.best is None or self._rank(stats) >= self._rank(self.best.stats)):
             self.best = Checkpoint(self.num_timesteps, stats, Snapshot.of(self.model))
 
     def _rank(self, stats: EpisodeStats) -> tuple[float, ...]:
         # Rounded, so that float noise in returns that are all alike breaks no tie
-        *first, score = rank(stats, self.judge.metrics.limits, by_mean=stats.success_rate is None)
-        return *first, float(f"{score:.4g}")
+        limits = MetricRule(self.run.metrics, self.model).limits
+        *first, last = rank(stats, limits, by_mean=stats.success_rate is None)
+        return *first, float(f"{last:.4g}")

@@ -19,7 +19,7 @@ from stable_baselines3.common.vec_env import VecEnv
 
 from sb3_hybrid.benchmarking.plan import Run
 from sb3_hybrid.benchmarking.results import Result, failure, result_of
-from sb3_hybrid.benchmarking.validation import Judge, Validation
+from sb3_hybrid.benchmarking.validation import Validation, score
 from sb3_hybrid.evaluation import EpisodeStats, TrainingRecorder, evaluate
 from sb3_hybrid.evaluation.episodes.rules import RANDOM
 from sb3_hybrid.evaluation.episodes.statistics import finite_or_none
@@ -36,6 +36,7 @@ MODEL_FILES = "model_files"
 OTHERS = "others"
 _PACKAGES = ("sb3-hybrid", "stable-baselines3", "sb3-contrib", "rl_zoo3", "gymnasium", "torch", "numpy", "numba")
 _MAX_EVAL_ENVS = 16  # more would mostly wait for the last episodes to end
+_TRIAL_EPISODES = 20
 # A Dask worker may have several threads, but the random generators and the CPU clock belong to the process
 _ONE_AT_A_TIME = threading.Lock()
 
@@ -48,9 +49,6 @@ class _FilelessExperiment(Experiment):
 
     def _save_config(self, saved_hyperparams: Config) -> None:
         pass
-
-    def create_envs(self, n_envs: int, eval_env: bool = False, no_log: bool = False) -> VecEnv:
-        return super().create_envs(n_envs, eval_env, no_log=True)
 
 
 def execute(run: Run) -> Result:
@@ -87,12 +85,15 @@ def _train_and_score(run: Run) -> list[dict[str, Any]]:
     n_envs = n_eval_envs(settings, run.protocol.test_episodes, otherwise=min(experiment.n_envs, _MAX_EVAL_ENVS))
     with closing(model.env), ExitStack() as envs, tempfile.TemporaryDirectory() as scratch:
 
-        def judge_in(config: Config) -> Judge:
+        def env_for(config: Config) -> VecEnv:
             experiment.eval_env_kwargs = config.get("env_kwargs") or {}
-            return Judge(run, model, envs.enter_context(closing(experiment.create_envs(n_envs, eval_env=True))))
+            env = envs.enter_context(closing(experiment.create_envs(n_envs, eval_env=True)))
+            if run.metrics or run.protocol.train_at:  # a misspelt key or a wrong size fails now, and not after training
+                score(run, model, env, "validation", min(_TRIAL_EPISODES, run.protocol.test_episodes))
+            return env
 
-        validation = Validation(run, judge_in(settings))
-        judges = [judge_in(each.config) for each in (run, *run.others)] if run.protocol.train_at else [validation.judge]
+        validation = Validation(run, env_for(settings))
+        tested_in = [env_for(each.config) for each in (run, *run.others)] if run.protocol.train_at else [validation.env]
         callbacks = [*experiment.callbacks, validation] if run.protocol.n_evaluations else [*experiment.callbacks]
         if run.keep_model:
             callbacks.append(TrainingRecorder(scratch, save_interval=math.inf, plot=False, metrics=run.metrics))
@@ -106,7 +107,8 @@ def _train_and_score(run: Run) -> list[dict[str, Any]]:
                 model, run.algo, run.env_id, config, vec_normalize=statistics, gym_packages=run.gym_packages, seed=seed
             ) | {Path(run_files.TRAINING_LOG): Path(scratch, run_files.TRAINING_LOG).read_bytes()}
         trained = {"best_timesteps": model.num_timesteps, **outcome}
-        return [_scores(judge.test(statistics), validation.curve) | trained for judge in judges]
+        tests = [score(run, model, env, "test", run.protocol.test_episodes, statistics) for env in tested_in]
+        return [_scores(test, validation.curve) | trained for test in tests]
 
 
 def _score_rule(run: Run) -> dict[str, Any]:
@@ -142,7 +144,7 @@ def _scores(test: EpisodeStats, curve: dict[int, EpisodeStats]) -> dict[str, Any
 
 
 def _batched_if_bundled(run: Run) -> Config:
-    """A task's batched twin gives the same results sooner, so it stands in wherever no wrapper would be lost."""
+    """A batched task gives the same results sooner, so it stands in wherever no wrapper would be lost."""
     if (
         is_bundled(run.env_id)
         and run.config.get("env_wrapper") in (None, WRAPPER)

@@ -70,6 +70,9 @@ class Experiment(ExperimentManager):
             )
         return super()._preprocess_action_noise(hyperparams, saved_hyperparams, env)
 
+    def create_envs(self, n_envs: int, eval_env: bool = False, no_log: bool = False) -> VecEnv:
+        return super().create_envs(n_envs, eval_env, no_log=True)  # MonitorFiles writes a run's logs
+
     def create_eval_env(self) -> VecEnv:
         """An env whose episodes are not those of training. With ``n_eval_envs`` 0, it is as wide as is cheap."""
         cheap = n_eval_envs(self.settings, self.n_eval_episodes) if self.vec_env_class is DummyVecEnv else 1

@@ -36,7 +36,7 @@ def train(own: Namespace) -> None:
         args = _with_env(flags.parse_args(own.zoo_flags, Namespace(**given, working_folder=os.getcwd())))
         if args.objective is not None and not args.optimize_hyperparameters:
             raise ValueError("--objective says what to tune for. Add -optimize, or leave it out.")
-        _carry_out(Training, args)
+        _launch(Training, args)
         return
 
     run = RunFolder(own.resume)
@@ -50,7 +50,7 @@ def train(own: Namespace) -> None:
     if (progress := furthest(run)) is not None:
         print(f"Resuming from {progress.weights}, at step {progress.timesteps} of {progress.budget}")
         args.trained_agent = str(progress.weights)
-    _carry_out(Resumption, args)
+    _launch(Resumption, args)
 
 
 def _with_env(args: Namespace) -> Namespace:
@@ -59,7 +59,7 @@ def _with_env(args: Namespace) -> Namespace:
     return args
 
 
-def _carry_out(manager: type[Training], args: Namespace) -> None:
+def _launch(manager: type[Training], args: Namespace) -> None:
     if args.trained_agent and not (args.trained_agent.endswith(".zip") and Path(args.trained_agent).is_file()):
         raise FileNotFoundError(f"There is no model {args.trained_agent}. Give -i the path of a .zip file.")
     if args.track or args.tensorboard_log:

@@ -4,9 +4,10 @@ import pytest
 from stable_baselines3.common.callbacks import BaseCallback
 
 from sb3_hybrid import Episode
-from sb3_hybrid.benchmarking import validation, worker
+from sb3_hybrid.benchmarking import worker
 from sb3_hybrid.benchmarking.plan import Protocol, Run
 from sb3_hybrid.benchmarking.summary import group_results
+from sb3_hybrid.evaluation.episodes import playing
 from tests.zoo.helpers import PLATFORM, TINY_PPO
 from tests.zoo.user_envs import Cue
 
@@ -39,13 +40,13 @@ def test_every_setup_plays_the_same_test_episodes(monkeypatch):
 
 
 def spy_on_play(monkeypatch, note):
-    seen, play = [], validation.play
+    seen, play = [], playing.play
 
     def spy(player, *args, **kwargs):
         seen.append(note(player))
         return play(player, *args, **kwargs)
 
-    monkeypatch.setattr(validation, "play", spy)
+    monkeypatch.setattr(playing, "play", spy)
     return seen
 
 
@@ -85,7 +86,7 @@ def test_the_later_of_equal_checkpoints_wins(monkeypatch):
         total_reward, success = next(scores)
         return [Episode(total_reward, 1, success)]
 
-    monkeypatch.setattr(validation, "play", scripted)
+    monkeypatch.setattr(playing, "play", scripted)
     assert outcome(cue_run(Protocol(4, 1, 1), n_timesteps=120))["best_timesteps"] == 90
 
 

@@ -173,11 +173,15 @@ def _rows(key: str, values: Any) -> list[Any]:
     return [dict(zip(columns, row, strict=True)) for row in zip(*columns.values(), strict=True)]
 
 
-def _finite(name: str, value: Any, shape: tuple[int, ...]) -> np.ndarray:
+def _numbers(name: str, value: Any, shape: tuple[int, ...]) -> np.ndarray:
     try:
-        numbers = np.asarray(value, np.float64).reshape(shape)
+        return np.full(shape, np.nan) if value is None else np.asarray(value, np.float64).reshape(shape)
     except (TypeError, ValueError):
         raise ValueError(f"Expected {np.prod(shape, dtype=int)} number(s) for {name}, got {value!r}.") from None
+
+
+def _finite(name: str, value: Any, shape: tuple[int, ...]) -> np.ndarray:
+    numbers = _numbers(name, value, shape)
     if not np.isfinite(numbers).all():
         element = f", at [{np.flatnonzero(~np.isfinite(numbers))[0]}]" * (numbers.size > 1)
         raise ValueError(f"A number is missing or infinite in {name}{element}.")
@@ -214,10 +218,7 @@ def _filled(node: Node, value: Any, gaps: dict[Node, np.ndarray]) -> Any:
 
 
 def _filled_leaf(node: Node, value: Any, gaps: dict[Node, np.ndarray]) -> np.ndarray:
-    try:
-        numbers = np.full(node.size, np.nan) if value is None else np.asarray(value, np.float64).reshape(node.size)
-    except (TypeError, ValueError):
-        raise ValueError(f"Expected {node.size} number(s) for {node.name}, got {value!r}.") from None
+    numbers = _numbers(node.name, value, (node.size,))
     if not (empty := np.isnan(numbers)).any():
         return numbers
     gaps[node] = empty

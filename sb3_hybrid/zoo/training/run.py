@@ -132,9 +132,6 @@ class Training(Experiment):
         elif self._earlier:
             print(f"The task differs from that of {self._earlier.folder}, so its scores and best model stay behind.")
 
-    def create_envs(self, n_envs: int, eval_env: bool = False, no_log: bool = False) -> VecEnv:
-        return super().create_envs(n_envs, eval_env, no_log=True)  # MonitorFiles writes the logs
-
     def _maybe_normalize(self, env: VecEnv, eval_env: bool) -> VecEnv:
         if self._earlier is None:
             expected = Path(self.trained_agent).parent / self.env_name / run_files.STATISTICS  # where the zoo looks
