@@ -5,17 +5,15 @@ import pathlib
 import threading
 import zipfile
 from abc import abstractmethod
+from collections.abc import Callable, Sequence
 from functools import partial
 from typing import Any, TypeVar
 
-import gymnasium as gym
 import numpy as np
 import torch as th
 from gymnasium import spaces
 from stable_baselines3.common.base_class import BaseAlgorithm
 from stable_baselines3.common.callbacks import BaseCallback
-from stable_baselines3.common.env_util import is_wrapped
-from stable_baselines3.common.monitor import Monitor
 from stable_baselines3.common.off_policy_algorithm import OffPolicyAlgorithm
 from stable_baselines3.common.save_util import load_from_zip_file
 from stable_baselines3.common.type_aliases import GymEnv, MaybeCallback
@@ -39,23 +37,22 @@ from sb3_hybrid.actions.wrappers.lists import has_lists
 from sb3_hybrid.actions.wrappers.mismatch import describe_mismatch, differs_in_size
 from sb3_hybrid.actions.wrappers.observations import ObservationAdapter
 from sb3_hybrid.actions.wrappers.vec_wrapper import VecHybridActionWrapper
-from sb3_hybrid.algorithms.seed_plan import SeedPlan, can_seed_every_episode
 from sb3_hybrid.fast.binding import Binding
 from sb3_hybrid.files import legacy
 from sb3_hybrid.policies.base import ConstrainedPolicy
 from sb3_hybrid.policies.resizing import check_resizable, counts
 from sb3_hybrid.stepping.cores import IdleCoreWatch
-from sb3_hybrid.stepping.making import Copies, EnvSource, Workers, in_this_process, is_recipe, make_envs
+from sb3_hybrid.stepping.episodes import Episodes, SharedLuck
+from sb3_hybrid.stepping.making import EnvFactory, EnvSource, Workers, as_vec_env, make_envs
 from sb3_hybrid.stepping.seeds import training_seed
-from sb3_hybrid.stepping.stepper import Stepper, can_seed
-from sb3_hybrid.stepping.vec_env import GroupedVecEnv
+from sb3_hybrid.stepping.side_play import SidePlay, play_aside
+from sb3_hybrid.stepping.stepper import Stepper, can_reset_early, can_seed
+from sb3_hybrid.stepping.vec_env import LocalVecEnv, SeededVecEnv
 from sb3_hybrid.utils.settings import check_ranges
 
 SelfAlgorithm = TypeVar("SelfAlgorithm", bound="NativeEnvAlgorithm")
 EnvArgument = EnvSource | None
 
-# How long copies of an env may take to build: in the constructor, and before a run, by its budget
-QUICK_BUILD_SECONDS, LONGEST_BUILD_SECONDS, STEPS_FOR_A_SECOND_OF_BUILDING = 3.0, 10.0, 50_000
 # For a larger batch, torch's overhead no longer counts
 MAX_ENGINE_BATCH = 1024
 # The engine has one workspace for each batch size, which threads must take in turns
@@ -63,10 +60,7 @@ _PREDICTING = threading.Lock()
 
 
 class AddedWrapper(VecHybridActionWrapper):
-    """The layer that an algorithm put around a raw env by itself. It is given flat actions only."""
-
-    def to_native(self, actions: np.ndarray) -> list[Any]:
-        return self._decode(actions)
+    """The layer that an algorithm put around a raw env by itself."""
 
 
 class NativeEnvAlgorithm(BaseAlgorithm):
@@ -92,48 +86,35 @@ class NativeEnvAlgorithm(BaseAlgorithm):
     _own_streams = False
     #: The steps of earlier runs that ``num_timesteps`` no longer counts.
     _steps_before = 0
-    #: How to make more envs, if the model was given a way.
-    _copies: Copies | None = None
-    #: The ``n_workers`` that was asked for, while the preset has yet to settle the number of envs.
-    _waiting_workers: Workers | None = None
+    #: Whether the preset made the envs, and has yet to settle how many of them to keep.
+    _has_spare_envs = False
     _stepper: Stepper | None = None
     #: With ``episodes_per_seed`` above 1, the ``groups`` and ``steps`` of the envs' episodes.
-    _episodes: SeedPlan | None = None
-    #: What a test of the env showed, once.
-    _seeds_every_episode: tuple[Any, bool] | None = None
+    _episodes: SharedLuck | None = None
     _idle_cores: IdleCoreWatch | None = None
 
     def __init__(self, policy: Any, env: EnvArgument, n_envs: int | None, n_workers: Workers, **kwargs: Any):
         self._own_streams = n_envs is not None
-        self._copies = self._copies or Copies.of(env)
-        env = None if env is None else make_envs(self._copies if is_recipe(env) else env, n_envs, n_workers)
+        env = None if env is None else make_envs(env, n_envs, n_workers, kwargs.get("seed"))
         super().__init__(policy, env, **kwargs)
 
     def _make_preset_envs(self, given: dict[str, Any], most: int) -> VecEnv:
         """The wrapped envs that a preset starts with, from the constructor's arguments."""
-        n_envs, n_workers = given.get("n_envs"), given.get("n_workers", 1)
-        self._copies = copies = Copies.of(given["env"])
-        if n_envs is None and copies is not None and copies.is_single:
-            self._waiting_workers = n_workers  # the number of envs depends on the budget, so workers start in learn()
-            n_envs, n_workers = copies.affordable(most, QUICK_BUILD_SECONDS), 1
-        env = make_envs(copies or given["env"], n_envs, n_workers)
+        n_envs, factory = given.get("n_envs"), EnvFactory.of(given["env"], given.get("seed"))
+        if n_envs is None and factory is not None and factory.is_single:
+            n_envs, self._has_spare_envs = factory.useful_copies(most), True
+        env = make_envs(factory or given["env"], n_envs, given.get("n_workers", 1))
         return self._wrap_env(env, given.get("verbose", 0), given.get("monitor_wrapper", True))
 
     def _settle_envs(self, budget: int, wanted: int, most: int) -> None:
-        """Before a preset's first run, make as many copies as its budget calls for."""
-        copies, n_workers, self._waiting_workers = self._copies, self._waiting_workers, None
-        if copies is None or n_workers is None:
-            return
-        seconds = min(max(budget / STEPS_FOR_A_SECOND_OF_BUILDING, QUICK_BUILD_SECONDS), LONGEST_BUILD_SECONDS)
-        n_workers = copies.n_workers(most, n_workers)
-        n_envs = max(copies.affordable(wanted, seconds * n_workers), n_workers)
-        n_envs = self.n_envs if self._holds_steps() else n_envs
-        if (n_envs, n_workers) != (self.n_envs, 1):
-            self.n_envs = n_envs
-            self.set_env(copies.vectorize(n_envs, n_workers))
-            self._copies = copies
+        """Before a preset's first run, close the copies that its budget does not call for."""
+        if self._has_spare_envs and wanted < self.n_envs and not self._holds_steps():
+            base: Any = self.env.unwrapped  # type: ignore[union-attr]
+            base.resize(wanted, for_good=True)
+            self.n_envs = wanted
+            self.set_env(base)
             self._fit_buffer()
-            self._seed_envs(self.seed)
+        self._has_spare_envs = False
 
     def _holds_steps(self) -> bool:
         """Whether the model has stored steps of its present envs."""
@@ -155,24 +136,22 @@ class NativeEnvAlgorithm(BaseAlgorithm):
         if isinstance(env, VecEnv) and unwrap_vec_wrapper(env, AddedWrapper) is not None:
             return env
         given, env = env, adapt_env(env)
-        if not isinstance(env, gym.Env | VecEnv):
-            raise TypeError(f"Expected an env, a VecEnv, an id, or a function that returns an env, not {env!r}.")
-        if isinstance(env, VecEnv) and env is not given and monitor_wrapper:
+        if not isinstance(env, VecEnv):
+            env = as_vec_env(env, monitored=monitor_wrapper)
+        elif env is not given and monitor_wrapper:
             env = VecMonitor(env)
         if isinstance(env.action_space, HybridActionSpace):
-            return _check_wrapped(BaseAlgorithm._wrap_env(env, verbose, monitor_wrapper))
+            return _check_wrapped(BaseAlgorithm._wrap_env(env, verbose))
         if not has_lists(env.observation_space) and not ObservationAdapter(env.observation_space).changes_space:
-            return AddedWrapper(BaseAlgorithm._wrap_env(env, verbose, monitor_wrapper))
+            return AddedWrapper(BaseAlgorithm._wrap_env(env, verbose))
         # SB3 can look for images to transpose only once the observations are converted
-        if isinstance(env, gym.Env):
-            env = in_this_process([Monitor(env) if monitor_wrapper and not is_wrapped(env, Monitor) else env])
         return BaseAlgorithm._wrap_env(AddedWrapper(env), verbose)
 
     def set_env(self, env: EnvSource, force_reset: bool = True, n_workers: Workers = 1) -> None:
         """Train on ``env`` from now on. Of an id or a callable, as many copies are made as the model has had."""
-        copies = Copies.of(env)
-        super().set_env(make_envs(copies or env, self.n_envs if copies else None, n_workers), force_reset)
-        self._copies, self._waiting_workers = copies, None
+        factory = EnvFactory.of(env, self.seed)
+        super().set_env(make_envs(factory or env, self.n_envs if factory else None, n_workers), force_reset)
+        self._has_spare_envs = False
         self._note_env_form()
 
     def _setup_learn(
@@ -183,6 +162,8 @@ class NativeEnvAlgorithm(BaseAlgorithm):
         tb_log_name: str = "run",
         progress_bar: bool = False,
     ) -> tuple[int, BaseCallback]:
+        if self.env is None:
+            raise ValueError("This model has no env to learn in. Load it with load(path, env), or call set_env(env).")
         self._steps_before += self.num_timesteps * reset_num_timesteps
         self._set_up_stepper(reset_num_timesteps or self._last_obs is None)
         env, self.env = self.env, self._stepper  # so that SB3's reset takes the planned seeds
@@ -194,25 +175,47 @@ class NativeEnvAlgorithm(BaseAlgorithm):
 
     def _set_up_stepper(self, resets_envs: bool) -> None:
         assert self.env is not None
-        goes_on = self._stepper if self._stepper and self._stepper.venv is self.env and not resets_envs else None
-        decode = self._make_decoder(self.n_envs) if self._runs_on_engine() and self._has_plain_decoding else None
-        self._stepper = stepper = Stepper(self.env, decode, goes_on.episodes if goes_on else None)
-        if (size := int(self.episodes_per_seed)) == 1:
-            self._episodes = None
-            stepper.plan(None)
-        else:
-            if resets_envs or self._episodes is None or self._episodes.size != size:
-                self._episodes = self._plan_seeds(stepper, size, resets_envs)
-            self._episodes.attach(stepper)
-        self._idle_cores = IdleCoreWatch(stepper)
+        if self._stepper is None or not self._stepper.serves(self.env):
+            self._stepper = Stepper(self.env)
+        stepper, size = self._stepper, int(self.episodes_per_seed)
+        decodes = self._runs_on_engine() and self._has_plain_decoding
+        stepper.use_decoder(self._make_decoder(self.n_envs) if decodes else None)
+        if resets_envs or getattr(stepper.episodes, "size", 1) != size:
+            stepper.episodes = Episodes(self.n_envs)
+            if size > 1:
+                first_seed = self._first_seed(self.num_timesteps * (not resets_envs), self._n_updates)
+                stepper.episodes = SharedLuck(self.n_envs, size, first_seed, can_seed(self.env))
+        self._episodes = stepper.episodes if isinstance(stepper.episodes, SharedLuck) else None
+        self._idle_cores = IdleCoreWatch(stepper.base) if isinstance(stepper.base, LocalVecEnv) else None
 
-    def _plan_seeds(self, stepper: Stepper, size: int, resets_envs: bool) -> SeedPlan:
-        key = np.random.randint(2**31) if self.seed is None else self.seed
-        first_seed = training_seed(key, self._steps_before, self.num_timesteps * (not resets_envs), self._n_updates)
-        if resets_envs and (self._seeds_every_episode or [None])[0] is not self.env:
-            self._seeds_every_episode = self.env, can_seed_every_episode(stepper, self.policy, first_seed - 2**20)
-        every = can_seed(stepper.venv) and (self._seeds_every_episode or (None, True))[1]
-        return SeedPlan(size, self.n_envs, first_seed, every)
+    def _first_seed(self, *key: int) -> int:
+        return training_seed(np.random.randint(2**31) if self.seed is None else self.seed, self._steps_before, *key)
+
+    def _play_trial(
+        self,
+        act: Callable[[Any], np.ndarray],
+        n_episodes: int,
+        key: int,
+        cost_keys: Sequence[str] = (),
+        max_steps: int = 10_000,
+        keep_observations: bool = False,
+    ) -> SidePlay | None:
+        """
+        Between rollouts, :func:`play_aside` on the model's own envs, and then start training's episodes afresh.
+
+        :param key: Trials with equal keys have equal luck.
+        :return: None if a ``Monitor`` forbids resetting the envs.
+        """
+        stepper = self._stepper
+        assert stepper is not None
+        if not can_reset_early(stepper.venv):
+            return None
+        first_seed = training_seed(self.seed or 0, key, 2**31)
+        played = play_aside(stepper, act, n_episodes, first_seed, cost_keys, max_steps, keep_observations)
+        self._last_obs, self._last_episode_starts = stepper.reset(), np.ones(self.n_envs, bool)  # type: ignore[assignment]
+        if self._vec_normalize_env is not None:
+            self._last_original_obs = self._vec_normalize_env.get_original_obs()
+        return played
 
     def _stepped(self, env: VecEnv) -> VecEnv:
         """What to step in place of ``env``, for one rollout."""
@@ -247,12 +250,11 @@ class NativeEnvAlgorithm(BaseAlgorithm):
         try:
             if env is not None:
                 saved = load_from_zip_file(path, custom_objects=custom_objects, device="cpu")[0] or {}
-                copies = Copies.of(env)
-                if n_envs is None and copies is not None and copies.is_single:
+                factory = EnvFactory.of(env, kwargs.get("seed", saved.get("seed")))
+                if n_envs is None and factory is not None and factory.is_single:
                     n_envs = saved.get("n_envs")
-                env = cls._wrap_env(make_envs(copies or env, n_envs, n_workers), saved.get("verbose", 0))
+                env = cls._wrap_env(make_envs(factory or env, n_envs, n_workers), saved.get("verbose", 0))
                 custom_objects = custom_objects | cls._spaces_for(saved, env)
-                kwargs["_copies"] = copies
             return super().load(path, env, "cpu", custom_objects, print_system_info, force_reset, **kwargs)
         except ValueError as error:
             if not isinstance(error.__cause__, zipfile.BadZipFile):
@@ -294,7 +296,7 @@ class NativeEnvAlgorithm(BaseAlgorithm):
         return None if self.env is None else unwrap_vec_wrapper(self.env, AddedWrapper)
 
     def _excluded_save_params(self) -> list[str]:
-        of_envs = "_copies", "_waiting_workers", "_stepper", "_episodes", "_seeds_every_episode", "_idle_cores"
+        of_envs = "_has_spare_envs", "_stepper", "_episodes", "_idle_cores"
         return [*super()._excluded_save_params(), "_inputs", "_roster", "_acting", *of_envs]
 
     def get_env(self) -> VecEnv | None:
@@ -386,7 +388,7 @@ def _check_wrapped(venv: VecEnv) -> VecEnv:
             f"This env has action_masks(), but its observations have no {MASK_KEY!r}, so the policy would not see "
             "them. Put ActionMasker, and wrappers that change observations, inside HybridActionWrapper."
         )
-    if reader.has("set_index_in_vec_env") and isinstance(venv.unwrapped, DummyVecEnv | SubprocVecEnv | GroupedVecEnv):
+    if reader.has("set_index_in_vec_env") and isinstance(venv.unwrapped, DummyVecEnv | SubprocVecEnv | SeededVecEnv):
         for index in range(venv.num_envs):
             venv.env_method("set_index_in_vec_env", index, indices=index)
     return venv

@@ -1,76 +1,124 @@
 """
 The one loop that steps envs in turn and resets those that end.
 
-Workers are sent this module's code, so it imports neither sb3_hybrid nor SB3, which would load torch.
+Workers are sent the code of this module and of those that it imports. The rest of sb3_hybrid would load torch.
 """
 
+import pickle
 import traceback
 from collections.abc import Callable, Sequence
+from contextlib import suppress
 from copy import deepcopy
-from typing import Any
+from typing import Any, NamedTuple
 
 import gymnasium as gym
 import numpy as np
 from gymnasium import spaces
 
-#: In the last info of an episode that was ended early on purpose. Its totals are not those of a whole episode.
-CUT_SHORT = "cut_short"
+from sb3_hybrid.stepping.streams import GlobalStreams, attributes, own_generators, reset_with_luck
 
 _IMMUTABLE = {bool, int, float, str, type(None), np.bool_, np.int64, np.float32, np.float64}
-_UNPACKERS = {"reset", "step", "_reset", "_step", "env_reset_passive_checker", "env_step_passive_checker"}
+_UNPACKERS = {
+    "reset",
+    "step",
+    "_reset",
+    "_step",
+    "call",
+    "reset_with_luck",
+    "env_reset_passive_checker",
+    "env_step_passive_checker",
+}
 
 #: Observations, rewards in float64, dones and infos
 Outcome = tuple[Any, np.ndarray, np.ndarray, list[dict[str, Any]]]
 
 
+class Habits(NamedTuple):
+    """What is known of how an env behaves."""
+
+    #: What moves it on through its data, or to other state that outlives an episode: "reset", "step" or nothing.
+    advances_by: str | None = None
+    #: Whether a seed sends it back to the start of that.
+    rewinds: bool = False
+    uses_random: bool = False
+
+
 class EnvGroup:
     """
-    Steps envs as ``DummyVecEnv`` does, with a choice of seed for each reset.
+    Steps envs as ``DummyVecEnv`` does, each with its own random numbers, and with a choice of luck for each episode.
 
-    :param space: What to collect observations as.
+    :param makers: Builds each env.
+    :param seeds: For what each draws before it is first seeded.
+    :param space: What to collect observations as, if not the envs' own space.
     """
 
-    def __init__(self, envs: Sequence[gym.Env], space: gym.Space):
-        self.envs, self._batch = envs, empty_batch(space, len(envs))
-        self.reset_infos: list[dict[str, Any]] = [{} for _ in envs]
-        #: What each env last returned, before it joined the batch.
-        self.observations: list[Any] = [None] * len(envs)
+    def __init__(
+        self, makers: Sequence[Callable[[], gym.Env]], seeds: Sequence[int], habits: Habits, space: Any = None
+    ):
+        self.habits, self._seeds = habits, list(seeds)
+        self.streams = GlobalStreams(seeds, habits.uses_random)
+        self._rule_streams: GlobalStreams | None = None
+        self._built = [self.streams.call(index, make) for index, make in enumerate(makers)]
+        self.space = self._built[0].observation_space if space is None else space
+        self._generators: list[list[Any]] = [[] for _ in makers]
+        self._n_resets = [0] * len(makers)
         #: The index of the env that raised the last error, and whether it was being reset.
         self.failure: tuple[int, bool] | None = None
+        self.use(range(len(makers)), len(makers))
 
-    def reset(self, seeds: Sequence[int | None], options: Sequence[dict[str, Any]]) -> Any:
-        for index, env in enumerate(self.envs):
-            self.failure = index, True
-            given = {"options": options[index]} if options[index] else {}
+    def use(self, places: Sequence[int], n_places: int) -> None:
+        """Step only the first envs from now on: one for each of these places in a VecEnv."""
+        self._places, self._n_places = places, n_places
+        self.envs, self._batch = self._built[: len(places)], empty_batch(self.space, len(places))
+        self.reset_infos: list[dict[str, Any]] = [{} for _ in places]
+        #: What each env last returned, before it joined the batch.
+        self.observations: list[Any] = [None] * len(places)
+
+    def close(self, unused_only: bool = False) -> None:
+        kept = len(self.envs) if unused_only else 0
+        for index, env in list(enumerate(self._built))[kept:]:
+            self.streams.call(index, env.close)
+        del self._built[len(self.envs) :]
+
+    def reset(self, seeds: Sequence[int | None], options: Sequence[dict[str, Any]], passes_seeds: bool) -> Any:
+        """:param passes_seeds: Whether an env's ``reset`` gets its seed, or only the luck that the seed stands for."""
+        self.streams.count(0)
+        for index, (env, seed) in enumerate(zip(self.envs, seeds, strict=True)):
+            self.failure, is_seeded = (index, True), passes_seeds and seed is not None
+            before = own_generators(env) if is_seeded else []
             try:
-                self.observations[index], info = env.reset(seed=seeds[index], **given)
-                self.reset_infos[index] = info if isinstance(info, dict | None) else dict(info)
+                self.observations[index] = self._reset(index, seed, passes_seeds, options[index])
             except Exception as error:
                 check_api(env, error, resetting=True)
                 raise
+            if is_seeded:
+                self._generators[index] = [each for each in own_generators(env) if each not in before]
             _put(self._batch, index, _fitted(self._batch, self.observations[index]))
         self.failure = None
         return _copy_batch(self._batch)
 
-    def step(self, actions: Any, seeds: Sequence[int | None], copy_infos: bool = True) -> Outcome:
+    def step(self, actions: Any, seeds: Sequence[int | None], passes_seeds: bool, copy_infos: bool) -> Outcome:
         """
         :param seeds: For each env, the seed of its next episode, should this step end the current one.
         :param copy_infos: An env may reuse what it returns. False copies only the last info of an episode.
         """
         batch, latest, is_array = self._batch, self.observations, type(self._batch) is np.ndarray
         rewards, dones, infos = np.empty(len(latest)), np.zeros(len(latest), bool), []
-        self.failure = None
+        streams, self.failure = self.streams, None
+        outer, swap = np.random.get_bit_generator(), np.random.set_bit_generator
         try:
             for index, env in enumerate(self.envs):
-                observation, rewards[index], terminated, truncated, info = env.step(actions[index])
+                swap(streams.bit_generators[index])
+                observation, rewards[index], terminated, truncated, info = (
+                    streams.call(index, env.step, actions[index]) if streams.swaps_random else env.step(actions[index])
+                )
                 done = terminated or truncated
                 shallow = not (copy_infos or done) or _IMMUTABLE.issuperset(map(type, info.values()))
                 info = dict(info) if shallow else _copy(info)
                 info["TimeLimit.truncated"] = truncated and not terminated
                 if done:
-                    info["terminal_observation"], seed = _copy(_fitted(batch, observation)), seeds[index]
-                    dones[index] = True
-                    observation, self.reset_infos[index] = env.reset() if seed is None else env.reset(seed=seed)
+                    info["terminal_observation"], dones[index] = _copy(_fitted(batch, observation)), True
+                    observation = self._reset(index, seeds[index], passes_seeds)
                 try:
                     if is_array:
                         batch[index] = observation
@@ -84,11 +132,78 @@ class EnvGroup:
             self.failure = index, bool(dones[index])
             check_api(env, error, resetting=bool(dones[index]))
             raise
+        finally:
+            swap(outer)
+        streams.count(len(infos))
         return batch.copy() if is_array else _copy_batch(batch), rewards, dones, infos
 
-    def apply(self, function: Callable[[Any, Any], Any], indices: Sequence[int]) -> list[Any]:
-        """Call ``function(env, its latest observation)`` for each of these envs."""
-        return [function(self.envs[index], self.observations[index]) for index in indices]
+    def apply(self, calls: Sequence[tuple[int, Callable[[Any, Any], Any]]], as_rule: bool) -> list[Any]:
+        """
+        For each index and function, call ``function(env, its latest observation)``.
+
+        :param as_rule: Give it random numbers of its own, so that it takes nothing from the env's luck.
+        """
+        streams = self.streams
+        if as_rule:
+            streams = self._rule_streams = self._rule_streams or GlobalStreams([~seed for seed in self._seeds])
+            streams.count(len(calls))
+        return [streams.call(index, function, self.envs[index], self.observations[index]) for index, function in calls]
+
+    def find_rewinding(self, seed: int, after_episode: bool) -> bool:
+        """
+        Whether the first env has an attribute that any seed puts back, and that moves on without one. This resets it.
+
+        :param after_episode: It has just played an episode, and has been reset with the luck of ``seed``.
+        """
+
+        def restart(first_seed: int | None) -> dict[Any, bytes]:
+            if first_seed is not None:
+                self.streams.call(0, self.envs[0].reset, seed=first_seed)
+            self.streams.seed(0, seed)
+            self.streams.call(0, reset_with_luck, self.envs[0], seed, self._generators[0])
+            return _state(self.envs[0])
+
+        # A float that outlives an episode is a level, such as a battery's, and no place in data
+        later = _state(self.envs[0], skip=(float, np.floating, np.ndarray)) if after_episode else {}
+        start, following = restart(seed + 2**20), restart(None)
+        moved = {path for state in (later, following) for path, value in state.items() if value != start.get(path)}
+        if moved and any(value == start.get(path) for path, value in restart(seed + 2**21).items() if path in moved):
+            self.habits = self.habits._replace(rewinds=True)
+        return self.habits.rewinds
+
+    def _reset(self, index: int, seed: int | None, passes_seed: bool, options: dict[str, Any] | None = None) -> Any:
+        env, call, given = self.envs[index], self.streams.call, {"options": options} if options else {}
+        if self.habits.advances_by == "reset":  # the copies take the data's episodes in turn
+            if passes_seed and seed is not None and (self.habits.rewinds or not self._n_resets[index]):
+                self._n_resets[index] = 0
+                if self._places[index]:
+                    call(index, env.reset, seed=seed, **given)
+                    self._n_resets[index], passes_seed = 1, False
+            skips = (self._places[index] - self._n_resets[index]) % self._n_places
+            for _ in range(skips):
+                call(index, env.reset)
+            self._n_resets[index] += skips + 1
+        if seed is not None:
+            self._seeds[index] = seed
+            self.streams.seed(index, seed)
+            if self._rule_streams is not None:
+                self._rule_streams.seed(index, ~seed)
+        if seed is None or passes_seed:
+            observation, info = call(index, env.reset, **given, **({"seed": seed} if passes_seed else {}))
+        else:
+            observation, info = call(index, reset_with_luck, env, seed, self._generators[index], **given)
+        self.reset_infos[index] = info if isinstance(info, dict | None) else dict(info)
+        return observation
+
+
+def _state(env: gym.Env, skip: tuple[type, ...] = ()) -> dict[Any, bytes]:
+    """An env's attributes, in a form that can be compared. Large arrays are left out."""
+    state = {}
+    for path, value in attributes(env):
+        if not isinstance(value, skip) and not callable(value):
+            with suppress(Exception):
+                state[path] = pickle.dumps(value, 5, buffer_callback=lambda buffer: buffer.raw().nbytes < 100_000)
+    return state
 
 
 def check_api(env: gym.Env, error: Exception, resetting: bool) -> None:

@@ -1,30 +1,36 @@
 """From whatever a user gives as an env to the envs that are stepped."""
 
-import math
+import sys
 import time
 import warnings
 from collections.abc import Callable, Sequence
-from functools import partial
+from contextlib import closing
+from functools import cached_property, partial
 from typing import Any, Literal
 
 import gymnasium as gym
 from stable_baselines3.common.env_util import is_wrapped
 from stable_baselines3.common.monitor import Monitor
 from stable_baselines3.common.type_aliases import GymEnv
-from stable_baselines3.common.vec_env import DummyVecEnv, VecEnv
+from stable_baselines3.common.vec_env import VecEnv
 
-from sb3_hybrid.actions.wrappers.adapters import adapt_env
+from sb3_hybrid.actions.wrappers.adapters import adapt_env, not_an_env
 from sb3_hybrid.actions.wrappers.discovery import check_spaces
-from sb3_hybrid.stepping.cores import available_cores, time_a_step, workers_worth_using
-from sb3_hybrid.stepping.vec_env import LocalVecEnv
-from sb3_hybrid.stepping.worker import EpisodeTotals
+from sb3_hybrid.stepping.cores import workers_worth_using
+from sb3_hybrid.stepping.group import Habits
+from sb3_hybrid.stepping.streams import GlobalStreams
+from sb3_hybrid.stepping.trial import try_out
+from sb3_hybrid.stepping.vec_env import LocalVecEnv, Maker, first_seeds
 from sb3_hybrid.stepping.workers import WorkerVecEnv
 from sb3_hybrid.utils.settings import check_ranges
 
 #: An env, a vector env, an id, or a callable that returns an env
 EnvSource = GymEnv | str | Callable[[], Any]
 Workers = int | Literal["auto"]
-Maker = Callable[[], gym.Env]
+
+# Each copy of an env that walks through data skips the others' episodes, which costs a reset each
+MOST_WALKING_COPIES = 8
+LONG_BUILD_SECONDS = 20.0
 
 
 def is_recipe(source: Any) -> bool:
@@ -32,21 +38,18 @@ def is_recipe(source: Any) -> bool:
     return isinstance(source, str) or (callable(source) and (isinstance(source, type) or not hasattr(source, "step")))
 
 
-def make_envs(source: Any, n_envs: int | None = None, n_workers: Workers = 1) -> Any:
+def make_envs(source: Any, n_envs: int | None = None, n_workers: Workers = 1, seed: int | None = None) -> Any:
     """
     Return a Gymnasium env or a VecEnv. One that is built already is only checked.
 
     :param n_envs: How many copies to make of an id or a callable. By default, one for each worker.
+    :param seed: See :class:`EnvFactory`.
     """
     check_ranges({"n_envs": n_envs, "n_workers": n_workers})
-    copies = Copies.of(source)
-    if copies is not None and copies.is_single:
-        if n_envs is None and n_workers == "auto":
-            n_workers = 1
-        return (
-            copies.first if n_envs is None and n_workers == 1 else copies.vectorize(int(n_envs or n_workers), n_workers)
-        )
-    env = source if copies is None else copies.first
+    factory = EnvFactory.of(source, seed)
+    if factory is not None and factory.is_single:
+        return factory.vectorize(n_envs or (1 if n_workers == "auto" else n_workers), n_workers)
+    env = source if factory is None else factory.first
     size = getattr(env, "num_envs", 1)
     if n_envs not in (None, size) or n_workers not in (1, "auto"):
         asked = f"n_workers={n_workers}" if n_envs in (None, size) else f"n_envs={n_envs}"
@@ -57,7 +60,7 @@ def make_envs(source: Any, n_envs: int | None = None, n_workers: Workers = 1) ->
     return env
 
 
-def as_vec_env(env: Any, observation_space: gym.Space | None = None) -> VecEnv:
+def as_vec_env(env: Any, observation_space: gym.Space | None = None, monitored: bool = True) -> VecEnv:
     """
     A VecEnv as it is, or one env inside a ``Monitor``, which adds up rewards before they are rounded to float32.
 
@@ -67,93 +70,101 @@ def as_vec_env(env: Any, observation_space: gym.Space | None = None) -> VecEnv:
     if isinstance(env, VecEnv):
         return env
     if not isinstance(env, gym.Env):
-        raise TypeError(f"Expected an env, a VecEnv, an id, or a function that returns an env, not {env!r}.")
-    return LocalVecEnv([env if is_wrapped(env, Monitor) else Monitor(env)], observation_space)
+        raise not_an_env(env)
+    return LocalVecEnv([_monitored(env) if monitored else env], observation_space)
 
 
-in_this_process = LocalVecEnv
+def in_workers(makers: Sequence[Maker], n_workers: Workers = 1) -> VecEnv:
+    """A VecEnv of envs that each have their own maker. It can stand in for ``DummyVecEnv`` in ``make_vec_env``."""
+    return LocalVecEnv(makers) if len(makers) == 1 else EnvFactory(makers[0]).spread(makers, n_workers)
 
 
-def in_workers(makers: Sequence[Maker], n_workers: Workers) -> VecEnv:
-    """A VecEnv of envs that each have their own maker."""
-    if len(makers) > 1:
-        copies = Copies(makers[0])
-        n_workers = copies.n_workers(len(makers), n_workers)
-        copies.first.close()
-    return DummyVecEnv(list(makers)) if 1 in (n_workers, len(makers)) else WorkerVecEnv(makers, int(n_workers))
+class EnvFactory:
+    """
+    Builds copies of an env from an id or a callable. Before it builds several, it tries one out.
 
+    :param seed: For what an env draws from ``np.random`` or ``random`` while it is built.
+    """
 
-class Copies:
-    """Builds copies of an env from an id or a callable, and knows what that costs."""
-
-    def __init__(self, source: str | Callable[[], Any]):
-        self._source, self._envs, self._build_seconds = source, [], math.inf  # type: ignore[var-annotated]
+    def __init__(self, source: str | Callable[[], Any], seed: int | None = None):
+        self._source, self._seed = source, seed
         self._make: Callable[[], Any] = partial(_make_by_id, source) if isinstance(source, str) else source
-        self._step_seconds: float | None = None
         self.first = self._build()
         #: False if the callable returned a vector env, which is then used as it is.
         self.is_single = isinstance(self.first, gym.Env)
         if not self.is_single and not isinstance(self.first, VecEnv):
-            raise TypeError(f"{source!r} returned {self.first!r}. It should return a Gymnasium env.")
+            raise not_an_env(self.first)
         if self.is_single:  # before any more are built
             check_spaces(self.first)
-        if isinstance(source, str):  # a worker may not have registered the id
-            self._make = partial(gym.make, self.first.spec)
 
     @classmethod
-    def of(cls, source: Any) -> "Copies | None":
-        return source if isinstance(source, cls) else cls(source) if is_recipe(source) else None
+    def of(cls, source: Any, seed: int | None = None) -> "EnvFactory | None":
+        return source if isinstance(source, cls) else cls(source, seed) if is_recipe(source) else None
 
-    def affordable(self, most: int, seconds: float) -> int:
-        """The largest of ``most`` and its halves that one process builds in this time."""
-        if len(self._envs) < min(2, most) and self._build_seconds * most > seconds:
-            self._build()  # the first may have had modules to import
-        while most > 1 and most * self._build_seconds > seconds:
-            most //= 2
-        return most
-
-    def n_workers(self, n_envs: int, asked: Workers) -> int:
-        if asked != "auto":
-            return min(int(asked), n_envs)
-        if n_envs == 1 or self._is_bundled or available_cores() == 1:
-            return 1
-        if self._step_seconds is None:
-            env = adapt_env(self._make())
-            self._step_seconds = time_a_step(LocalVecEnv([env]))
-            env.close()
-        return workers_worth_using(self._step_seconds, n_envs)
+    def useful_copies(self, most: int, for_training: bool = True) -> int:
+        """How many to make, if the user has not said."""
+        if most == 1 or (advances_by := self._trial[0].advances_by) is None:
+            return most
+        if advances_by == "step" and for_training:
+            warnings.warn(
+                "Each episode of this env goes on from where the last one ended, so copies of it would all go through "
+                "the same data. Only one is made, in one process. To have more, draw each episode's start from "
+                "self.np_random, or pass n_envs.",
+                stacklevel=6,
+            )
+        return min(most, MOST_WALKING_COPIES) if advances_by == "reset" and for_training else 1
 
     def vectorize(self, n_envs: int, n_workers: Workers = 1) -> VecEnv:
-        """A VecEnv of this many copies. Those that were built in this process are used again, or closed."""
-        n_workers = self.n_workers(n_envs, n_workers)
-        for _ in range(len(self._envs), 0 if n_workers > 1 else n_envs, -1):
-            self._envs.pop().close()
-        if n_workers > 1:
-            make = self._make
-            build = (lambda: EpisodeTotals(adapt_env(make()))) if self._adapts else lambda: EpisodeTotals(make())
-            return WorkerVecEnv([build] * n_envs, n_workers)
-        while len(self._envs) < n_envs:
-            self._build()
-        if len({id(env.unwrapped) for env in self._envs}) < n_envs:
-            raise ValueError("The function returns the same env each time. Build the env inside it: lambda: MyEnv().")
-        monitored = [Monitor(env) for env in self._envs]
-        if self._is_bundled and n_envs > 1:
+        if self._is_bundled and n_envs > 1 and n_workers in (1, "auto"):
             from sb3_hybrid.envs.vec_env import BatchedVecEnv
 
-            return BatchedVecEnv(monitored, self.first.spec.max_episode_steps, native_actions=True)
-        return LocalVecEnv(monitored)
+            envs = [Monitor(self._make()) for _ in range(n_envs)]
+            return BatchedVecEnv(envs, self.first.spec.max_episode_steps, native_actions=True)
+        if n_envs == 1 and "_trial" not in vars(self):
+            return LocalVecEnv([_monitored(self.first)], seed=self._seed)
+        make, adapts, has_monitor = self._make, self._adapts, is_wrapped(self.first, Monitor)
+        # A worker is spared our imports, unless it needs an adapter
+        adapted = (lambda: adapt_env(make())) if adapts else make
+        return self.spread([adapted if has_monitor else lambda: Monitor(adapted())] * n_envs, n_workers)
+
+    def spread(self, makers: Sequence[Maker], n_workers: Workers) -> VecEnv:
+        """A VecEnv of envs like the first, in this process or in workers."""
+        habits, step_seconds = self._trial
+        n_workers = workers_worth_using(step_seconds, len(makers)) if n_workers == "auto" else n_workers
+        n_workers = min(n_workers, len(makers))
+        if self._build_seconds * len(makers) / n_workers > LONG_BUILD_SECONDS:
+            self._build().close()  # the first may have had modules to import
+        if (seconds := self._build_seconds * len(makers) / n_workers) > LONG_BUILD_SECONDS:
+            print(
+                f"sb3_hybrid: building {len(makers)} envs will take about {seconds:.0f} s. For fewer, pass n_envs.",
+                file=sys.stderr,
+            )
+        if n_workers == 1:
+            return LocalVecEnv(makers, seed=self._seed, habits=habits)
+        return WorkerVecEnv(makers, n_workers, self._seed, habits)
+
+    @cached_property
+    def _trial(self) -> tuple[Habits, float]:
+        if self._is_bundled:
+            return Habits(), 0.0
+        with closing(self.first):
+            return try_out(self.first, self._build)
 
     @property
     def _is_bundled(self) -> bool:
         return isinstance(self._source, str) and self.first.spec.namespace == "sb3_hybrid"
 
     def _build(self) -> Any:
-        start = time.perf_counter()
-        built = self._make()
-        self._build_seconds = min(self._build_seconds, time.perf_counter() - start)
-        self._envs.append(adapt_env(built))
-        self._adapts = self._envs[-1] is not built
-        return self._envs[-1]
+        start, streams = time.perf_counter(), GlobalStreams(first_seeds(self._seed, 1))
+        built = streams.call(0, self._make)
+        self._build_seconds = time.perf_counter() - start
+        env = streams.call(0, adapt_env, built)
+        self._adapts = env is not built
+        return env
+
+
+def _monitored(env: gym.Env) -> gym.Env:
+    return env if is_wrapped(env, Monitor) else Monitor(env)
 
 
 def _make_by_id(env_id: str) -> gym.Env:

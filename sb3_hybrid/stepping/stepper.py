@@ -1,6 +1,5 @@
 """How training and evaluation step a VecEnv, and say which seed each episode starts from."""
 
-import time
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -10,8 +9,8 @@ from stable_baselines3.common.vec_env.base_vec_env import VecEnvObs, VecEnvStepR
 
 from sb3_hybrid.actions import HybridActionWrapper, VecHybridActionWrapper
 from sb3_hybrid.actions.wrappers.discovery import VecEnvReader
-from sb3_hybrid.stepping.episodes import Episodes, PerEpisode
-from sb3_hybrid.stepping.vec_env import GroupedVecEnv, LocalVecEnv
+from sb3_hybrid.stepping.episodes import Episodes
+from sb3_hybrid.stepping.vec_env import LocalVecEnv, SeededVecEnv
 
 Decode = Callable[[np.ndarray], Any]
 
@@ -29,57 +28,57 @@ def can_reset_early(venv: VecEnv) -> bool:
 
 class Stepper(VecEnvWrapper):
     """
-    Steps a VecEnv, counts its episodes, and lets :meth:`plan` seed them.
+    Steps a VecEnv, counts its episodes, and seeds them.
 
     Only our own VecEnvs seed every episode. So for the length of each call, one of them with the same envs takes the
     place of a ``DummyVecEnv``, beneath the user's wrappers.
 
-    :param decode: A quicker ``decode_batch`` for the env's action space, if that needs no masks or bounds.
-    :param episodes: Those of an earlier stepper, to go on from.
-    :param evaluating: See :attr:`GroupedVecEnv.evaluating`.
+    :param evaluating: See :attr:`SeededVecEnv.evaluating`.
     """
 
-    def __init__(
-        self, venv: VecEnv, decode: Decode | None = None, episodes: Episodes | None = None, evaluating: bool = False
-    ):
+    def __init__(self, venv: VecEnv, evaluating: bool = False):
         super().__init__(venv)
-        self.episodes, self._evaluating = episodes or Episodes(self.num_envs), evaluating
-        #: The envs' steps, and the time that they have taken.
-        self.n_steps, self.env_seconds = 0, 0.0
-        #: The innermost VecEnv that is stepped, and the outermost.
+        #: The plan of seeds, which may be replaced. Unless :func:`can_seed` holds, only a reset of all envs follows it.
+        self.episodes = Episodes(self.num_envs)
+        #: Whether every ``reset`` of an env gets its seed. Otherwise only the first does, as in SB3, and the later
+        #: ones get the luck that it stands for.
+        self.always_passes_seeds = False
+        #: The innermost VecEnv that is stepped.
         self.base: Any = venv.unwrapped
         self._top: Any = venv
         self._holder: VecEnvWrapper | None = None
-        self._can_seed = can_seed(venv)
+        self._decode: Decode | None = None
+        self._evaluating, self._can_seed, self._was_reset = evaluating, can_seed(venv), False
+        self._layers = _layers(venv)
         if self._can_seed and type(self.base) is DummyVecEnv:
-            self._stand_in(self.base, decodes=decode is not None)
+            self._stand_in(self.base)
+
+    def serves(self, venv: VecEnv) -> bool:
+        """Whether this is its VecEnv, with the wrappers and envs that it had."""
+        return _layers(venv) == self._layers
+
+    def use_decoder(self, decode: Decode | None) -> None:
+        """:param decode: A quicker ``decode_batch`` for the env's action space, if that needs no masks or bounds."""
         self._decode = decode if _is_converter(self._top) else None
-        if self._decode and getattr(self._top.venv, "flat_space", None) == venv.action_space:
+        if self._decode and getattr(self._top.venv, "flat_space", None) == self.action_space:
             self._decode = np.asarray  # a batched task decodes for itself
 
-    def _stand_in(self, dummy: DummyVecEnv, decodes: bool) -> None:
+    def _stand_in(self, dummy: DummyVecEnv) -> None:
         envs: list[Any] = dummy.envs
         if self.venv is not dummy:
             self.base, self._holder = LocalVecEnv(envs), _wrappers(self.venv)[-1]
-        elif decodes and all(_only_decodes(env, dummy) for env in envs):  # one wrapper can do the work of all
+        elif not self._evaluating and all(
+            _only_decodes(env, dummy) for env in envs
+        ):  # one wrapper can do the work of all
             self.base = LocalVecEnv([env.env for env in envs])
             self._top = VecHybridActionWrapper(self.base, **envs[0]._saved_kwargs)
         else:
             self.base = self._top = LocalVecEnv(envs)
         self.base.share_reset_infos(dummy.reset_infos)
 
-    def plan(self, seeds: PerEpisode | None = None) -> None:
-        """
-        Replace the plan, from the next reset of each env.
-
-        :param seeds: The seed of each episode, which is asked for an episode ahead. None continues the env's stream.
-            Unless :func:`can_seed` holds, only each env's first episode gets its seed.
-        """
-        self.episodes.plan(seeds)
-
     @property
     def can_apply(self) -> bool:
-        return isinstance(self.base, GroupedVecEnv)
+        return isinstance(self.base, SeededVecEnv)
 
     def apply(self, function: Callable[[Any, Any], Any], indices: Sequence[int] | None = None) -> list[Any]:
         """Call ``function(env, the observation that it last returned)``, in the process where each env is."""
@@ -87,19 +86,22 @@ class Stepper(VecEnvWrapper):
 
     def reset(self) -> VecEnvObs:
         """Episodes are counted from 0 again."""
-        own = self.venv.unwrapped
-        self.base._seeds = self.episodes.restart(getattr(own, "_seeds", [None] * self.num_envs))
-        if own is not self.base:
-            self.base._options = own._options
+        own, base = self.venv.unwrapped, self.base
+        pending = getattr(own, "_seeds", [None] * self.num_envs)
+        passes = self.always_passes_seeds or not self._was_reset or any(seed is not None for seed in pending)
+        seeds, self._was_reset = self.episodes.restart(pending), True
+        if own is not base:
+            base._options = own._options
             own._reset_seeds()
             own._reset_options()
+        if not self._can_seed:
+            base._seeds = seeds if passes else pending
+            return self._top.reset()
+        base._seeds, base.passes_seeds = seeds, passes
         return self._call(self._top.reset)
 
     def step(self, actions: Any) -> VecEnvStepReturn:
-        start = time.perf_counter()
         outcome = self._call(self._step_decoded if self._decode else self._top.step, actions)
-        self.env_seconds += time.perf_counter() - start
-        self.n_steps += self.num_envs
         self.episodes.step(np.asarray(outcome[2]).nonzero()[0].tolist())
         return outcome
 
@@ -110,7 +112,7 @@ class Stepper(VecEnvWrapper):
         return self.step(self._actions)
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return Stepper, (self.venv, None, self.episodes, self._evaluating)  # a compiled decoder cannot be copied
+        return _resumed, (self.venv, self._evaluating, self.episodes)  # a compiled decoder cannot be copied
 
     def _step_decoded(self, actions: np.ndarray) -> VecEnvStepReturn:
         self._top.step_async_native(self._decode(actions))  # type: ignore[misc]
@@ -121,6 +123,7 @@ class Stepper(VecEnvWrapper):
             return method(*actions)
         base, holder = self.base, self._holder
         base.next_seeds, base.evaluating = self.episodes.next_seeds, self._evaluating
+        base.passes_next_seeds = self.always_passes_seeds
         if holder is not None:
             dummy, holder.venv = holder.venv, base
         try:
@@ -130,9 +133,15 @@ class Stepper(VecEnvWrapper):
                 add_note(error, self.episodes.describe_failure(*failure, stepping=bool(actions)))
             raise
         finally:
-            base.next_seeds, base.evaluating = None, False
+            base.next_seeds, base.evaluating, base.passes_next_seeds, base.passes_seeds = None, False, False, True
             if holder is not None:
                 holder.venv = dummy
+
+
+def _resumed(venv: VecEnv, evaluating: bool, episodes: Episodes) -> Stepper:
+    stepper = Stepper(venv, evaluating)
+    stepper.episodes = episodes
+    return stepper
 
 
 def add_note(error: BaseException, note: str) -> None:
@@ -146,6 +155,11 @@ def add_note(error: BaseException, note: str) -> None:
 def _wrappers(venv: VecEnv) -> list[VecEnvWrapper]:
     """Outermost first."""
     return [venv, *_wrappers(venv.venv)] if isinstance(venv, VecEnvWrapper) else []
+
+
+def _layers(venv: VecEnv) -> list[Any]:
+    base: Any = venv.unwrapped
+    return [*_wrappers(venv), base, base.num_envs, *(base.envs if isinstance(base, DummyVecEnv) else ())]
 
 
 def _holds_one(layer: VecEnvWrapper) -> bool:

@@ -1,5 +1,6 @@
 """Our own VecEnvs, which can seed every episode. They also hold nested observations and lists."""
 
+import time
 from abc import abstractmethod
 from collections.abc import Callable, Sequence
 from typing import Any
@@ -9,15 +10,25 @@ import numpy as np
 from stable_baselines3.common.vec_env import DummyVecEnv
 from stable_baselines3.common.vec_env.base_vec_env import VecEnv, VecEnvIndices, VecEnvObs, VecEnvStepReturn
 
-from sb3_hybrid.stepping.group import EnvGroup, Outcome
+from sb3_hybrid.stepping.group import EnvGroup, Habits, Outcome
+from sb3_hybrid.stepping.streams import seed_from_global_stream
+
+Function = Callable[[Any, Any], Any]
+Maker = Callable[[], gym.Env]
 
 
-class GroupedVecEnv(VecEnv):
+class SeededVecEnv(VecEnv):
     """Gives the results of a ``DummyVecEnv``, wherever its envs are. Unlike there, ``set_attr`` reaches the env."""
 
     batched_actions = closed = False
     #: The seed of each env's next episode, or None to go on with its stream.
     next_seeds: Sequence[int | None] | None = None
+    #: Whether an env's ``reset`` gets those, or only the luck that they stand for. The same for ``seed``.
+    passes_next_seeds, passes_seeds = False, True
+    #: Whether a seed sends the envs back to the start of their data, once that is known.
+    rewinds: bool | None = None
+    #: The envs' steps, and the time that they have taken.
+    n_steps, step_seconds = 0, 0.0
     #: Keep rewards in float64, and leave the values of an info uncopied until its episode ends.
     evaluating = False
     #: Sees the actions before an env may change them.
@@ -34,7 +45,26 @@ class GroupedVecEnv(VecEnv):
     def _step(self, actions: Any, seeds: Sequence[int | None]) -> Outcome: ...
 
     @abstractmethod
-    def _apply(self, function: Callable[[Any, Any], Any], indices: Sequence[int]) -> list[Any]: ...
+    def apply_each(self, calls: Sequence[tuple[int, Function]], as_rule: bool = False) -> list[Any]:
+        """:meth:`apply` with a function for each index. See :meth:`EnvGroup.apply`."""
+
+    @abstractmethod
+    def find_rewinding(self, seed: int, after_episode: bool) -> bool:
+        """See :meth:`EnvGroup.find_rewinding`."""
+
+    @abstractmethod
+    def _resize(self, for_good: bool) -> None: ...
+
+    def resize(self, n_envs: int, for_good: bool = False) -> None:
+        """
+        Use only the first envs, from the next reset. Wrappers around this VecEnv have to be made anew.
+
+        :param for_good: Close the others. Until then they can be taken back.
+        """
+        self.num_envs, self.reset_infos = n_envs, [{} for _ in range(n_envs)]
+        self._seeds = [*self._seeds, *[None] * n_envs][:n_envs]
+        self._options = [*self._options, *[{}] * n_envs][:n_envs]
+        self._resize(for_good)
 
     def reset(self) -> VecEnvObs:
         observations = self._reset()
@@ -48,12 +78,15 @@ class GroupedVecEnv(VecEnv):
     def step_wait(self) -> VecEnvStepReturn:
         if self.on_actions is not None:
             self.on_actions(self.actions)
+        start = time.perf_counter()
         observations, rewards, dones, infos = self._step(self.actions, self.next_seeds or [None] * self.num_envs)
+        self.step_seconds += time.perf_counter() - start
+        self.n_steps += self.num_envs
         return observations, rewards if self.evaluating else rewards.astype(np.float32), dones, infos
 
-    def apply(self, function: Callable[[Any, Any], Any], indices: VecEnvIndices = None) -> list[Any]:
+    def apply(self, function: Function, indices: VecEnvIndices = None) -> list[Any]:
         """Call ``function(env, its latest observation)`` where each env is. A lambda spares a worker our imports."""
-        return self._apply(function, [range(self.num_envs)[index] for index in self._get_indices(indices)])
+        return self.apply_each([(range(self.num_envs)[index], function) for index in self._get_indices(indices)])
 
     def has_attr(self, attr_name: str) -> bool:
         return self.apply(lambda env, _: env.has_wrapper_attr(attr_name), 0)[0]
@@ -80,18 +113,37 @@ class GroupedVecEnv(VecEnv):
         return self.env_method("render")
 
 
-class LocalVecEnv(GroupedVecEnv, DummyVecEnv):
+GroupedVecEnv = SeededVecEnv
+
+
+def first_seeds(seed: int | None, n_envs: int) -> list[int]:
+    """For what envs draw from the global generators while they are built, and until they are given a seed."""
+    sequence = np.random.SeedSequence(seed_from_global_stream() if seed is None else seed, spawn_key=(1,))
+    return sequence.generate_state(n_envs).tolist()
+
+
+class LocalVecEnv(SeededVecEnv, DummyVecEnv):
     """
     Steps its envs in this process.
 
+    :param envs: The envs, or a function that builds each.
     :param observation_space: What to collect observations as, if not the envs' own space.
+    :param seed: See :func:`first_seeds`.
     """
 
-    def __init__(self, envs: Sequence[gym.Env], observation_space: gym.Space | None = None):
-        space = envs[0].observation_space if observation_space is None else observation_space
-        self.envs = list(envs)
-        self._group = EnvGroup(self.envs, space)
-        super().__init__(len(envs), space, envs[0].action_space, envs[0].metadata)
+    def __init__(
+        self,
+        envs: Sequence[gym.Env | Maker],
+        observation_space: gym.Space | None = None,
+        seed: int | None = None,
+        habits: Habits | None = None,
+    ):
+        makers = [(lambda env=env: env) if isinstance(env, gym.Env) else env for env in envs]  # type: ignore[misc]
+        self._group = group = EnvGroup(makers, first_seeds(seed, len(envs)), habits or Habits(), observation_space)
+        self.envs, self.rewinds = group.envs, group.habits.rewinds or None
+        if len({id(env.unwrapped) for env in self.envs}) < len(envs):
+            raise ValueError("The function returns the same env each time. Build the env inside it: lambda: MyEnv().")
+        super().__init__(len(envs), group.space, self.envs[0].action_space, self.envs[0].metadata)
         self.share_reset_infos(self.reset_infos)
 
     def share_reset_infos(self, reset_infos: list[dict[str, Any]]) -> None:
@@ -101,11 +153,27 @@ class LocalVecEnv(GroupedVecEnv, DummyVecEnv):
     def failure(self) -> tuple[int, bool] | None:
         return self._group.failure
 
+    @property
+    def uses_random(self) -> bool:
+        return self._group.streams.uses_random
+
+    def apply_each(self, calls: Sequence[tuple[int, Function]], as_rule: bool = False) -> list[Any]:
+        return self._group.apply(calls, as_rule)
+
+    def find_rewinding(self, seed: int, after_episode: bool) -> bool:
+        return self._group.find_rewinding(seed, after_episode)
+
+    def close(self) -> None:
+        self._group.close()
+
     def _reset(self) -> Any:
-        return self._group.reset(self._seeds, self._options)
+        return self._group.reset(self._seeds, self._options, self.passes_seeds)
 
     def _step(self, actions: Any, seeds: Sequence[int | None]) -> Outcome:
-        return self._group.step(actions, seeds, not self.evaluating)
+        return self._group.step(actions, seeds, self.passes_next_seeds, not self.evaluating)
 
-    def _apply(self, function: Callable[[Any, Any], Any], indices: Sequence[int]) -> list[Any]:
-        return self._group.apply(function, indices)
+    def _resize(self, for_good: bool) -> None:
+        self._group.use(range(self.num_envs), self.num_envs)
+        self.envs, self.reset_infos = self._group.envs, self._group.reset_infos
+        if for_good:
+            self._group.close(unused_only=True)

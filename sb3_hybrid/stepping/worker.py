@@ -4,99 +4,116 @@ What runs in a worker process: a group of envs, which answers the calls that com
 Workers are sent this module's code, so it imports only what :mod:`~sb3_hybrid.stepping.group` may.
 """
 
+import copy
+import io
 import os
 import pickle
-import random
+import pkgutil
 import signal
 import threading
 import time
 import traceback
+import warnings
 from collections.abc import Callable, Sequence
 from contextlib import suppress
 from typing import Any
 
 import cloudpickle
 import gymnasium as gym
-import numpy as np
 
-from sb3_hybrid.stepping.group import EnvGroup
+from sb3_hybrid.stepping.group import EnvGroup, Habits
 
 PARENT_CHECK_SECONDS = 0.5
 
 
-class EpisodeTotals(gym.Wrapper):
-    """Reports episodes as SB3's ``Monitor`` does, without loading torch into every worker."""
-
-    def __init__(self, env: gym.Env):
-        super().__init__(env)
-        self._start = time.time()
-
-    def reset(self, **kwargs: Any) -> Any:
-        self._rewards: list[float] = []
-        return self.env.reset(**kwargs)
-
-    def step(self, action: Any) -> Any:
-        observation, reward, terminated, truncated, info = self.env.step(action)
-        self._rewards.append(float(reward))
-        if terminated or truncated:
-            total, elapsed = round(sum(self._rewards), 6), round(time.time() - self._start, 6)
-            info = {**info, "episode": {"r": total, "l": len(self._rewards), "t": elapsed}}
-        return observation, reward, terminated, truncated, info
+# The classes that came from the parent by value, each with a name for it there
+_parents_classes: dict[type, str] = {}
 
 
 class Host(EnvGroup):
     """A group whose answers hold all that another process needs to know."""
 
     def __init__(self) -> None:
-        self.envs, self.failure = [], None
+        self.envs, self._built, self.failure = [], [], None
 
-    def build(self, makers: Sequence[Callable[[], gym.Env]]) -> tuple[Any, ...]:
-        envs = [make() for make in makers]
-        super().__init__(envs, envs[0].observation_space)
-        return envs[0].observation_space, envs[0].action_space, envs[0].metadata
+    def build(self, makers: Sequence[Callable[[], gym.Env]], seeds: Sequence[int], habits: Habits) -> tuple[Any, ...]:
+        super().__init__(makers, seeds, habits)
+        return self.space, self.envs[0].action_space, self.envs[0].metadata
 
-    def reset_all(self, seeds: Sequence[int | None], options: Sequence[dict[str, Any]]) -> tuple[Any, ...]:
-        return self.reset(seeds, options), self.reset_infos
+    def register(self, specs: dict[str, bytes]) -> None:
+        """Add the parent's ids. A module that is imported for one of them may register them again."""
+        warnings.filterwarnings("ignore", ".*Overriding environment")
+        for name, spec in specs.items():
+            with suppress(Exception):  # it may be one that this env does not need
+                gym.registry.setdefault(name, _loads(spec))
+
+    def resize(self, places: Sequence[int], n_places: int, for_good: bool) -> None:
+        self.use(places, n_places)
+        if for_good:
+            self.close(unused_only=True)
+
+    def reset_all(self, *arguments: Any) -> tuple[Any, ...]:
+        return self.reset(*arguments), self.reset_infos
 
     def step_all(self, *arguments: Any) -> tuple[Any, ...]:
         outcome = self.step(*arguments)
         return *outcome, {index: self.reset_infos[index] for index in outcome[2].nonzero()[0].tolist()}
 
-    def close(self) -> None:
-        for env in self.envs:
-            env.close()
 
-
-def serve(pipe: Any, parent: int) -> None:
+def serve(pipe: Any, lifeline: Any, parent: int) -> None:
     """Answer each ``(method, arguments)`` with ``(result, None)``, or with ``(None, what went wrong)``."""
-    signal.signal(signal.SIGINT, signal.SIG_IGN)  # Ctrl-C is the parent's to handle
-    threading.Thread(target=_exit_without, args=(parent,), daemon=True).start()
-    host = Host()
+    # Ctrl-C is the parent's to handle. SIG_IGN would be inherited by the programs that an env starts.
+    signal.signal(signal.SIGINT, lambda *_: None)
+    threading.Thread(target=_exit_without, args=(lifeline, parent), daemon=True).start()
+    host, method = Host(), None
     with suppress(EOFError, OSError):  # the parent has closed the pipe
-        while True:
+        while method != "close":
             message = pipe.recv_bytes()
             try:
-                method, arguments = pickle.loads(message)
-                if method == "reset_all" and (seed := arguments[0][0]) is not None:
-                    random.seed(seed)  # for envs that draw from the global generators
-                    np.random.seed(seed % 2**32)
-                host.failure = None
-                reply = cloudpickle.dumps((getattr(host, method)(*arguments), None))
+                (method, arguments), host.failure = _loads(message), None
+                reply = _dumps((getattr(host, method)(*arguments), None))
             except Exception as error:
-                reply = cloudpickle.dumps((None, (_portable(error), traceback.format_exc(), host.failure)))
+                reply = _dumps((None, (_portable(error), traceback.format_exc(), host.failure)))
             pipe.send_bytes(reply)
-    host.close()
+    if method != "close":
+        host.close()
+
+
+def _loads(message: bytes) -> Any:
+    value, classes = pickle.loads(message)
+    _parents_classes.update(classes)
+    return value
+
+
+class _ReplyPickler(cloudpickle.Pickler):
+    """Sends the parent's classes back by name. By value, they would be written over its own."""
+
+    def reducer_override(self, obj: Any) -> Any:
+        if isinstance(obj, type) and obj in _parents_classes:
+            return pkgutil.resolve_name, (_parents_classes[obj],)
+        return super().reducer_override(obj)
+
+
+def _dumps(value: Any) -> bytes:
+    file = io.BytesIO()
+    _ReplyPickler(file).dump(value)
+    return file.getvalue()
 
 
 def _portable(error: Exception) -> Exception:
+    """Not every error can be pickled, or be built again from its arguments."""
     try:
-        return pickle.loads(cloudpickle.dumps(error))
+        _dumps(error)
+        return copy.copy(error)
     except Exception:
         return RuntimeError(f"{type(error).__name__}: {error}")
 
 
-def _exit_without(parent: int) -> None:
+def _exit_without(lifeline: Any, parent: int) -> None:
     """A parent that is killed cannot stop a worker that is busy in an env."""
-    while os.getppid() == parent:
-        time.sleep(PARENT_CHECK_SECONDS)
+    # Its end of the lifeline closes, unless it has forked. On Windows, getppid never changes.
+    with suppress(OSError):
+        while not lifeline.poll(PARENT_CHECK_SECONDS) and os.getppid() == parent:
+            pass
+    time.sleep(PARENT_CHECK_SECONDS)  # an idle worker closes its envs
     os._exit(1)

@@ -1,28 +1,77 @@
 """Envs in worker processes, as the process that owns them sees them."""
 
+import copy
+import io
+import multiprocessing
 import os
 import pickle
-from collections.abc import Callable, Sequence
+import threading
+from collections.abc import Sequence
+from contextlib import suppress
 from multiprocessing.connection import wait
 from multiprocessing.util import Finalize
+from types import SimpleNamespace
 from typing import Any
 
 import cloudpickle
 import gymnasium as gym
 import numpy as np
+from gymnasium.envs.registration import load_env_creator
+from stable_baselines3.common import monitor
 
-from sb3_hybrid.stepping import group, worker
-from sb3_hybrid.stepping.vec_env import GroupedVecEnv
+from sb3_hybrid.stepping import group, streams, worker
+from sb3_hybrid.stepping.vec_env import Function, Maker, SeededVecEnv, first_seeds
 
 THREAD_VARIABLES = ("OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "MKL_NUM_THREADS")
-CLOSING_SECONDS = 3.0
+# How long a worker gets to end. One that nobody closed gets longer, to close its envs.
+ENDING_SECONDS, CLOSING_SECONDS = 3.0, 60.0
 
-for _module in group, worker:
+for _module in group, streams, worker:
     cloudpickle.register_pickle_by_value(_module)
+#: The classes that workers were sent by value, such as a script's own. Their replies name them here.
+sent_classes = SimpleNamespace()
+_PICKLING = threading.Lock()
 
 
 class WorkerTraceback(Exception):
     """Shows where in a worker an error was raised."""
+
+
+class _Pickler(cloudpickle.Pickler):
+    def __init__(self, file: io.BytesIO):
+        super().__init__(file)
+        self.classes: list[tuple[type, str]] = []
+
+    def reducer_override(self, obj: Any) -> Any:
+        reduced = super().reducer_override(obj)
+        if isinstance(obj, type) and reduced is not NotImplemented:
+            setattr(sent_classes, f"class_{id(obj)}", obj)
+            self.classes.append((obj, f"{__name__}:sent_classes.class_{id(obj)}"))
+        return reduced
+
+
+def _dumps(value: Any) -> bytes:
+    """A value, and the classes that go with it by value. SB3's ``Monitor`` is one, or it would load torch."""
+    file = io.BytesIO()
+    with _PICKLING:
+        cloudpickle.register_pickle_by_value(monitor)
+        try:
+            pickler = _Pickler(file)
+            pickler.dump((value, pickler.classes))  # the list is full by the time that it is reached
+        finally:
+            cloudpickle.unregister_pickle_by_value(monitor)
+    return file.getvalue()
+
+
+def _registered_specs() -> dict[str, bytes]:
+    specs = {}
+    for name, spec in gym.registry.items():
+        with suppress(Exception):  # it may be one that the env does not need
+            if isinstance(spec.entry_point, str) and spec.entry_point.startswith("__main__:"):
+                spec = copy.copy(spec)
+                spec.entry_point = load_env_creator(spec.entry_point)  # type: ignore[arg-type]
+            specs[name] = _dumps(spec)
+    return specs
 
 
 class _Worker:
@@ -34,26 +83,35 @@ class _Worker:
         from loky.backend import get_context
 
         context = get_context("loky")
-        self._pipe, theirs = context.Pipe()
+        (self._pipe, theirs), (watched, lifeline) = context.Pipe(), context.Pipe(duplex=False)
         threads = {name: os.environ.get(name, "1") for name in THREAD_VARIABLES}
-        self.process = context.Process(target=worker.serve, args=(theirs, os.getpid()), env=threads)
+        self.process = context.Process(target=worker.serve, args=(theirs, watched, os.getpid()), env=threads)
         self.process.start()
         theirs.close()
-        self._owes_reply = False
-        self.close = Finalize(self, _stop, (self.process, self._pipe), exitpriority=10)
+        watched.close()
+        #: Set while it owes a reply.
+        self.busy = threading.Event()
+        self.stop = Finalize(self, _stop, (self.process, self._pipe, lifeline, self.busy), exitpriority=10)
+
+    @property
+    def is_ready(self) -> bool:
+        if self._pipe.closed or not self.process.is_alive():
+            return False
+        return not self.busy.is_set() or self._pipe.poll(ENDING_SECONDS)
 
     def send(self, method: str, *arguments: Any) -> None:
         try:
             # Actions are plain data, which pickle packs in half the time
-            message = (pickle if method == "step_all" else cloudpickle).dumps((method, arguments))
+            message = pickle.dumps(((method, arguments), ())) if method == "step_all" else _dumps((method, arguments))
         except (TypeError, pickle.PicklingError) as error:
             raise TypeError(
                 f"This cannot be sent to a worker process: {error}. Create such things inside the function that "
                 "builds the env, or use n_workers=1."
             ) from error
-        if self._owes_reply:  # the last call was interrupted
+        if self.busy.is_set():  # the last call was interrupted
             self._read()
-        self._owes_reply, self.failure = True, None
+        self.failure = None
+        self.busy.set()
         try:
             self._pipe.send_bytes(message)
         except OSError:
@@ -72,7 +130,8 @@ class _Worker:
             while not wait([self._pipe], 1.0):
                 if not self.process.is_alive():
                     raise EOFError
-            reply, self._owes_reply = self._pipe.recv_bytes(), False
+            reply = self._pipe.recv_bytes()
+            self.busy.clear()
         except (EOFError, OSError):
             raise self._gone() from None
         return reply
@@ -80,37 +139,55 @@ class _Worker:
     def _gone(self) -> RuntimeError:
         if self._pipe.closed:
             return RuntimeError("These envs have been closed. Make new ones, or give the model some with set_env().")
-        self.process.join(CLOSING_SECONDS)
+        self.process.join(ENDING_SECONDS)
         return RuntimeError(
             f"A worker process died, with exit code {self.process.exitcode}. An env crashed it, or memory ran out. "
             "To see the cause, run again with n_workers=1."
         )
 
 
-def _stop(process: Any, pipe: Any) -> None:
-    pipe.close()  # on which it closes its envs
-    process.join(CLOSING_SECONDS)
+def _stop(process: Any, pipe: Any, lifeline: Any, busy: threading.Event) -> None:
+    pipe.close()  # on which it closes any envs that are open
+    process.join(ENDING_SECONDS if busy.is_set() else CLOSING_SECONDS)
+    lifeline.close()
     if process.is_alive():
         process.terminate()
-        process.join(CLOSING_SECONDS)
+        process.join(ENDING_SECONDS)
 
 
-class WorkerVecEnv(GroupedVecEnv):
+class WorkerVecEnv(SeededVecEnv):
     """
     Deals its envs out to worker processes in turn.
 
     :param makers: A function that builds each env.
+    :param seed: See :func:`first_seeds`.
     """
 
-    def __init__(self, makers: Sequence[Callable[[], gym.Env]], n_workers: int):
-        self.n_workers = n_workers = min(n_workers, len(makers))
-        self._workers = [_Worker() for _ in range(n_workers)]
+    def __init__(self, makers: Sequence[Maker], n_workers: int, seed: int | None, habits: group.Habits):
+        if multiprocessing.current_process().daemon:
+            raise ValueError(
+                f"n_workers={n_workers} needs processes, and a daemonic one, such as a worker of Dask or of a "
+                'multiprocessing.Pool, may not start any. Pass n_workers="auto" or 1.'
+            )
+        self._started = self._workers = [_Worker() for _ in range(n_workers)]
+        seeds = first_seeds(seed, len(makers))
         try:
-            spaces = self._ask("build", makers)[0]
+            try:
+                spaces = self._ask("build", [makers, seeds], habits)[0]
+            except (gym.error.UnregisteredEnv, AttributeError):  # an id, or its entry point, is this process's own
+                self._ask("register", [], _registered_specs())
+                spaces = self._ask("build", [makers, seeds], habits)[0]
         except BaseException:
-            self.close()
+            for each in self._started:
+                each.stop()
             raise
         super().__init__(len(makers), *spaces)
+        self._resize(for_good=False)
+        self.rewinds = habits.rewinds or None
+
+    @property
+    def n_workers(self) -> int:
+        return len(self._workers)
 
     @property
     def envs(self) -> list[gym.Env]:
@@ -122,34 +199,55 @@ class WorkerVecEnv(GroupedVecEnv):
         return next(((first + row * self.n_workers, resetting) for first, (row, resetting) in failures), None)
 
     def _reset(self) -> Any:
-        observations, infos = zip(*self._ask("reset_all", self._seeds, self._options), strict=True)
+        observations, infos = zip(*self._ask("reset_all", [self._seeds, self._options], self.passes_seeds), strict=True)
         self.reset_infos = _interleave(infos)
         return _interleave(observations)
 
     def _step(self, actions: Any, seeds: Sequence[int | None]) -> group.Outcome:
-        *outcome, reset_infos = zip(*self._ask("step_all", actions, seeds, copy_infos=False), strict=True)
+        *outcome, reset_infos = zip(
+            *self._ask("step_all", [actions, seeds], self.passes_next_seeds, False), strict=True
+        )
         for first, fresh in enumerate(reset_infos):
             for row, info in fresh.items():
                 self.reset_infos[first + row * self.n_workers] = info
         observations, rewards, dones, infos = map(_interleave, outcome)
         return observations, rewards, dones, infos
 
-    def _apply(self, function: Callable[[Any, Any], Any], indices: Sequence[int]) -> list[Any]:
+    def apply_each(self, calls: Sequence[tuple[int, Function]], as_rule: bool = False) -> list[Any]:
         n = self.n_workers
-        for first in (asked := sorted({index % n for index in indices})):
-            self._workers[first].send("apply", function, [index // n for index in indices if index % n == first])
+        for first in (asked := sorted({index % n for index, _ in calls})):
+            own = [(index // n, function) for index, function in calls if index % n == first]
+            self._workers[first].send("apply", own, as_rule)
         answers = {first: iter(self._workers[first].receive()) for first in asked}
-        return [next(answers[index % n]) for index in indices]
+        return [next(answers[index % n]) for index, _ in calls]
+
+    def find_rewinding(self, seed: int, after_episode: bool) -> bool:
+        self._workers[0].send("find_rewinding", seed, after_episode)
+        return self._workers[0].receive()
 
     def close(self) -> None:
-        for each in self._workers:
-            each.close()
-        self.closed = True
+        """Waits for the envs to close, however long that takes, unless a worker has died or is stuck in a step."""
+        ready = [each for each in self._started if each.is_ready]
+        try:
+            for each in ready:
+                each.send("close")
+            for each in ready:
+                each.receive()
+                each.busy.set()  # it has nothing left to wait for
+        finally:
+            for each in self._started:
+                each.stop()
+            self.closed = True
 
-    def _ask(self, method: str, *for_each_env: Sequence[Any], **for_all: Any) -> list[Any]:
+    def _resize(self, for_good: bool) -> None:
+        self._workers = self._started
+        self._ask("resize", [range(self.num_envs)], self.num_envs, for_good)
+        self._workers = self._started[: self.num_envs]
+
+    def _ask(self, method: str, for_each_env: Sequence[Any], *for_all: Any) -> list[Any]:
         """Have all workers start on their shares before waiting for any."""
         for first, each in enumerate(self._workers):
-            each.send(method, *(values[first :: self.n_workers] for values in for_each_env), *for_all.values())
+            each.send(method, *(values[first :: self.n_workers] for values in for_each_env), *for_all)
         return [each.receive() for each in self._workers]
 
 

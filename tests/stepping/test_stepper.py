@@ -49,7 +49,9 @@ def test_the_stepper_gives_the_vec_envs_own_results(wrapper, observations, outsi
     def results(quick):
         raw = make_vec_env(lambda: Chatty(ACTIONS, observations), 2, wrapper_class=wrapper)
         env = HybridPPO("HybridPolicy", outside(raw), seed=0).env
-        stepped = Stepper(env, Decoder(env.action_space, 2)) if quick else env
+        stepped = Stepper(env) if quick else env
+        if quick:
+            stepped.use_decoder(Decoder(env.action_space, 2))
         stepped.reset()
         steps = [stepped.step(np.float32([[0, 1, 0.5], [1, 0, -1]])) for _ in range(7)]
         for info in (info for *_, infos in steps for info in infos):

@@ -11,7 +11,7 @@ import psutil
 import pytest
 from gymnasium import spaces
 
-from sb3_hybrid import HybridPPO, HybridSAC, HybridTD3, SuccessEvalCallback, check_env, evaluate, pretrain, trace
+from sb3_hybrid import HybridPPO, HybridSAC, HybridTD3, SuccessEvalCallback, check_env, evaluate, trace
 from sb3_hybrid.stepping import cores, making
 from sb3_hybrid.stepping.making import make_envs
 from tests.algorithms.helpers import weights
@@ -146,8 +146,7 @@ def test_runs_with_different_seeds_share_no_episode():
     assert len(first) == 8 and not first & second
 
 
-def test_the_preset_makes_fewer_copies_for_a_short_run_or_a_dear_env(monkeypatch):
-    assert HybridPPO("HybridPolicy", Shop, preset="auto").learn(100).n_envs == 8
+def test_the_number_of_envs_follows_the_budget_and_not_the_clock(monkeypatch, capsys):
     clock = [0.0]
     monkeypatch.setattr(making, "time", type("Clock", (), {"perf_counter": lambda: clock[0]}))
 
@@ -155,11 +154,9 @@ def test_the_preset_makes_fewer_copies_for_a_short_run_or_a_dear_env(monkeypatch
         clock[0] += 2
         return Shop()
 
-    model = pretrain(
-        HybridPPO("HybridPolicy", dear, preset="auto"), lambda env, _: {"item": (env.gone + 1) % 3, "spend": [0]}, 8
-    )
-    model.learn(10_000_000, lambda *_: False)
-    assert model.n_envs == 4 and clock[0] <= 10
+    for make in Shop, dear:
+        sizes = [HybridPPO("HybridPolicy", make, preset="auto").learn(n, lambda *_: False).n_envs for n in (9, 10**7)]
+        assert sizes == [8, 64] and ("pass n_envs" in capsys.readouterr().err) == (make is dear)
 
 
 def test_auto_uses_workers_for_slow_envs_only_and_keeps_to_the_job(monkeypatch):

@@ -4,6 +4,7 @@ from typing import Any, Literal, SupportsFloat
 
 import gymnasium as gym
 from gymnasium import spaces
+from stable_baselines3.common.vec_env import VecEnv
 
 from sb3_hybrid.actions.constraints.constraints import mask_in_info
 from sb3_hybrid.actions.constraints.masks import MASK_KEY
@@ -13,7 +14,7 @@ from sb3_hybrid.actions.layout.entities import Declaration
 from sb3_hybrid.actions.layout.order import AllDifferent, DrawnAfter
 from sb3_hybrid.actions.layout.sums import SumsTo
 from sb3_hybrid.actions.space import HybridActionSpace
-from sb3_hybrid.actions.wrappers.adapters import adapt_env, as_batch, take_row
+from sb3_hybrid.actions.wrappers.adapters import adapt_env, as_batch, not_an_env, take_row
 from sb3_hybrid.actions.wrappers.codec import Codec
 from sb3_hybrid.actions.wrappers.discovery import EnvReader, check_rewrapping
 
@@ -58,6 +59,8 @@ class HybridActionWrapper(gym.Wrapper, gym.utils.RecordConstructorArgs):
         masks: Literal["info"] | None = None,
     ):
         given, env = env, adapt_env(env)
+        if not isinstance(env, gym.Env | VecEnv) and hasattr(env, "step"):
+            raise not_an_env(env)
         if not isinstance(env, gym.Env):
             raise TypeError(
                 f"HybridActionWrapper takes one Gymnasium env, not a {type(given).__name__}. "

@@ -114,7 +114,7 @@ class SuccessEvalCallback(EventCallback):
         if stop_at_success is None and (stop_min_episodes > 0 or stop_consecutive > 1):
             raise ValueError("stop_min_episodes and stop_consecutive need a target: pass stop_at_success.")
 
-        self.eval_env = as_vec_env(make_eval_envs(eval_env, n_eval_episodes, n_envs, n_workers))
+        self.eval_env = as_vec_env(make_eval_envs(eval_env, n_eval_episodes, n_envs, n_workers, seed))
         self.callback_on_new_best = callback_on_new_best
         if callback_on_new_best is not None:
             callback_on_new_best.parent = self

@@ -10,6 +10,7 @@ from stable_baselines3.common.policies import BasePolicy
 from stable_baselines3.common.preprocessing import is_image_space
 from stable_baselines3.common.vec_env import VecEnv, unwrap_vec_normalize
 
+from sb3_hybrid.actions.wrappers.discovery import EnvReader, VecEnvReader
 from sb3_hybrid.actions.wrappers.mismatch import describe_mismatch
 
 _SAME_WRAPPERS = "The evaluation env needs the same wrappers as the training env."
@@ -61,6 +62,13 @@ def check_eval_env(model: BaseAlgorithm, training_env: VecEnv, eval_env: VecEnv)
             "eval_env is the env that the model trains on, so evaluating would cut training episodes short. "
             "Make a second env for evaluation."
         )
+
+
+def time_limit_advice(env: Any) -> str:
+    """Gymnasium's ``TimeLimit`` takes only a Gymnasium env."""
+    is_adapted = (VecEnvReader if isinstance(env, VecEnv) else EnvReader)(env).has("adapted")
+    inner = "HybridActionWrapper(env)" if is_adapted else "env"
+    return f"Return terminated or truncated from step(), or use gymnasium.wrappers.TimeLimit({inner}, n_steps)."
 
 
 def check_count(name: str, value: Any, least: int = 1) -> None:

@@ -15,23 +15,25 @@ from stable_baselines3.common.vec_env import VecEnv, VecNormalize, unwrap_vec_no
 
 from sb3_hybrid.actions.wrappers.adapters import adapt_env
 from sb3_hybrid.evaluation.episodes.accumulator import EpisodeAccumulator
-from sb3_hybrid.evaluation.episodes.checks import check_count
+from sb3_hybrid.evaluation.episodes.checks import check_count, time_limit_advice
 from sb3_hybrid.evaluation.episodes.metrics import MetricRule, Metrics
 from sb3_hybrid.evaluation.episodes.normalization import resolve_vec_normalize, shows_normalization
-from sb3_hybrid.evaluation.episodes.opening import Opening
 from sb3_hybrid.evaluation.episodes.players import ModelPlayer, Player
 from sb3_hybrid.evaluation.episodes.randomness import Seed
+from sb3_hybrid.evaluation.episodes.replay_check import ReplayCheck
 from sb3_hybrid.evaluation.episodes.rules import RANDOM, RandomPlayer, RulePlayer
 from sb3_hybrid.evaluation.episodes.sizes import at_size_of
 from sb3_hybrid.evaluation.episodes.statistics import Episode, EpisodeStats, without_large_values
 from sb3_hybrid.evaluation.episodes.success import Success, SuccessRule
 from sb3_hybrid.files.writing import PathLike
-from sb3_hybrid.stepping.making import Copies, EnvSource, Workers, as_vec_env, is_recipe, make_envs
+from sb3_hybrid.stepping.episodes import Episodes
+from sb3_hybrid.stepping.making import EnvFactory, EnvSource, Workers, as_vec_env, is_recipe, make_envs
 from sb3_hybrid.stepping.seeds import episode_seeds
 from sb3_hybrid.stepping.stepper import Stepper, can_reset_early, can_seed
 from sb3_hybrid.utils.settings import check_ranges
 
 MOST_ENVS = 20
+ENDLESS_STEPS = 100_000
 #: A model, a rule ``(env, obs) -> native action``, or ``"random"``
 Agent = PolicyPredictor | Callable[[Any, Any], Any] | str
 
@@ -92,12 +94,10 @@ def evaluate(
     """
     check_count("n_episodes", n_episodes)
     success_rule, metric_rule = SuccessRule(success, success_at_any_step), MetricRule(metrics, model)
-    with envs_for(env, n_episodes, n_envs, n_workers) as envs:
+    with envs_for(env, n_episodes, n_envs, n_workers, seed) as envs:
         player = make_player(model, envs, deterministic=deterministic, vec_normalize=vec_normalize, warn=warn)
-        opening = Opening() if warn and seed is not None and can_reset_early(player.env) else None
-        stats = EpisodeStats(
-            play(player, n_episodes, success_rule, metric_rule, seed=seed, render=render, opening=opening)
-        )
+        check = ReplayCheck() if warn and seed is not None and can_reset_early(player.env) else None
+        stats = EpisodeStats(play(player, n_episodes, success_rule, metric_rule, seed=seed, render=render, check=check))
     if warn and success_rule.expects_flag and stats.success_rate is None:
         warnings.warn(success_rule.missing_flag_message(stats.episodes), stacklevel=2)
     if warn and deterministic and hasattr(own := getattr(player, "_model", None), "_compare_with_training"):
@@ -106,23 +106,30 @@ def evaluate(
 
 
 @contextmanager
-def envs_for(source: EnvSource, n_episodes: int, n_envs: int | None = None, n_workers: Workers = 1) -> Iterator[Any]:
+def envs_for(
+    source: EnvSource, n_episodes: int, n_envs: int | None = None, n_workers: Workers = 1, seed: int | None = None
+) -> Iterator[Any]:
     """The envs to play these episodes in. Those that are made here are closed afterwards."""
-    envs = make_eval_envs(source, n_episodes, n_envs, n_workers)
+    state = np.random.get_state(legacy=False)
+    envs = make_eval_envs(source, n_episodes, n_envs, n_workers, seed)
     try:
         yield envs
     finally:
         if is_recipe(source):
             envs.close()
+        np.random.set_state(state)  # swapping the global generator drops a normal number that it had in store
 
 
-def make_eval_envs(source: EnvSource, n_episodes: int, n_envs: int | None = None, n_workers: Workers = 1) -> Any:
+def make_eval_envs(
+    source: EnvSource, n_episodes: int, n_envs: int | None = None, n_workers: Workers = 1, seed: int | None = None
+) -> Any:
     check_ranges({"n_workers": n_workers})
-    copies = Copies.of(source)
-    if n_envs is None and copies is not None and copies.is_single:
-        usual = min(2 * math.ceil(n_episodes / MOST_ENVS), MOST_ENVS)
-        n_envs = min(max(usual, 1 if n_workers == "auto" else int(n_workers)), n_episodes)
-    return make_envs(copies or source, n_envs, n_workers)
+    check_count("seed", 0 if seed is None else seed, least=0)
+    factory = EnvFactory.of(source, seed)
+    if n_envs is None and factory is not None and factory.is_single:
+        usual = min(2 * math.ceil(n_episodes / MOST_ENVS), MOST_ENVS, n_episodes)
+        n_envs = factory.useful_copies(usual, for_training=False)
+    return make_envs(factory or source, n_envs, n_workers)
 
 
 def make_player(
@@ -161,49 +168,80 @@ def play(
     action_seed: Seed = None,
     render: bool = False,
     on_step: Callable[[Step], None] | None = None,
-    opening: Opening | None = None,
+    check: ReplayCheck | None = None,
 ) -> list[Episode]:
     """
     The loop behind :func:`evaluate`, the callback and traces. Episodes come in the order of their seeds.
 
     :param action_seed: Seeds the sampling of actions, but not the env, when there is no ``seed``.
     :param on_step: Sees each step, with observations that are not normalised.
-    :param opening: Takes the first steps, to play them again at the end.
+    :param check: Takes the first steps, to play them again at the end.
     """
     if seed is not None:
         check_count("seed", seed, least=0)
-    env, normalizer = player.env, unwrap_vec_normalize(player.env)
-    episodes: dict[int, Episode] = {}
-    with player.playing(action_seed if seed is None else seed):
-        stepper = player.stepper
+    stepper, n_envs = player.stepper, player.env.num_envs
+
+    def play_all(in_order: bool) -> list[Episode]:
+        """:param in_order: Give only the first reset its seed, and later ones only their luck."""
+        episodes: dict[int, Episode] = {}
+        stepper.always_passes_seeds = seed is not None
         for numbers, observations in _rounds(stepper, n_episodes, seed):
-            accumulator = EpisodeAccumulator.following(env, success, metrics)
+            accumulator = EpisodeAccumulator.following(player.env, success, metrics)
             # Each env owes a fixed share. Taking the first episodes to end would favour short ones.
-            owed = [list(reversed(numbers[index :: env.num_envs])) for index in range(env.num_envs)]
-            dones = np.ones(env.num_envs, dtype=bool)
-            infos: list[dict[str, Any]] = [{}] * env.num_envs
+            owed = [list(reversed(numbers[index::n_envs])) for index in range(n_envs)]
+            dones, n_steps = np.ones(n_envs, dtype=bool), 0
+            infos: list[dict[str, Any]] = [{}] * n_envs
             while len(episodes) < numbers.stop:
+                if in_order or (n_envs == 1 and len(owed[0]) == 1 and stepper.can_apply):  # see _rewinds
+                    stepper.always_passes_seeds = False
                 actions = player.act(observations, dones, infos)
                 if on_step is not None:
                     # Copies, since an env may reuse its array of observations, or clip an action in place.
                     seen, taken = deepcopy((observations if normalizer is None else normalizer.old_obs, actions))
-                if opening is not None and opening.is_open:
-                    observations, rewards, dones, infos = opening.step(stepper, observations, actions)
+                if check is not None and check.is_recording:
+                    observations, rewards, dones, infos = check.step(stepper, observations, actions)
                 else:
                     observations, rewards, dones, infos = stepper.step(actions)
                 if ended := accumulator.step(rewards, dones, infos):
                     ended = {index: episode for index, episode in ended.items() if owed[index]}
                     for index, episode in ended.items():
                         episodes[owed[index].pop()] = without_large_values(episode)
+                if (n_steps := 0 if ended else n_steps + 1) == ENDLESS_STEPS:
+                    warnings.warn(
+                        f"No episode has ended in {n_steps:,} steps, and the evaluation waits until one does. "
+                        f"{time_limit_advice(player.env)}",
+                        stacklevel=4,
+                    )
                 if on_step is not None:
                     on_step(Step(seen, taken, rewards, infos, ended))
                 if render:
-                    env.render()
-    if opening is not None:
-        with player.playing(seed):  # which makes an env that draws from the global generators repeat too
-            opening.check(stepper, lambda: next(_rounds(stepper, n_episodes, seed))[1])
+                    player.env.render()
+        return [episodes[number] for number in range(n_episodes)]
+
+    normalizer, in_order = unwrap_vec_normalize(player.env), bool(getattr(stepper.base, "rewinds", None))
+    with player.playing(action_seed if seed is None else seed):
+        episodes = play_all(in_order)
+    if seed is not None and n_episodes > n_envs and not in_order and _rewinds(stepper):
+        with player.playing(seed):
+            episodes = play_all(in_order=True)
+    if check is not None:
+        with player.playing(seed):
+            stepper.always_passes_seeds = True
+            check.replay(stepper, lambda: next(_rounds(stepper, n_episodes, seed))[1])
     metrics.check_seen()
-    return [episodes[number] for number in range(n_episodes)]
+    return episodes
+
+
+def _rewinds(stepper: Stepper) -> bool:
+    """
+    Whether every seed sends the env back to the start of data that it otherwise goes on through.
+
+    A lone env's last episode is followed by a reset with no seed, which shows data that moves on by steps.
+    """
+    base, seed = stepper.base, stepper.episodes.seeds[0]
+    if stepper.can_apply and base.rewinds is None and can_reset_early(stepper.venv):
+        base.rewinds = base.find_rewinding(seed, after_episode=stepper.num_envs == 1)
+    return stepper.can_apply and bool(base.rewinds)
 
 
 def _rounds(stepper: Stepper, n_episodes: int, seed: int | None) -> Iterator[tuple[range, Any]]:
@@ -216,7 +254,7 @@ def _rounds(stepper: Stepper, n_episodes: int, seed: int | None) -> Iterator[tup
     n_envs, seed_of = stepper.num_envs, episode_seeds(seed)
     firsts = [0]
     if can_seed(stepper.venv):
-        stepper.plan(lambda index, number: seed_of(index + number * n_envs))
+        stepper.episodes = Episodes(n_envs, lambda index, number: seed_of(index + number * n_envs))
     elif seed is not None:
         firsts += range(1, n_episodes, n_envs)
     for first, stop in pairwise([*firsts, n_episodes]):

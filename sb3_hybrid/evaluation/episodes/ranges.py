@@ -45,7 +45,7 @@ class RangeWatch:
                     f"An observation is far outside the range met in training: {name} is {values[where]:.4g}, and was "
                     f"between {low[element]:.4g} and {high[element]:.4g}. The model may act badly here. Check the "
                     "env's arguments and units, or train on these conditions too.",
-                    stacklevel=4,
+                    stacklevel=6,
                 )
                 return
 

@@ -6,11 +6,11 @@ from typing import Any
 
 import gymnasium as gym
 import numpy as np
-from stable_baselines3.common.vec_env import DummyVecEnv, VecEnv, VecEnvWrapper
+from stable_baselines3.common.vec_env import VecEnv, VecEnvWrapper
 
-from sb3_hybrid.actions import HybridActionSpace, HybridActionWrapper, VecHybridActionWrapper
+from sb3_hybrid.actions import HybridActionSpace, VecHybridActionWrapper
 from sb3_hybrid.actions.constraints.constraints import Constraints
-from sb3_hybrid.actions.wrappers.discovery import EnvReader, VecEnvReader
+from sb3_hybrid.actions.wrappers.discovery import VecEnvReader
 from sb3_hybrid.evaluation.episodes.players import Infos, Player
 from sb3_hybrid.evaluation.episodes.randomness import Seed
 from sb3_hybrid.stepping.making import as_vec_env
@@ -65,16 +65,10 @@ class RandomPlayer(Player):
 def taking_flat_actions(env: gym.Env | VecEnv) -> VecEnv:
     """The innermost ``VecEnv`` that takes flat actions, with a wrapper added if there is none."""
 
-    def rules(reader: EnvReader) -> dict[str, Any] | None:
-        # Which parameters count makes no difference to random play, so it need not be asked for
-        return None if isinstance(reader.env.action_space, HybridActionSpace) or reader.has("active_when") else {}
-
-    if not isinstance(env, VecEnv):
-        return as_vec_env(HybridActionWrapper(env, rules(EnvReader(env))) if isinstance(env, gym.Env) else env)
+    env = as_vec_env(env)
     while isinstance(env, VecEnvWrapper) and env.venv.action_space == env.action_space:
         env = env.venv
     if isinstance(env.action_space, HybridActionSpace):
         return env
-    if isinstance(env, DummyVecEnv):
-        return DummyVecEnv([lambda raw=raw: HybridActionWrapper(raw, rules(EnvReader(raw))) for raw in env.envs])  # type: ignore[misc]
-    return VecHybridActionWrapper(env, rules(VecEnvReader(env)))
+    # Which parameters count makes no difference to random play, so it need not be asked for
+    return VecHybridActionWrapper(env, None if VecEnvReader(env).has("active_when") else {})

@@ -13,7 +13,7 @@ from sb3_hybrid.actions.wrappers.adapters.games import GodotVecEnv, SuperSuitVec
 from sb3_hybrid.actions.wrappers.adapters.gymnasium_vector import GymnasiumVecEnv
 from sb3_hybrid.actions.wrappers.adapters.pettingzoo import Game
 
-__all__ = ["Game", "GymnasiumVecEnv", "adapt_env", "as_batch", "stack", "take_row", "takes_batches"]
+__all__ = ["Game", "GymnasiumVecEnv", "adapt_env", "as_batch", "not_an_env", "stack", "take_row", "takes_batches"]
 
 
 def adapt_env(env: Any) -> Any:
@@ -35,6 +35,18 @@ def adapt_env(env: Any) -> Any:
     if importlib.util.find_spec("shimmy") is None:
         raise ImportError(f"{type(env).__name__} uses the old gym package. To convert it, run: pip install shimmy")
     return _patch_env(env)
+
+
+def not_an_env(given: Any) -> TypeError:
+    name = type(given).__name__
+    if not hasattr(given, "step"):
+        return TypeError(f"Expected an env, a VecEnv, an id, or a function that returns an env, not {given!r}.")
+    return TypeError(
+        f"{name} is not a Gymnasium env. Write class {name}(gymnasium.Env), and give it an observation_space and an "
+        "action_space from gymnasium.spaces. Its reset(self, *, seed=None, options=None) must return (obs, {}), and "
+        "its step (obs, reward, terminated, truncated, {}). Or copy the adapter in the manual's \"Envs from other "
+        'libraries".'
+    )
 
 
 def _refuse_old_spaces(env: gym.Env) -> None:

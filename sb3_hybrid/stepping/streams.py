@@ -1,0 +1,126 @@
+"""
+An env's random numbers, wherever it draws them from. Workers are sent this module's code: see ``group``.
+
+Its *luck* is all that these decide in an episode. Two episodes with equal luck differ only by their actions.
+"""
+
+import itertools
+import random
+from collections.abc import Callable, Iterator, Sequence
+from typing import Any
+
+import gymnasium as gym
+import numpy as np
+
+# Swapping `random` costs as much as a cheap step. So it is swapped for good only if it is used in this many first
+# steps, or is found to have moved in a check that is made at this interval.
+WATCHED_STEPS, CHECK_INTERVAL = 300, 200
+_LIBRARIES = {"gymnasium", "stable_baselines3", "numpy", "pandas", "torch", "builtins", "random"}
+
+
+class GlobalStreams:
+    """
+    Gives each of several envs an ``np.random`` and a ``random`` of its own, and leaves the caller's as they are.
+
+    :param uses_random: Whether the envs are known to draw from ``random``.
+    """
+
+    def __init__(self, seeds: Sequence[int], uses_random: bool = False):
+        #: For ``np.random.set_bit_generator``. While :attr:`swaps_random` is false, that does the work of ``call``.
+        self.bit_generators = [np.random.MT19937(0) for _ in seeds]
+        self.uses_random, self.swaps_random = uses_random, True
+        self._states: list[Any] = [None] * len(seeds)
+        self._n_steps, self._due, self._last_seen = 0, WATCHED_STEPS, None
+        for index, seed in enumerate(seeds):
+            self.seed(index, seed)
+
+    def seed(self, index: int, seed: int) -> None:
+        outer = np.random.get_bit_generator()
+        np.random.set_bit_generator(self.bit_generators[index])
+        np.random.seed(seed % 2**32)
+        np.random.set_bit_generator(outer)
+        self._states[index] = int(seed) % 2**64
+
+    def call(self, index: int, function: Callable[..., Any], *args: Any, **kwargs: Any) -> Any:
+        outer = np.random.get_bit_generator()
+        np.random.set_bit_generator(self.bit_generators[index])
+        if swaps := self.swaps_random:
+            outer_state, own = random.getstate(), self._states[index]
+            random.seed(own) if isinstance(own, int) else random.setstate(own)
+            before = None if self.uses_random else random.getstate() if isinstance(own, int) else own
+        try:
+            return function(*args, **kwargs)
+        finally:
+            np.random.set_bit_generator(outer)
+            if swaps:
+                self._states[index] = state = random.getstate()
+                self.uses_random = state != before
+                random.setstate(outer_state)
+
+    def count(self, n_steps: int) -> None:
+        """Call after each batch of steps, and with 0 after a pause in which others may have drawn from ``random``."""
+        self._n_steps += n_steps
+        if self._n_steps >= self._due or not (n_steps or self.swaps_random):
+            state = random.getstate()
+            self.uses_random |= bool(n_steps) and not self.swaps_random and state != self._last_seen
+            self.swaps_random, self._last_seen = self.uses_random, state
+            self._due = self._n_steps + CHECK_INTERVAL * max(n_steps, 1)
+
+
+def seed_from_global_stream() -> int:
+    """A seed that follows ``np.random.seed``, and draws nothing from the user's stream."""
+    source = np.random.get_bit_generator()
+    copy = type(source)(0)
+    copy.state = source.state
+    return int(copy.random_raw()) % 2**31
+
+
+def attributes(env: gym.Env) -> Iterator[tuple[tuple[Any, ...], Any]]:
+    """The attributes of an env, of its wrappers, and of the objects that those hold, each with its path."""
+    seen: set[int] = set()
+
+    def walk(holder: Any, path: tuple[Any, ...], depth: int) -> Iterator[tuple[tuple[Any, ...], Any]]:
+        seen.add(id(holder))
+        for name, value in list(vars(holder).items()):
+            is_library = type(value).__module__.partition(".")[0] in _LIBRARIES
+            if name == "env" and hasattr(value, "step") and id(value) not in seen:
+                yield from walk(value, (*path, name), depth)
+            elif is_library or not depth or not hasattr(value, "__dict__") or isinstance(value, type):
+                yield (*path, name), value
+            elif id(value) not in seen:
+                yield from walk(value, (*path, name), depth - 1)
+
+    return walk(env, (), 2)
+
+
+def own_generators(env: gym.Env) -> list[Any]:
+    """Those that an env holds, other than as ``np_random``."""
+    kinds, usual = (np.random.Generator, np.random.RandomState, random.Random), vars(env.unwrapped).get("_np_random")
+    held = (value for path, value in attributes(env) if value is not usual or path[-1] != "_np_random")
+    return list({id(value): value for value in held if isinstance(value, kinds)}.values())
+
+
+def reset_with_luck(env: gym.Env, seed: int, generators: Sequence[Any], **options: Any) -> Any:
+    """
+    Call ``reset`` with no seed, as SB3 does between episodes, and let ``seed`` decide the episode's luck all the same.
+
+    Given the seed itself, an env might go back to the start of its data.
+
+    :param generators: The env's own, which it made when it was last given a seed.
+    """
+    gym.Env.reset(env.unwrapped, seed=seed)
+    others = itertools.count(seed + 2**32, 2**32)
+    for generator, other in zip(generators, others, strict=False):
+        if isinstance(generator, np.random.Generator):
+            generator.bit_generator.state = type(generator.bit_generator)(other).state  # type: ignore[call-arg]
+        else:
+            generator.seed(other if isinstance(generator, random.Random) else divmod(other, 2**32))
+    # Many envs pass on a seed of None, as in default_rng(seed), which asks the operating system for one
+    module: Any = np.random.bit_generator
+    entropy, seed_random = module.randbits, random.seed
+    module.randbits = lambda _: next(others)
+    random.seed = lambda a=None, version=2: seed_random(next(others) if a is None else a, version)
+    try:
+        return env.reset(**options)
+    finally:
+        module.randbits, random.seed = entropy, seed_random

@@ -1,0 +1,93 @@
+"""Finding out how an env behaves, by playing a few random episodes on copies that are then thrown away."""
+
+import warnings
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack, closing, contextmanager, suppress
+from typing import Any
+
+import gymnasium as gym
+import numpy as np
+
+from sb3_hybrid.actions import HybridActionSpace, VecHybridActionWrapper
+from sb3_hybrid.actions.constraints.constraints import Constraints
+from sb3_hybrid.stepping.group import Habits
+from sb3_hybrid.stepping.vec_env import LocalVecEnv
+
+# Of an episode. Days that all start in the dark differ only by noon.
+MOST_STEPS = 300
+
+
+class RandomPlay:
+    """Plays one env, with the same legal actions whenever it sees the same observations."""
+
+    def __init__(self, env: gym.Env):
+        self.base, self.step_seconds = LocalVecEnv([env], seed=0), [0.0]
+        self._env: Any = self.base
+        if not isinstance(env.action_space, HybridActionSpace):
+            self._env = VecHybridActionWrapper(self.base, bounds=(-1, 1))
+        self._constraints = Constraints.carried_by(self._env.observation_space, self._env.action_space.layout)
+        self._observations: Any = None  # if an episode has just begun
+
+    def reset(self, seed: int, passes_seed: bool) -> "RandomPlay":
+        self.base._seeds, self.base.passes_seeds = [seed], passes_seed
+        self._observations = self._env.reset()
+        return self
+
+    def episode(self) -> list[int]:
+        """Play from the last reset, or else the next episode with the luck of seed 0. Return a hash of each step."""
+        if self._observations is None:
+            self.reset(0, False)
+        observations, self._observations = self._observations, None
+        generator, hashes, self.base.next_seeds = np.random.default_rng(2**32), [], [0]
+        for _ in range(MOST_STEPS):
+            parts = observations.values() if isinstance(observations, dict) else [observations]
+            seen = [part.tobytes() for part in parts]
+            observations, rewards, dones, _ = self._env.step(self._constraints.sample(generator, 1, observations))
+            hashes.append(hash((*seen, rewards.tobytes())))
+            self.step_seconds.append(self.base.step_seconds)
+            if dones[0]:
+                self._observations = observations
+                break
+        return hashes
+
+
+def try_out(first: gym.Env, build: Callable[[], gym.Env]) -> tuple[Habits, float]:
+    """
+    Return an env's habits, and the seconds that a step takes.
+
+    :param first: A copy to play, which the caller closes.
+    :param build: Makes another, should the first not play the same episode twice.
+    """
+    with _quietly(), ExitStack() as built:
+
+        def fresh(seed: int) -> RandomPlay:
+            return RandomPlay(built.enter_context(closing(build()))).reset(seed, True).reset(0, False)
+
+        play = RandomPlay(first).reset(0, True).reset(0, False)
+        one, two, advances_by = play.episode(), play.episode(), None
+        # Copies that differ by their seeds, or by chance, go their own ways in any case
+        if one != two and fresh(1).episode() == one:
+            if fresh(0).reset(0, False).episode() != one:
+                advances_by = "reset"
+            elif play.episode() != two:
+                advances_by = "step"
+        rewinds = advances_by is not None and play.reset(0, True).reset(0, False).episode() == one
+        seconds = np.sort(np.diff(play.step_seconds))[:-1]  # the slowest may have compiled something
+        return Habits(advances_by, rewinds, play.base.uses_random), float(seconds.mean())
+    return Habits(), 0.0  # the real envs will raise what this one did
+
+
+def repeats(env: gym.Env) -> bool:
+    """Whether a seed and the same actions give the same episode again, after another. Pairing needs that."""
+    with _quietly():
+        play = RandomPlay(env)
+        first, _, again = (play.reset(seed, True).episode() for seed in (0, 1, 0))
+        return first == again
+    return False
+
+
+@contextmanager
+def _quietly() -> Iterator[None]:
+    with warnings.catch_warnings(), suppress(Exception):
+        warnings.simplefilter("ignore")
+        yield
