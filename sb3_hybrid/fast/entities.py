@@ -120,7 +120,8 @@ class EntityTwin(Mlp):
     def _linear(self, linear: Any, inputs: Array, outputs: Array | None = None, **options: Any) -> Dense:
         outputs = outputs or self._array(inputs.count, linear.out_features)
         weight, bias = self._weight(linear.weight), self._weight(linear.bias)
-        return Dense(weight=weight, bias=bias, inputs=inputs, outputs=outputs, **{"activation": LINEAR} | options)
+        options = {"activation": LINEAR, "adds": True, "transposed": zeros(*weight.values.T.shape)} | options
+        return Dense(weight=weight, bias=bias, inputs=inputs, outputs=outputs, **options)
 
     def _kind(self, network: Any, number: int) -> Kind:
         wiring = network.wiring
@@ -154,7 +155,7 @@ class EntityTwin(Mlp):
             for number, module in enumerate(modules):
                 n_columns = width if is_last else network.layers[number][depth + 1].own.in_features
                 outputs = self._array(inputs[number].count, n_columns, accumulates=is_last)
-                layer = Rows(own=self._linear(module.own, inputs[number], outputs, is_only_user=True))
+                layer = Rows(own=self._linear(module.own, inputs[number], outputs, adds=False))
                 layer.shared, layer.identity = self._linear(module.shared, summaries[-2]), self._weight(module.identity)
                 layer.activation, layer.present = self._activation, self.kinds[number].present
                 layer.summary, layer.offset = summaries[-1], n_common + 2 * width * number if pools else -1
@@ -178,7 +179,7 @@ class EntityTwin(Mlp):
             pairs.links = [self.links[link] for link in network.links_seen_by(kinds)]
             pairs.weights, pairs.activation = list(map(self._weight, hidden.edges)), self._activation
             values = self._array(sides[0].count * sides[1].count, head.in_features, accumulates=False)
-            pairs.head = self._linear(head, values, is_only_user=True)
+            pairs.head = self._linear(head, values, adds=False)
             self._pairs.append(pairs)
             return pairs.head.outputs
         for linear in (*hidden[::2], head):

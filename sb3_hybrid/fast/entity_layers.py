@@ -6,14 +6,17 @@ from typing import Any
 import numpy as np
 
 from sb3_hybrid.fast.compiler import inline, routine
-from sb3_hybrid.fast.maths import FLIPPED, ONE, PLAIN, ZERO, multiply, multiply_add, tanh
-from sb3_hybrid.fast.network import RELU, TANH
-from sb3_hybrid.fast.simd import LANES, add_to, full, if_equal, if_greater, load, store
+from sb3_hybrid.fast.maths import FLIPPED, ONE, PLAIN, ZERO, tanh
+from sb3_hybrid.fast.network import LINEAR, RELU, TANH
+from sb3_hybrid.fast.simd import LANES, add_to, full, if_equal, if_greater, load, product, store, sum_of
 from sb3_hybrid.fast.structs import IndexMatrix, Indices, Matrix, Struct, count, item
 from sb3_hybrid.policies import entity_network
 from sb3_hybrid.policies.wiring import ALWAYS_1
 
 ABSENT = np.float32(entity_network.ABSENT)
+# Below this many, transposing a weight costs more than it saves
+FEW_ROWS = 16
+SET, ADD = np.int64(0), np.int64(1)
 
 
 class Array(Struct):
@@ -50,25 +53,38 @@ def _through(activation: int, values: Any, gradients: Any) -> Any:
 
 
 class Dense(Struct):
-    """``activation(inputs @ weight.T + bias)``. It adds to its inputs' gradients, unless it is their only user."""
+    """``activation(inputs @ weight.T + bias)``. It ``adds`` to its inputs' gradients, or else sets them."""
 
     weight: Array
     bias: Array  # may be empty
     activation: int
     inputs: Array
     outputs: Array
-    is_only_user: bool
+    adds: bool
+    transposed: Matrix  # room for the weight
 
 
 @routine
 def dense_forward(layer: Dense, n: int) -> None:
     outputs, bias, (width, n_inputs) = layer.outputs.values, layer.bias.values, layer.weight.values.shape
     n_rows = n * layer.inputs.count
-    multiply(layer.inputs.values, PLAIN, layer.weight.values, FLIPPED, outputs, n_rows, width, n_inputs)
-    for j in range(0, width * len(bias), LANES):
-        own = load(bias, 0, j, width)
-        for row in range(n_rows):
-            add_to(outputs, row, j, width, own)
+    inputs, weight, transposed = layer.inputs.values, layer.weight.values, layer.transposed
+    if n_rows < FEW_ROWS or width < LANES:
+        for j in range(width):
+            own = bias[0, j] if len(bias) else ZERO
+            for row in range(n_rows):
+                total = full(ZERO)
+                for k in range(0, n_inputs, LANES):
+                    total = total + load(inputs, row, k, n_inputs) * load(weight, j, k, n_inputs)
+                outputs[row, j] = sum_of(total) + own
+    else:
+        for j in range(width):
+            for k in range(n_inputs):
+                transposed[k, j] = weight[j, k]
+        product(inputs, PLAIN, transposed, outputs, n_rows, width, n_inputs, SET)
+        for j in range(0, width * len(bias), LANES):
+            for row in range(n_rows):
+                add_to(outputs, row, j, width, load(bias, 0, j, width))
     _activate(outputs, 0, n_rows, width, layer.activation)
 
 
@@ -80,14 +96,13 @@ def dense_backward(layer: Dense, n: int) -> None:
         total = full(ZERO)
         for row in range(n_rows):
             own = _through(layer.activation, load(layer.outputs.values, row, j, width), load(gradients, row, j, width))
-            store(gradients, row, j, width, own)
+            if layer.activation != LINEAR:
+                store(gradients, row, j, width, own)
             total = total + own
         add_to(layer.bias.gradients, 0, j, width, total)
-    multiply_add(gradients, FLIPPED, inputs.values, PLAIN, layer.weight.gradients, width, n_inputs, n_rows)
-    if len(inputs.gradients) and layer.is_only_user:
-        multiply(gradients, PLAIN, layer.weight.values, PLAIN, inputs.gradients, n_rows, n_inputs, width)
-    elif len(inputs.gradients):
-        multiply_add(gradients, PLAIN, layer.weight.values, PLAIN, inputs.gradients, n_rows, n_inputs, width)
+    product(gradients, FLIPPED, inputs.values, layer.weight.gradients, width, n_inputs, n_rows, ADD)
+    if len(inputs.gradients):
+        product(gradients, PLAIN, layer.weight.values, inputs.gradients, n_rows, n_inputs, width, layer.adds)
 
 
 class Rows(Struct):
@@ -221,6 +236,14 @@ def _term(features: Matrix, edge: int, weight: Matrix, start: int, stop: int) ->
     return total
 
 
+@inline
+def _weighted_sum(edges: Edges, row: int, k: int, values: Matrix, start: int, stop: int) -> Any:
+    total = full(ZERO)
+    for edge in range(edges.starts[row], edges.starts[row + 1]):
+        total = total + load(values, edges.sources[edge], start, stop) * edges.features[edge, k]
+    return total
+
+
 class Messages(Struct):
     """A ``MessageLayer``, which writes ``width`` columns of ``target`` from ``offset`` on."""
 
@@ -243,8 +266,8 @@ def messages_forward(layer: Messages, n: int) -> None:
         scale = ONE / math.sqrt(np.float32(max(stop - first, 1)))
         for j in range(0, split, LANES):
             total = full(ZERO)
-            for edge in range(first, stop):
-                total = total + load(source, sources[edge], j, split) * _term(features, edge, weight, j, split)
+            for k in range(len(weight)):
+                total = total + _weighted_sum(edges, row, k, source, j, split) * load(weight, k, j, split)
             store(target, row, offset + j, offset + split, total * scale)
         for j in range(split, width, LANES):
             best, highest = full(ABSENT if stop > first else ZERO), full(-ONE)
@@ -267,10 +290,7 @@ def messages_backward(layer: Messages, n: int) -> None:
             for edge in range(first, stop):
                 add_to(source.gradients, sources[edge], j, split, own * _term(features, edge, weight.values, j, split))
             for k in range(len(weight.values)):
-                total = full(ZERO)
-                for edge in range(first, stop):
-                    total = total + load(source.values, sources[edge], j, split) * features[edge, k]
-                add_to(weight.gradients, k, j, split, own * total)
+                add_to(weight.gradients, k, j, split, own * _weighted_sum(edges, row, k, source.values, j, split))
         for j in range(split, width, LANES):
             own, highest = load(gradients, row, offset + j, offset + width), load(layer.highest.values, row, j, width)
             for edge in range(first, stop):
