@@ -213,7 +213,13 @@ class Cells(gym.Env):
     def step(self, action):
         self.check(action)
         self.time += 1
-        return self._deal(), float(action["shares"][0, 0] + action["cell"][0]), False, self.time == 5, {}
+        return (
+            self._deal(),
+            float(action["shares"][0, 0] + action["cell"][0]),
+            False,
+            self.time == 5,
+            {"own": 1.0 * self.here},
+        )
 
 
 def _drawn(env_class, names, always, users):

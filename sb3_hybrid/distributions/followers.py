@@ -25,15 +25,18 @@ class FollowerNet(nn.Module):
     with their product. The leaders are those of ``Layout.draw_order``. An inactive one adds nothing.
     """
 
-    def __init__(self, n_options: int):
+    n_outputs = CONTEXT_SIZE
+
+    def __init__(self, layout: Layout):
         super().__init__()
+        n_options = layout.routing.n_options
         self.embedding = nn.Parameter(th.randn(n_options, CONTEXT_SIZE))
         # Small, like the output layer, so that a new policy is nearly uniform
         self.readout = nn.Parameter(0.001 * th.randn(n_options, CONTEXT_SIZE))
 
     @classmethod
     def for_layout(cls, layout: Layout) -> "FollowerNet | None":
-        return cls(layout.routing.n_options) if layout.has_followers else None
+        return cls(layout) if layout.has_followers else None
 
     def forward(self, context: th.Tensor, leaders: th.Tensor, active: th.Tensor, options: th.Tensor) -> th.Tensor:
         """

@@ -18,6 +18,7 @@ from sb3_hybrid.fast.on_policy_support import on_policy_networks
 from sb3_hybrid.fast.routing import Actions, Tables, look_up
 from sb3_hybrid.fast.structs import DoubleMatrix, Indices, Matrix, Struct, Vector
 from sb3_hybrid.policies.actor import LOG_STD_RANGE
+from sb3_hybrid.policies.networks import EntityNetworks
 from sb3_hybrid.policies.normalizer import ValueHead
 from sb3_hybrid.policies.on_policy import MEAN_LIMIT as _MEAN_LIMIT
 from sb3_hybrid.policies.on_policy import SHIFT_LIMIT as _SHIFT_LIMIT
@@ -114,7 +115,7 @@ class Actor:
 
 def twin_of(policy: Any, which: int, capacity: int, gradients: Gradients | None = None) -> Mlp:
     """The twin of an on-policy network: the ``ACTOR`` or the ``CRITIC``."""
-    if not policy.spaces.layout.entities:
+    if type(policy.mlp_extractor) is not EntityNetworks:
         return Mlp.of(on_policy_networks(policy)[which], capacity, gradients)
     from sb3_hybrid.fast.entities import EntityTwin
 

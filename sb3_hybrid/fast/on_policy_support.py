@@ -9,11 +9,11 @@ from torch import nn
 from sb3_hybrid.distributions.followers import RowFollowerNet
 from sb3_hybrid.fast.layers import is_activation, mlp_faults
 from sb3_hybrid.policies.entity_network import EntityNetwork, MessageLayer, PairLayer, RowLayer
-from sb3_hybrid.policies.entity_parts import EntityNetworks, SumOfStreams
+from sb3_hybrid.policies.networks import EntityNetworks, MlpNetwork, SumOfStreams
 from sb3_hybrid.policies.normalizer import ValueHead
 from sb3_hybrid.policies.on_policy import HybridPolicy
 
-MODULES: set[type] = {HybridPolicy, MlpExtractor, ValueHead, nn.ModuleList, nn.ParameterList, nn.Identity}
+MODULES: set[type] = {HybridPolicy, MlpExtractor, MlpNetwork, ValueHead, nn.ModuleList, nn.ParameterList, nn.Identity}
 MODULES |= {EntityNetworks, EntityNetwork, RowLayer, MessageLayer, PairLayer, RowFollowerNet, SumOfStreams}
 
 
@@ -29,7 +29,7 @@ def on_policy_networks(policy: Any) -> tuple[list[Any], list[Any]]:
 
 def faults(policy: Any) -> Iterator[str]:
     """How a policy that is made of those modules differs from one as it is built."""
-    if policy.spaces.layout.entities:
+    if type(policy.mlp_extractor) is EntityNetworks:
         yield from _entity_faults(policy)
         return
     stacks = [policy.mlp_extractor.policy_net, policy.mlp_extractor.value_net]

@@ -134,7 +134,7 @@ class EntityNetwork(nn.Module):
 
         named = [index for index, (_, name) in enumerate(outputs) if name is not None]
         self.groups = list(group_places(wiring.layout, [outputs[index] for index in named]).values())
-        self.hidden, self.heads, width = nn.ModuleList(), nn.ModuleList(), widths[-1]
+        self.hidden, self.heads, self.width = nn.ModuleList(), nn.ModuleList(), (width := widths[-1])
         for kinds, names, *_ in self.groups:
             sizes = pairwise([summary_sizes[-1], 2 * width, 2 * width])
             mlp = [] if kinds else [part for n_in, n_out in sizes for part in (_linear(n_in, n_out), activation_fn())]
@@ -177,12 +177,13 @@ class EntityNetwork(nn.Module):
                 inputs[kind] = th.cat([inputs[kind], _places_in_list(flags)], 2)
         edges = [self._edges(link, padded, present) for link in self.links]
         stacks: Any = self.layers
-        for layers, messages in zip_longest(zip(*stacks, strict=True), self.messages, fillvalue=()):
+        for layers, messages in zip_longest(zip(*stacks, strict=True), self.messages):
             rows = [self.activation(layer(own, summary)) for layer, own in zip(layers, inputs, strict=True)]
+            rows = self.mix(rows, present) if messages is None else rows
             if not self.alone:
                 summary = th.cat([common, *map(_pool, rows, present)], 1)
             inputs = list(rows)
-            for link, message, own in zip(self.links, messages, edges, strict=False):
+            for link, message, own in zip(self.links, messages or (), edges, strict=False):
                 inputs[link.target] = th.cat([inputs[link.target], message(rows[link.source], own)], 2)
 
         outputs = []
@@ -193,6 +194,10 @@ class EntityNetwork(nn.Module):
             else:
                 outputs.append(head(rows[kinds[0]]).flatten(1) if kinds else head(hidden(summary)))
         return _take(F.pad(th.cat(outputs, 1), (0, 1)), self.sources)
+
+    def mix(self, rows: list[th.Tensor], present: list[Any]) -> list[th.Tensor]:
+        """For a subclass to change each kind's last layer, ``(batch, count, width)``, before it is read."""
+        return rows
 
     def _edges(self, link: Link, padded: th.Tensor, present: list[Any]) -> Edges:
         if link.ends is not None:

@@ -40,7 +40,11 @@ def wire(extractor: BaseFeaturesExtractor, constraints: Constraints, space: Any,
 
 
 def make_actor(
-    wiring: Wiring, starts: Sequence[th.Tensor], widths: Sequence[int], activation_fn: type[nn.Module]
+    wiring: Wiring,
+    starts: Sequence[th.Tensor],
+    widths: Sequence[int],
+    activation_fn: type[nn.Module],
+    network_class: type[EntityNetwork] = EntityNetwork,
 ) -> tuple[EntityNetwork, RowFollowerNet | None]:
     """
     :param starts: The values near which each group of outputs starts: one an option, and then groups of one a head.
@@ -61,7 +65,7 @@ def make_actor(
             rows, name = ((), None) if option is None else options[option]
             places += [(rows, (role, name, unit)) for unit in range(followers.width)]
             gains += [gain] * followers.width
-    network = EntityNetwork(wiring, places, widths, activation_fn, alone=layout.entities.is_team)
+    network = network_class(wiring, places, widths, activation_fn, alone=layout.entities.is_team)
     routing = layout.routing
     placeholders = [routing.head_slot == layout.n_slots] * (len(starts) - 1)
     network.unused[: sum(map(len, starts))] = np.concatenate(
@@ -76,38 +80,6 @@ def rewarded_rows(layout: Layout) -> np.ndarray:
     """The rows that have rewards of their own."""
     has_reward = np.array([kind.reward is not None for kind in layout.entities.kinds.values()], bool)
     return np.flatnonzero(has_reward[layout.entities.row_kind])
-
-
-class EntityNetworks(nn.Module):
-    """
-    Stands in for SB3's ``MlpExtractor``, and gives the final outputs of the actor and of the critic.
-
-    The critic values each *stream* of reward: first what belongs to all, and then that of each row that has its own.
-    """
-
-    def __init__(self, actor: EntityNetwork, widths: Sequence[int], activation_fn: type[nn.Module]):
-        super().__init__()
-        streams: list[Place] = [
-            ((), "value"),
-            *(((row,), "value") for row in rewarded_rows(actor.wiring.layout).tolist()),
-        ]
-        self.policy_net = actor
-        self.value_net = EntityNetwork(actor.wiring, streams, widths, activation_fn, alone=False)
-        self.value_net.start_near(th.zeros(len(streams)), 0.1)
-
-    def forward(self, features: th.Tensor) -> tuple[th.Tensor, th.Tensor]:
-        return self.forward_actor(features), self.forward_critic(features)
-
-    def forward_actor(self, features: th.Tensor) -> th.Tensor:
-        return self.policy_net(features)
-
-    def forward_critic(self, features: th.Tensor) -> th.Tensor:
-        return self.value_net(features)
-
-
-class SumOfStreams(nn.Module):
-    def forward(self, streams: th.Tensor) -> th.Tensor:
-        return streams.sum(1, keepdim=True)
 
 
 class EntityCritic(nn.Module):

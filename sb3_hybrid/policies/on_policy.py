@@ -1,23 +1,23 @@
 """The actor-critic policy for PPO, A2C, TRPO and HybridPPO."""
 
+from functools import partial
 from typing import Any, ClassVar
 
 import numpy as np
 import torch as th
 from gymnasium import spaces
-from stable_baselines3.common.distributions import DiagGaussianDistribution
 from stable_baselines3.common.policies import ActorCriticPolicy
 from stable_baselines3.common.torch_layers import BaseFeaturesExtractor
 from stable_baselines3.common.type_aliases import PyTorchObs, Schedule
 from torch import nn
 
 from sb3_hybrid.actions.layout.routing import CompactActions
-from sb3_hybrid.distributions.followers import CONTEXT_SIZE, FollowerNet, OptionScores
+from sb3_hybrid.distributions.followers import OptionScores
 from sb3_hybrid.distributions.hybrid import HybridDistribution, Parts
 from sb3_hybrid.policies.base import ConstrainedPolicy, OptionPrior, Outputs, PolicySpaces, prior_logits
-from sb3_hybrid.policies.entity_network import DEFAULT_WIDTHS
-from sb3_hybrid.policies.entity_parts import EntityNetworks, SumOfStreams, make_actor, wire
+from sb3_hybrid.policies.entity_parts import rewarded_rows, wire
 from sb3_hybrid.policies.extractors import default_extractor
+from sb3_hybrid.policies.networks import EntityNetworks, MlpNetwork, Network, NetworkSpec
 from sb3_hybrid.policies.normalizer import ValueHead
 from sb3_hybrid.policies.teams import each_agent_apart
 from sb3_hybrid.policies.wiring import head_places, shared_numbers
@@ -30,17 +30,6 @@ SHIFT_LIMIT = 1.5
 
 def _squash(outputs: th.Tensor, limit: float) -> th.Tensor:
     return limit * th.tanh(outputs / limit)
-
-
-class _HeadFactory(DiagGaussianDistribution):
-    """Gives SB3's ``_build`` our output layer, to initialise and optimise."""
-
-    def __init__(self, n_outputs: int, n_heads: int):
-        super().__init__(n_outputs)
-        self.n_heads = n_heads
-
-    def proba_distribution_net(self, latent_dim: int, log_std_init: float = 0.0) -> tuple[nn.Module, nn.Parameter]:
-        return nn.Linear(latent_dim, self.action_dim), nn.Parameter(th.full((self.n_heads,), float(log_std_init)))
 
 
 class HybridHeadPolicy(ActorCriticPolicy, ConstrainedPolicy):  # type: ignore[misc]
@@ -63,8 +52,12 @@ class HybridHeadPolicy(ActorCriticPolicy, ConstrainedPolicy):  # type: ignore[mi
         self.start_near_zero = float(kwargs.pop("start_near_zero", 0.0))
         if not 0 <= self.start_near_zero <= 1:
             raise ValueError(f"start_near_zero is {self.start_near_zero}. Give a number from 0 to 1.")
-        if self.spaces.layout.entities and kwargs["net_arch"] is None:
-            kwargs["net_arch"] = DEFAULT_WIDTHS
+        self._usual_network = EntityNetworks if self.spaces.layout.entities else MlpNetwork
+        self.network_class: Any = kwargs.pop("network_class") or self._usual_network
+        if not (isinstance(self.network_class, type) and issubclass(self.network_class, Network)):
+            raise TypeError(f"network_class is {self.network_class!r}. Subclass sb3_hybrid.policies.networks.Network.")
+        if kwargs["net_arch"] is None:
+            kwargs["net_arch"] = self.network_class.default_arch
         self.option_prior, normalize = kwargs.pop("option_prior"), kwargs.pop("normalize_observations")
         self.state_dependent_std = bool(kwargs.pop("state_dependent_std"))
         if kwargs["features_extractor_class"] is None:
@@ -73,51 +66,67 @@ class HybridHeadPolicy(ActorCriticPolicy, ConstrainedPolicy):  # type: ignore[mi
         if normalize:
             self._add_normalizer()
 
-    def _build(self, lr_schedule: Schedule) -> None:
+    def _output_starts(self) -> list[th.Tensor]:
+        """The outputs are each option's logit, each head's mean and shift of log std, and the followers' context."""
         layout = self.spaces.layout
-        n_options, n_heads = layout.routing.n_options, layout.routing.n_heads
-        means = MEAN_LIMIT * th.atanh(
-            self.start_near_zero / MEAN_LIMIT * th.tensor(layout.zero_slots[layout.routing.head_slot])
+        zeros = th.tensor(layout.zero_slots[layout.routing.head_slot])
+        means = MEAN_LIMIT * th.atanh(self.start_near_zero / MEAN_LIMIT * zeros)
+        return [prior_logits(layout, self.option_prior), means] + [th.zeros_like(means)] * self.state_dependent_std
+
+    def _build_mlp_extractor(self) -> None:
+        arch: Any = self.net_arch if isinstance(self.net_arch, dict) else dict.fromkeys(("pi", "vf"), self.net_arch)
+        wiring = partial(wire, self.pi_features_extractor, self.spaces.constraints, self.observation_space)
+        size = getattr(self, "lstm_output_dim", self.features_dim)
+        self.mlp_extractor = self.network_class(
+            NetworkSpec(size, arch, self.activation_fn, self._output_starts(), wiring)
         )
-        # The outputs are each option's logit, each head's mean and shift of log std, and the followers' context
-        starts = [prior_logits(layout, self.option_prior), means] + [th.zeros(n_heads)] * self.state_dependent_std
+
+    def _build(self, lr_schedule: Schedule) -> None:
+        layout, n_heads = self.spaces.layout, self.spaces.layout.routing.n_heads
+        self.follower_net = self.network_class.follower_class(layout) if layout.has_followers else None
+        n_context = 0 if self.follower_net is None else self.follower_net.n_outputs
+        self._output_sizes = [layout.routing.n_options, n_heads, n_heads * self.state_dependent_std, n_context]
+        self._build_mlp_extractor()
+        layers = self.network_class.output_layers(self.mlp_extractor, sum(self._output_sizes))
+        self.action_net, self.value_net, self._actor_layers, self._critic_layers = layers
+        if sum(streams.size for streams in self._critic_layers.values()) <= len(rewarded_rows(layout)):
+            raise ValueError(f"{self.network_class.__name__} has no value for each row's reward. Use EntityNetworks.")
         #: Which of ``log_std`` each head has.
         self.head_stds = shared_numbers(layout, head_places(layout)) if layout.entities else np.arange(n_heads)
-        if layout.entities:
-            n_context = self._build_for_entities(starts, lr_schedule)
-        else:
-            self.follower_net, n_context = FollowerNet.for_layout(layout), CONTEXT_SIZE * layout.has_followers
-            self.action_dist = _HeadFactory(sum(map(len, starts)) + n_context, n_heads)
-            super()._build(lr_schedule)
-            assert isinstance(self.action_net, nn.Linear)
-            self.action_net.bias.data[: n_options + n_heads] += th.cat(starts[:2])
-        self._output_sizes = [n_options, n_heads, n_heads * self.state_dependent_std, n_context]
-
-    def _build_for_entities(self, starts: list[th.Tensor], lr_schedule: Schedule) -> int:
-        """Return the size of the followers' context."""
-        arch: Any = self.net_arch if isinstance(self.net_arch, dict) else dict.fromkeys(("pi", "vf"), self.net_arch)
-        wiring = wire(self.pi_features_extractor, self.spaces.constraints, self.observation_space)
-        actor, self.follower_net = make_actor(wiring, starts, arch.get("pi", []), self.activation_fn)
-        self.mlp_extractor = EntityNetworks(actor, arch.get("vf", []), self.activation_fn)  # type: ignore[assignment]
-        self.action_net, self.value_net = nn.Identity(), SumOfStreams()  # type: ignore[assignment]
         self.log_std = nn.Parameter(th.full((int(self.head_stds.max()) + 1,), float(self.log_std_init)))
+        if not self.network_class.initializes_itself:
+            self._initialize()
         self.optimizer = self.optimizer_class(self.parameters(), lr=lr_schedule(1), **self.optimizer_kwargs)  # type: ignore[call-arg]
-        return 0 if self.follower_net is None else self.follower_net.n_outputs
+
+    def _initialize(self) -> None:
+        """With SB3's gains, and in its order."""
+        hidden, starts = np.sqrt(2), th.cat(self._output_starts())
+        gains: dict[nn.Module, float] = {self.features_extractor: hidden} if self.share_features_extractor else {}
+        gains |= {self.mlp_extractor: hidden, self.action_net: 0.01, self.value_net: 1}
+        gains |= {self.pi_features_extractor: hidden, self.vf_features_extractor: hidden}
+        for module, gain in gains.items() if self.ortho_init else ():
+            module.apply(partial(self.init_weights, gain=gain))
+        self.get_parameter("action_net.bias").data[: len(starts)] += starts
+
+    @th.no_grad()
+    def start_at(self, means: Any) -> None:
+        """Have an untrained actor's means, one for each head, start at these flat values. Rows take their average."""
+        first, wanted = self._output_sizes[0], MEAN_LIMIT * np.arctanh(np.clip(means, -1, 1) / MEAN_LIMIT)
+        for path, outputs in self._actor_layers.items():
+            is_mean, bias = (first <= outputs) & (outputs < first + len(wanted)), self.get_parameter(f"{path}.bias")
+            totals, units = (wanted[(outputs - first) * is_mean] * is_mean).sum(0), is_mean.any(0)
+            bias[units] = th.as_tensor(totals[units] / is_mean.sum(0)[units]).to(bias)
 
     def value_heads(self) -> list[tuple[Any, np.ndarray]]:
         """The critic's last layers, each with the reward streams that it values. Without own rewards there is one."""
-        if not isinstance(self.mlp_extractor, EntityNetworks):
-            return [(self.value_net, np.arange(1))]
-        critic = self.mlp_extractor.value_net
-        return [(head, places.ravel()) for head, places in zip(critic.heads, critic.places, strict=True)]
+        return [(self.get_submodule(path), streams.ravel()) for path, streams in self._critic_layers.items()]
 
     def _add_normalizer(self) -> None:
         super()._add_normalizer()
-        if isinstance(self.mlp_extractor, EntityNetworks):
-            critic = self.mlp_extractor.value_net
-            critic.heads = nn.ModuleList(ValueHead(head) for head, _ in self.value_heads())
-        elif isinstance(self.value_net, nn.Linear):
-            self.value_net = ValueHead(self.value_net)
+        for path in self._critic_layers:
+            if isinstance(layer := self.get_submodule(path), nn.Linear):
+                owner, _, name = path.rpartition(".")
+                setattr(self.get_submodule(owner), name, ValueHead(layer))
 
     def set_training_mode(self, mode: bool) -> None:
         # NaN logits would take the first option for ever, and no step could tell. Clipping the gradient's norm spreads
@@ -138,6 +147,8 @@ class HybridHeadPolicy(ActorCriticPolicy, ConstrainedPolicy):  # type: ignore[mi
             own["state_dependent_std"] = True
         if not self.share_weights:
             own["share_weights"] = False
+        if self.network_class is not self._usual_network:
+            own["network_class"] = self.network_class
         if self.start_near_zero:
             own["start_near_zero"] = self.start_near_zero
         return super()._get_constructor_parameters() | own
@@ -146,11 +157,7 @@ class HybridHeadPolicy(ActorCriticPolicy, ConstrainedPolicy):  # type: ignore[mi
         layout = self.spaces.tensors(latent_pi.device)
         logits, mean, shift, context = self.action_net(latent_pi).split(self._output_sizes, 1)
         scores = OptionScores(layout, logits, context=context, net=self.follower_net)
-        log_std = (
-            self.log_std[th.as_tensor(self.head_stds, device=mean.device)]
-            if self.spaces.layout.entities
-            else self.log_std
-        )
+        log_std = self.log_std[th.as_tensor(self.head_stds)] if self.spaces.layout.entities else self.log_std
         log_std = log_std + _squash(shift, SHIFT_LIMIT) if self.state_dependent_std else log_std
         return HybridDistribution(layout, scores, _squash(mean, MEAN_LIMIT), log_std)
 
@@ -197,6 +204,7 @@ class HybridPolicy(HybridHeadPolicy):
     it serves. Arguments that are not described here are those of SB3's ``ActorCriticPolicy``. With entities,
     ``net_arch`` gives the widths of each row's layers, which are three of 32 by default.
 
+    :param network_class: A :class:`~sb3_hybrid.policies.networks.Network`. By default two MLPs, or entity networks.
     :param log_std_init: Starting log standard deviation, on the flat scale where a range is [-1, 1].
     :param state_dependent_std: Let the observation widen or narrow each parameter's noise.
     :param start_near_zero: How far to start each parameter from the middle of its range toward 0, as a share.
@@ -217,6 +225,7 @@ class HybridPolicy(HybridHeadPolicy):
         lr_schedule: Schedule,
         *,
         net_arch: list[int] | dict[str, list[int]] | None = None,
+        network_class: type[Network] | None = None,
         activation_fn: type[nn.Module] = nn.Tanh,
         ortho_init: bool = True,
         log_std_init: float = -1.0,
@@ -255,7 +264,7 @@ class HybridPolicy(HybridHeadPolicy):
 
     def stream_values(self, obs: PyTorchObs) -> th.Tensor:
         """The value of each stream of reward, ``(batch, n_streams)``. They add up to :meth:`value`."""
-        if not isinstance(self.mlp_extractor, EntityNetworks):
+        if len(self._critic_layers) == 1:
             return self.predict_values(obs)
         return self.mlp_extractor.forward_critic(self._features(obs)[1])
 

@@ -13,6 +13,7 @@ from torch import nn
 
 from sb3_hybrid.distributions.hybrid import HybridDistribution
 from sb3_hybrid.policies.base import OptionPrior, Outputs
+from sb3_hybrid.policies.networks import Network
 from sb3_hybrid.policies.on_policy import HybridHeadPolicy
 
 LstmState = tuple[th.Tensor, ...]
@@ -32,6 +33,7 @@ class HybridLstmPolicy(HybridHeadPolicy, RecurrentActorCriticPolicy):  # type: i
         lr_schedule: Schedule,
         *,
         net_arch: list[int] | dict[str, list[int]] | None = None,
+        network_class: type[Network] | None = None,
         activation_fn: type[nn.Module] = nn.Tanh,
         ortho_init: bool = True,
         log_std_init: float = -1.0,

@@ -26,7 +26,7 @@ from sb3_hybrid import (
     save_for_hub,
     trace,
 )
-from tests.crowds import FEATURES, Crowd, crowds
+from tests.crowds import FEATURES, RELATIONS, Cells, Crowd, crowds
 from tests.fast.helpers import disturb
 from tests.random_spaces import seeded
 
@@ -151,7 +151,12 @@ def test_no_action_is_illegal_in_100_000_steps(env):
 
 
 @pytest.mark.parametrize(
-    "make_env", [pytest.param(EVERYTHING, marks=pytest.mark.slow), partial(Crowd, "sets", "exact", "masks")]
+    "make_env",
+    [
+        partial(Crowd, "sets", "exact", "masks"),
+        *(pytest.param(each, marks=pytest.mark.slow) for each in (EVERYTHING, partial(Cells, *RELATIONS))),
+        pytest.param(partial(Cells, "entities", "list", "different"), marks=pytest.mark.slow),
+    ],
 )
 def test_the_tools_and_the_exports_keep_the_constraints(make_env, tmp_path):
     model = HybridPPO("HybridPolicy", make_env(), normalize=True, cost_limits={"own[0]": 1}, **TINY).learn(64)
@@ -159,7 +164,7 @@ def test_the_tools_and_the_exports_keep_the_constraints(make_env, tmp_path):
     assert not any(finding.fatal for finding in check_env(make_env(), max_seconds=1))
     assert len(trace(model, make_env(), seed=0)) == 5
     env = HybridActionWrapper(make_env())
-    assert "watts" in str(explain(model, env.reset(seed=0)[0]))
+    assert next(iter(env.action_space.layout.totals)).path.partition("[")[0] in str(explain(model, env.reset()[0]))
     save_for_hub(model, tmp_path / "hub", eval_env=make_env(), n_eval_episodes=2)
     ours, shared = (evaluate(each, make_env(), 5, seed=0) for each in (model, load_from_hub(tmp_path / "hub")))
     assert ours.returns.mean == pytest.approx(shared.returns.mean, abs=1e-4)

@@ -23,7 +23,7 @@ def random_distribution(space, masks, batch, seed):
     """One random distribution, ``batch`` times over."""
     th.manual_seed(seed)
     layout, routing = TensorLayout(space.layout), space.layout.routing
-    net = FollowerNet(routing.n_options)
+    net = FollowerNet(space.layout)
     net.readout.data.normal_(0, 0.15)
     entries = {} if masks is None else Masks(space.layout).entries(masks)
     mask, tables = (th.as_tensor(entries[key])[None] if entries else None for key in (MASK_KEY, TABLES_KEY))

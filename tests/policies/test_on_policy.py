@@ -97,7 +97,7 @@ def test_nan_weights_are_an_error_even_if_the_first_option_has_no_parameter(algo
 )
 def test_constructors_show_all_of_sb3s_arguments(ours, theirs):
     own, stock = (inspect.signature(policy).parameters for policy in (ours, theirs))
-    added = {"option_prior", "normalize_observations", "state_dependent_std"}
+    added = {"network_class", "option_prior", "normalize_observations", "state_dependent_std"}
     assert (own.keys() ^ stock.keys()) - {"start_near_zero", "share_weights"} == added
     assert {name for name in stock if own[name].default != stock[name].default} == {
         "log_std_init",
