@@ -19,8 +19,10 @@ class Sample(NamedTuple):
     n: int
 
     @classmethod
-    def of(cls, values: np.ndarray) -> "Sample":
-        return cls(float(values.mean()), float(values.std()), len(values))
+    def of_difference(cls, first: np.ndarray, second: np.ndarray, paired: bool) -> "Sample":
+        """Unless episodes are paired, none of their noise is taken to cancel."""
+        variance = max((first - second).var(), 0.0 if paired else first.var() + second.var())
+        return cls(float((first - second).mean()), math.sqrt(variance), len(first))
 
 
 class Estimate(NamedTuple):

@@ -62,19 +62,23 @@ class Row:
         return estimate(samples, trained=not self.is_rule, is_rate=measure == SUCCESS)  # type: ignore[arg-type]
 
     def difference(self, other: "Row", measure: Measure) -> Estimate | None:
-        """This row minus ``other``, episode by episode. None if they have played no episode in common."""
+        """This row minus ``other``, on the seeds that both have. None if there are none."""
         samples = []
         for own, theirs in self.pairs(other):
-            gaps = self.episodes(own, measure) - other.episodes(theirs, measure)
-            if np.isfinite(gaps).any():
-                samples.append(Sample.of(gaps[np.isfinite(gaps)]))
+            first, second = self.episodes(own, measure), other.episodes(theirs, measure)
+            if (known := np.isfinite(first - second)).any():
+                samples.append(Sample.of_difference(first[known], second[known], self.is_paired_with(other)))
         if not samples:
             return None
         gap = estimate(samples, trained=not (self.is_rule and other.is_rule))
         return as_rate_gap(gap, sum(each.n for each in samples)) if measure == SUCCESS else gap
 
+    def is_paired_with(self, other: "Row") -> bool:
+        """Whether a seed gave both the same episodes. Not all envs can be made to repeat."""
+        return all(result.get("repeats", True) for pair in self.pairs(other) for result in pair)
+
     def pairs(self, other: "Row") -> list[tuple[Result, Result]]:
-        """The runs of the two rows that played the same test episodes."""
+        """The runs of the two rows that had the same test seeds."""
         own, theirs = (
             {
                 (each["env_seeds"]["test"], each["test"]["n_episodes"]): each

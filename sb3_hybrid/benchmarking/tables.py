@@ -76,13 +76,18 @@ def difference_table(pairs: Sequence[tuple[Row, Row]]) -> Table:
     lines = [
         [
             *names(row),
-            reference.label,
+            reference.label + " (not paired)" * (not row.is_paired_with(reference)),
             *(_figures(row.difference(reference, measure), measure, "+") for measure in columns),
             str(len(row.pairs(reference))),
         ]
         for row, reference in pairs
     ]
     caption = "Differences, taken episode by episode on the test episodes that both rows played, with 95% intervals."
+    if not all(row.is_paired_with(reference) for row, reference in pairs):
+        caption = (
+            "Differences, with 95% intervals. Rows are not paired where a seed does not repeat the env's episodes, "
+            "and their intervals then count the noise of both. sb3-hybrid check says how to make it repeat."
+        )
     return Table([*names.header, "minus", *(measure.name for measure in columns), "seeds"], lines, 1, caption)
 
 
@@ -92,7 +97,7 @@ def scores_csv(rows: Sequence[Row], pairs: Sequence[tuple[Row, Row]]) -> str:
     ends = ("", "_low", "_high")
     header = [*names.header, *(f"{each.name}{end}" for each in columns for end in ends)]
     header += ["seeds", "steps", "test_episodes", "reference"]
-    header += [f"{each.name}_difference{end}" for each in columns for end in ends]
+    header += [f"{each.name}_difference{end}" for each in columns for end in ends] + ["paired"]
     lines = []
     for row in rows:
         reference = references.get(row)
@@ -105,13 +110,14 @@ def scores_csv(rows: Sequence[Row], pairs: Sequence[tuple[Row, Row]]) -> str:
                 *_counts(row),
                 reference and reference.label,
                 *_numbers(differences),
+                reference and row.is_paired_with(reference),
             ]
         )
     return _csv([header, *lines])
 
 
 def episodes_csv(rows: Sequence[Row]) -> str:
-    """A line for each test episode. Lines with the same task, seed and episode number played the same episode."""
+    """A line for each test episode. Those with the same task, seed and episode number had the same seed."""
     names, columns = _Names(rows), measures(rows)
     lines: list[list[Any]] = [[*names.header, "seed", "episode", "length", *(measure.name for measure in columns)]]
     for row in rows:

@@ -24,6 +24,7 @@ from sb3_hybrid.evaluation import EpisodeStats, TrainingRecorder, evaluate
 from sb3_hybrid.evaluation.episodes.rules import RANDOM
 from sb3_hybrid.evaluation.episodes.statistics import finite_or_none
 from sb3_hybrid.files import run_files
+from sb3_hybrid.stepping.trial import repeats
 from sb3_hybrid.zoo.checkpoints import run_contents
 from sb3_hybrid.zoo.config import BATCHED, WRAPPER, Config, make_env
 from sb3_hybrid.zoo.experiment import Experiment, n_eval_envs
@@ -60,6 +61,9 @@ def execute(run: Run) -> Result:
             import_packages(run.gym_packages)
             resolve_env_id(run.env_id)  # registers an env that is named by its class
             scores = _train_and_score(run) if run.rule is None else [_score_rule(run)]
+            for each, own in zip((run, *run.others), scores, strict=True):
+                with make_env(each.config, each.env_id) as env:
+                    own["repeats"] = repeats(env)
             cpu, wall = time.process_time() - cpu, time.perf_counter() - wall
     except Exception as error:
         return failure(run, f"{type(error).__name__}: {error}", traceback.format_exc())

@@ -255,3 +255,15 @@ def test_a_row_is_pretrained_and_a_task_is_named_after_its_file(tmp_path, monkey
     (tmp_path / "user_envs").rename(tmp_path / "make")  # as earlier releases named it
     run(*arguments)
     assert len(executed) == 2
+
+
+@pytest.mark.parametrize("seeded", [True, False])
+def test_rows_are_paired_only_if_the_env_repeats(tmp_path, monkeypatch, seeded):
+    in_this_process(monkeypatch)
+    arguments = ("-o", tmp_path, "--envs", "tests.zoo.user_envs:Weather", "--env-kwargs", f"seeded:{seeded}")
+    arguments += ("-n", 100, "--seeds", 0, "--final", "--n-evaluations", 0, "--test-episodes", 30)
+    run("benchmark", *arguments, "--rules", "random")
+    with open(tmp_path / "results.csv", newline="") as file:
+        row = next(csv.DictReader(file))
+    assert row["paired"] == str(seeded) and ("not paired" in (tmp_path / "differences.tex").read_text()) != seeded
+    assert (float(row["return_difference_high"]) - float(row["return_difference_low"]) < 1e-6) == seeded

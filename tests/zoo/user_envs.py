@@ -157,3 +157,17 @@ def make():
 
 def full_speed(env, observation):
     return {"gear": 1, "speed": np.float32([10])}
+
+
+class Weather(Meter):
+    """Pays by luck alone, from NumPy's global stream or from one that no seed reaches."""
+
+    own = np.random.default_rng(0)
+
+    def __init__(self, seeded):
+        super().__init__()
+        self.seeded = seeded
+
+    def step(self, action):
+        observation, _, *rest = super().step(action)
+        return observation, (np.random if self.seeded else self.own).random(), *rest
