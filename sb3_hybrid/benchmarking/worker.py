@@ -60,16 +60,20 @@ def execute(run: Run) -> Result:
             register_algorithms()
             import_packages(run.gym_packages)
             resolve_env_id(run.env_id)  # registers an env that is named by its class
+            repeating = [_repeats(each) for each in (run, *run.others)]
             scores = _train_and_score(run) if run.rule is None else [_score_rule(run)]
-            for each, own in zip((run, *run.others), scores, strict=True):
-                with make_env(each.config, each.env_id) as env:
-                    own["repeats"] = repeats(env)
             cpu, wall = time.process_time() - cpu, time.perf_counter() - wall
     except Exception as error:
         return failure(run, f"{type(error).__name__}: {error}", traceback.format_exc())
     costs = {"cpu_seconds": round(cpu, 2), "wall_seconds": round(wall, 2), "versions": _versions()}
-    first, *others = (result_of(each, **own, **costs) for each, own in zip((run, *run.others), scores, strict=True))
+    outcomes = zip((run, *run.others), scores, repeating, strict=True)
+    first, *others = (result_of(each, **own, repeats=flag, **costs) for each, own, flag in outcomes)
     return first | {OTHERS: others} if others else first
+
+
+def _repeats(run: Run) -> bool:
+    with make_env(run.config, run.env_id) as env:
+        return repeats(env)
 
 
 def _train_and_score(run: Run) -> list[dict[str, Any]]:

@@ -46,7 +46,7 @@ class Experiment(ExperimentManager):
         for key in ("metrics", "pretrain", "pretrain_steps"):
             hyperparams.pop(key, None)
         n_workers = hyperparams.pop("n_workers", 1)
-        if n_workers != 1 and hyperparams.get("vec_env_wrapper") != BATCHED:
+        if (n_workers != 1 or self.vec_env_class is DummyVecEnv) and hyperparams.get("vec_env_wrapper") != BATCHED:
             self.vec_env_class, self.vec_env_kwargs = partial(in_workers, n_workers=n_workers), {}  # type: ignore[assignment]
         objects = build_objects(hyperparams)
         arguments, env_wrapper, callbacks, vec_env_wrapper = super()._preprocess_hyperparams(

@@ -10,6 +10,7 @@ from sb3_hybrid.actions.wrappers.adapters import take_row
 from sb3_hybrid.algorithms.native_env import AddedWrapper
 from sb3_hybrid.stepping.native_view import ask_rule
 from sb3_hybrid.stepping.stepper import Stepper
+from sb3_hybrid.stepping.vec_env import LocalVecEnv, SeededVecEnv
 from sb3_hybrid.tools.pretraining.steps import Step, costs_in
 
 Rule = Callable[[Any, Any], Any]
@@ -25,6 +26,7 @@ class LivePlay:
 
     def __init__(self, model: Any, rule: Rule):
         self._model, self._rule = model, rule
+        self._base = _resizable(model.env)
         self._env: Any = None
         self._observations: Any = None
         self.n_steps = self.n_episodes = 0
@@ -55,34 +57,35 @@ class LivePlay:
         return [step for steps in by_env for step in (*steps[:-1], steps[-1]._replace(last=True))]
 
     def close(self) -> None:
+        if self._base is not None:
+            self._base.resize(self._model.n_envs)
+            self._model.env.seed(_new_seed())
         self._model._last_obs = None  # so that learn() resets the envs
 
     def envs(self, size: int) -> VecEnv:
         """The model's envs, and no more than this many of them if that can be."""
-        whole = self._model.env
-        return _first_envs(self._model, size) if size < whole.num_envs and _can_be_split(self._model) else whole
+        if self._base is None:
+            return self._model.env
+        self._base.resize(min(size, self._model.n_envs))
+        self._base.seed(_new_seed())  # resizing drops the seeds of the envs that are set aside
+        return self._model._wrap_env(self._base)
 
     def _env_of_size(self, size: int) -> Stepper:
-        envs = self.envs(size)
-        if self._env is None or self._env.num_envs != envs.num_envs:
-            self._env = Stepper(envs)
+        if self._env is None or (self._base is not None and self._env.num_envs != min(size, self._model.n_envs)):
+            self._env = Stepper(self.envs(size))
             self._observations = self._env.reset()
         return self._env
 
 
-def _can_be_split(model: Any) -> bool:
-    """Whether its envs are separate, and inside no VecEnv wrapper but those that a model adds by itself."""
-    env = model.env
+def _resizable(env: VecEnv) -> SeededVecEnv | None:
+    """The envs, if they are separate, and inside no VecEnv wrapper but those that a model adds by itself."""
     while isinstance(env, AddedWrapper | VecTransposeImage | VecMonitor):
         env = env.venv
-    return isinstance(env, DummyVecEnv)
+    return LocalVecEnv(env.envs) if type(env) is DummyVecEnv else env if isinstance(env, SeededVecEnv) else None
 
 
-def _first_envs(model: Any, size: int) -> VecEnv:
-    base = model.env.unwrapped
-    part = DummyVecEnv([lambda env=env: env for env in base.envs[:size]])  # type: ignore[misc]
-    part._seeds, base._seeds[:size] = base._seeds[:size], [None] * size  # a seed is for one reset
-    return model._wrap_env(part)
+def _new_seed() -> int:
+    return int(np.random.randint(2**30))
 
 
 def _encode(constraints: Any, natives: list[Any], observations: Any) -> np.ndarray:

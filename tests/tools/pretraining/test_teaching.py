@@ -19,7 +19,7 @@ from sb3_hybrid import (
 )
 from sb3_hybrid.tools.pretraining import teaching
 from tests.actions.helpers import SIMPLE
-from tests.algorithms.helpers import make
+from tests.algorithms.helpers import make, weights
 from tests.toy_envs import AnySpaceEnv, CueEnv, MaskedEnv
 
 
@@ -149,3 +149,13 @@ class Hidden(gym.Env):
 def test_a_clone_that_cannot_see_what_its_teacher_does_gets_a_warning(arguments):
     with pytest.warns(UserWarning, match="far from its teacher.*observation lacks"):
         pretrain(HybridPPO("HybridPolicy", Hidden(**arguments), seed=0), lambda env, _: env.turn, 600)
+
+
+@pytest.mark.parametrize("n_workers", [1, pytest.param(2, marks=pytest.mark.slow)])
+def test_a_seed_gives_one_model_whatever_the_workers(n_workers):
+    def trained(n_workers):
+        model = HybridPPO("HybridPolicy", CueEnv, n_envs=16, n_steps=4, n_workers=n_workers, seed=0)
+        pretrain(model, rule, 40).learn(64).env.close()
+        return weights(model.policy)
+
+    assert (trained(1) == trained(n_workers)).all()
