@@ -30,7 +30,7 @@ from sb3_hybrid.buffers.rollout import merge_steps, stack_steps
 from sb3_hybrid.files import legacy
 from sb3_hybrid.policies.actor import HybridActor
 from sb3_hybrid.policies.candidates import CandidateSource
-from sb3_hybrid.policies.critic import HybridCritic
+from sb3_hybrid.policies.critic import Critic
 from sb3_hybrid.policies.off_policy import ActorCriticPair
 
 SelfOffPolicy = TypeVar("SelfOffPolicy", bound="HybridOffPolicyAlgorithm")
@@ -71,8 +71,8 @@ class HybridOffPolicyAlgorithm(HybridAlgorithm, OffPolicyAlgorithm):
 
     policy: ActorCriticPair
     actor: HybridActor
-    critic: HybridCritic
-    critic_target: HybridCritic
+    critic: Critic
+    critic_target: Critic
     _source: CandidateSource
 
     critic_learning_rate: float | Schedule | None
@@ -83,6 +83,7 @@ class HybridOffPolicyAlgorithm(HybridAlgorithm, OffPolicyAlgorithm):
     exploration_initial_eps: float
     exploration_final_eps: float
     exploration_fraction: float
+    shared_error_weight = 1.0
 
     _keeps_options = "a higher exploration_initial_eps or exploration_fraction"
     _cost_gains = OFF_POLICY_GAINS
@@ -115,17 +116,19 @@ class HybridOffPolicyAlgorithm(HybridAlgorithm, OffPolicyAlgorithm):
         self._update_auto_settings()
         n_steps = self.n_steps
         needs_ours = self.preset or self._auto or self.cost_limits or isinstance(self.observation_space, spaces.Dict)
-        if self.replay_buffer_class is None and (n_steps == 1 or needs_ours):
+        if self.replay_buffer_class is None and (n_steps == 1 or needs_ours or self.episodes_per_seed > 1):
             self.replay_buffer_class = HybridReplayBuffer
         if issubclass(self.replay_buffer_class or object, HybridReplayBuffer):
             self.n_steps = 1  # or SB3 would say that this buffer ignores it
+        elif self.episodes_per_seed > 1:
+            raise ValueError("episodes_per_seed needs a buffer that keeps groups. Leave replay_buffer_class unset.")
         auto = self._auto
         super()._setup_model()
         self.n_steps, self._auto = n_steps, auto
         self._set_up_multipliers()
         self.actor, self.critic, self.critic_target = self.policy.actor, self.policy.critic, self.policy.critic_target
         self._recent_choices: deque[np.ndarray] = deque(maxlen=MAX_USAGE_STEPS)
-        self._pending: list[tuple[Any, np.ndarray, np.ndarray, np.ndarray]] = []
+        self._pending: list[tuple[Any, ...]] = []
 
     def _convert_train_freq(self) -> None:
         if isinstance(self.train_freq, TrainFreq):
@@ -180,7 +183,7 @@ class HybridOffPolicyAlgorithm(HybridAlgorithm, OffPolicyAlgorithm):
         self._convert_train_freq()
         if isinstance(self.replay_buffer, HybridReplayBuffer):
             self.replay_buffer.reserve(total_timesteps)
-            if self.n_steps > 1 and resets_envs:
+            if resets_envs:
                 self.replay_buffer.end_episodes()
         return started
 
@@ -223,6 +226,7 @@ class HybridOffPolicyAlgorithm(HybridAlgorithm, OffPolicyAlgorithm):
         backend = self._backend(int(self.batch_size))
         choices, flat = backend.explore(self._last_obs, warming_up, self.exploration_rate, self._parameter_noise())
         self._recent_choices.append(choices)
+        self._places = self._episodes and (self._episodes.groups, self._episodes.steps)
         if action_noise is not None and not warming_up:
             self._add_noise(flat, action_noise())
         return flat, flat
@@ -260,28 +264,39 @@ class HybridOffPolicyAlgorithm(HybridAlgorithm, OffPolicyAlgorithm):
         dones: np.ndarray,
         infos: list[dict[str, Any]],
     ) -> None:
-        self._pending.append((self._last_obs, buffer_action, reward, dones))
         if self._auto or self.bootstrap_time_outs is not True:
             ends = zip(infos, dones.tolist(), strict=True)
             infos = [info | {"TimeLimit.truncated": self._bootstraps(info)} if done else info for info, done in ends]
+        time_outs = [info.get("TimeLimit.truncated", False) for info in infos]
+        self._pending.append((self._last_obs, buffer_action, reward, dones, time_outs))
         super()._store_transition(replay_buffer, buffer_action, new_obs, reward, dones, infos)
+        if self._places is not None and isinstance(replay_buffer, HybridReplayBuffer):
+            replay_buffer.set_groups(*self._places)
         if len(self._pending) * self.n_envs >= min(MAX_PENDING_STEPS, PENDING_SHARE * self._reward_scale.count):
             self._observe_pending()
 
     def _observe_pending(self) -> None:
         if not self._pending:
             return
-        observations, actions, rewards, dones = zip(*self._pending, strict=True)
+        observations, actions, rewards, dones, time_outs = zip(*self._pending, strict=True)
         self._pending.clear()
         self._update_statistics(merge_steps(stack_steps(observations)))
         earned = self._limit_rewards(np.array(rewards))
-        self._observe_steps(np.concatenate(actions), earned - self._penalties(earned), np.array(dones, bool))
+        ends = np.array(dones, bool), np.array(time_outs, bool)
+        self._observe_steps(np.concatenate(actions), earned - self._penalties(earned), *ends)
 
-    def _observe_steps(self, actions: np.ndarray, rewards: np.ndarray, dones: np.ndarray) -> None:
+    def _observe_steps(
+        self, actions: np.ndarray, rewards: np.ndarray, dones: np.ndarray, time_outs: np.ndarray
+    ) -> None:
         """Update statistics with flat actions, one row each, and their ``(n_steps, n_envs)`` rewards and ends."""
-        self._reward_scale.update(rewards, dones, float(self.gamma))
+        self._update_reward_scale(rewards, dones)
         if self._summary is not None:
             self._summary.add_actions(self.action_space.layout.compact(actions), self._current_progress_remaining)
+
+    def _update_reward_scale(self, rewards: np.ndarray, dones: np.ndarray) -> None:
+        # A reward head needs the scale of one step's reward, and the other head has a gain on that
+        gamma = 0.0 if self.policy.reward_head else float(self.gamma)
+        self._reward_scale.update(rewards, dones, gamma, self.policy.log_scale_costs)
 
     def dump_logs(self) -> None:
         if self._recent_choices:
@@ -321,7 +336,9 @@ class HybridOffPolicyAlgorithm(HybridAlgorithm, OffPolicyAlgorithm):
         """The engine's implementation of them."""
 
     def _settings(self) -> Settings:
-        return Settings(float(self.gamma), float(self.tau), self.critic_reduction)
+        size = int(self.episodes_per_seed)
+        weight = float(self.shared_error_weight) if size > 1 else 1.0
+        return Settings(float(self.gamma), float(self.tau), self.critic_reduction, size, weight)
 
     def _critic_loss(self, batch: HybridReplaySamples) -> th.Tensor:
         """For pretraining, which adds a loss of its own."""
@@ -346,8 +363,9 @@ class HybridOffPolicyAlgorithm(HybridAlgorithm, OffPolicyAlgorithm):
     def _replay(self, batch_size: int) -> HybridReplaySamples:
         assert self.replay_buffer is not None
         if isinstance(self.replay_buffer, HybridReplayBuffer):
+            joining = self.n_steps, float(self.gamma)
             batch = self.replay_buffer.sample_compact(
-                batch_size, self._vec_normalize_env, self.cost_multipliers, self.n_steps, float(self.gamma)
+                batch_size, self._vec_normalize_env, self.cost_multipliers, *joining, int(self.episodes_per_seed)
             )
         else:
             obs, flat, *rest = self.replay_buffer.sample(batch_size, self._vec_normalize_env)
@@ -380,7 +398,7 @@ class HybridOffPolicyAlgorithm(HybridAlgorithm, OffPolicyAlgorithm):
             self.replay_buffer.adopt(self.action_space)
 
     def _excluded_save_params(self) -> list[str]:
-        return [*super()._excluded_save_params(), "critic_target", "_source", "_recent_choices", "_pending"]
+        return [*super()._excluded_save_params(), "critic_target", "_source", "_recent_choices", "_pending", "_places"]
 
     def _get_torch_save_params(self) -> tuple[list[str], list[str]]:
         return ["policy", "actor.optimizer", "critic.optimizer"], []

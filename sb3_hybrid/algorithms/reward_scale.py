@@ -24,8 +24,8 @@ class RewardScale(Learned):
         """The sums' root mean square. It has no epsilon, so the rewards' units do not matter."""
         return max(math.sqrt(self.mean_square), self.largest / LARGEST_RETURN) or 1.0
 
-    def update(self, rewards: np.ndarray, dones: np.ndarray, gamma: float) -> None:
-        """Take in consecutive steps, ``(n_steps, n_envs)``."""
+    def update(self, rewards: np.ndarray, dones: np.ndarray, gamma: float, log_scale_costs: bool = False) -> None:
+        """Take in consecutive steps, ``(n_steps, n_envs)``. With costs on a log scale, only gains can be too large."""
         if len(self._sums) != rewards.shape[1]:
             self._sums = np.zeros(rewards.shape[1])
         sums = rewards.astype(np.float64)
@@ -33,5 +33,8 @@ class RewardScale(Learned):
             row += self._sums
             self._sums = row * carried
         self.count += sums.size
-        self.mean_square += (float(np.square(sums).mean()) - self.mean_square) * sums.size / self.count
-        self.largest = max(self.largest, float(np.abs(sums).max()))
+        if square := float(np.square(sums).mean()):
+            # A geometric mean that favours the later batches, so that a ruinous start does not set the scale for good
+            share = min(2 * sums.size / self.count, 1.0) if self.mean_square else 1.0
+            self.mean_square = self.mean_square ** (1 - share) * square**share
+        self.largest = max(self.largest, float((sums if log_scale_costs else np.abs(sums)).max()))

@@ -15,7 +15,7 @@ from sb3_hybrid.actions.layout.routing import CompactActions
 from sb3_hybrid.buffers.replay import HybridReplaySamples
 from sb3_hybrid.distributions.losses import critic_loss
 from sb3_hybrid.policies.candidates import Candidates, CandidateSource
-from sb3_hybrid.policies.critic import HybridCritic
+from sb3_hybrid.policies.critic import Critic
 from sb3_hybrid.policies.off_policy import ActorCriticPair
 
 
@@ -26,6 +26,8 @@ class Settings:
     gamma: float
     tau: float
     critic_reduction: str
+    group_size: int
+    shared_error_weight: float
 
 
 OwnSettings = TypeVar("OwnSettings", bound=Settings)
@@ -89,16 +91,22 @@ class AutogradBackend(Backend[OwnSettings]):
 
     @th.no_grad()
     def targets(self, batch: HybridReplaySamples) -> th.Tensor:
-        """r + γ·V(next observation), ``(batch,)``."""
+        """r + γ·V(next observation), or its two terms for a critic with a reward head: ``(batch, n_outputs)``."""
         discounts = (1 - batch.dones) * (self.settings.gamma if batch.discounts is None else batch.discounts)
-        return batch.rewards.flatten().addcmul(discounts.flatten(), self.next_values(batch.next_observations))
+        future = discounts * self.next_values(batch.next_observations)[:, None]
+        return th.cat([batch.rewards, future], 1) if self.policy.reward_head else batch.rewards + future
 
     def critic_loss(self, batch: HybridReplaySamples) -> th.Tensor:
         """What the critics minimise."""
         policy, (choices, parameters) = self.policy, batch.actions
         taken = Candidates.of(policy.spaces.tensors(choices.device), choices[:, None])
-        values = policy.critic(policy.critic_features(batch.observations, policy.critic), taken, parameters[:, None])
-        return critic_loss(values.squeeze(2), self.targets(batch))
+        features = policy.critic_features(batch.observations, policy.critic)
+        terms, stretch = policy.critic.heads.terms(
+            th, policy.critic.outputs(features, taken, parameters[:, None])[:, :, 0]
+        )
+        # The weights depend on the prediction alone, so they favour no outcome
+        errors = (terms - self.targets(batch)) / stretch.detach()
+        return critic_loss(errors, self.settings.group_size, self.settings.shared_error_weight)
 
     @abstractmethod
     def next_values(self, obs: PyTorchObs) -> th.Tensor:
@@ -110,7 +118,7 @@ class AutogradBackend(Backend[OwnSettings]):
 
     def _values(
         self,
-        critic: HybridCritic,
+        critic: Critic,
         obs: PyTorchObs,
         candidates: Candidates,
         parameters: th.Tensor,
@@ -125,9 +133,10 @@ class AutogradBackend(Backend[OwnSettings]):
     def _values_and_slopes(
         self, obs: PyTorchObs, candidates: Candidates, parameters: th.Tensor, first_only: bool = False
     ) -> tuple[th.Tensor, th.Tensor]:
-        """The critics' values, and their gradients by the parameters, which an actor's loss weights one by one."""
+        """The values that an actor climbs, and their gradients by the parameters, which its loss weights one by one."""
         parameters = parameters.detach().requires_grad_()
         values = self._values(self.policy.critic, obs, candidates, parameters, first_only)
+        values = self.policy.critic.heads.compress(th, values)
         return values.detach(), th.autograd.grad(values.sum(), parameters)[0]
 
     def _descend(self, optimizer: th.optim.Optimizer, loss: th.Tensor, name: str) -> bool:

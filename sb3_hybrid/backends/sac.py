@@ -18,6 +18,8 @@ from sb3_hybrid.policies.off_policy import HybridSACPolicy
 class SacSettings(Settings):
     entropy_in_target: bool
     exact_target: bool
+    deterministic_target: bool
+    unplayed_option_weight: float
     target_entropies: tuple[float, float]
     progress_remaining: float
 
@@ -68,6 +70,10 @@ class SacBackend(AutogradBackend[SacSettings]):
         return _Draw(candidates, parameters, log_probs, log_densities * candidates.head_active, shares)
 
     def next_values(self, obs: PyTorchObs) -> th.Tensor:
+        if self.settings.deterministic_target:
+            scores, per_head = self.policy.propose(obs, deterministic=True)
+            best = Candidates.of(scores.layout, scores.pick()[:, None])
+            return self._values(self.policy.critic_target, obs, best, best.columns(per_head)).squeeze(1)
         exact = self.source.exact and self.settings.exact_target
         candidates, parameters, log_probs, log_densities, shares = self._draw(obs, exact, n_sampled=1)
         values = self._values(self.policy.critic_target, obs, candidates, parameters)
@@ -86,6 +92,7 @@ class SacBackend(AutogradBackend[SacSettings]):
         if source.exact:
             even, n_heads = even_log_prob.exp(), self.policy.spaces.layout.routing.n_heads
             weights = parameter_weights(even, log_probs.sum(2), candidates.head, candidates.head_active, n_heads)
+            weights = th.lerp(shares[..., None] * candidates.head_active, weights, self.settings.unplayed_option_weight)
             made = (even[..., None] * candidates.option_active) > 0
             choice_loss = soft_choices_loss(log_probs, values, discrete, made, *source.places(values.device))
         else:

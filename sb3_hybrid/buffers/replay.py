@@ -18,7 +18,9 @@ from sb3_hybrid.buffers.costs import read_costs
 from sb3_hybrid.buffers.rollout import merge_steps
 from sb3_hybrid.files import formats
 
-COLUMNS = ("choices", "parameters", "rewards", "dones", "timeouts")
+COLUMNS = ("choices", "parameters", "rewards", "dones", "timeouts", "places", "partners")
+# How many of the latest groups a new episode can still join
+OPEN_GROUPS = 4096
 
 
 class HybridReplaySamples(NamedTuple):
@@ -74,6 +76,11 @@ class HybridReplayBuffer(ReplayBuffer):
         self.dones = np.zeros(steps, np.float32)
         self.timeouts = np.zeros(steps, np.float32)
         self.costs: dict[str, np.ndarray] = {}
+        #: Each step's place in its episode, if that has a group.
+        self.places = np.zeros(steps, np.int32)
+        #: The episodes of a group form a ring. At an episode's first step: how far on the next one's is stored.
+        self.partners = np.zeros(steps, np.int32)
+        self._group_starts: dict[int, int] = {}
 
     def adopt(self, action_space: HybridActionSpace) -> None:
         """Encode the stored actions for an equal space, whose layout may be of another format."""
@@ -111,6 +118,7 @@ class HybridReplayBuffer(ReplayBuffer):
 
     def end_episodes(self) -> None:
         """Mark the latest steps as time-outs, so that none is joined to a step that comes after a reset."""
+        self._group_starts.clear()
         if self.size():
             self.timeouts[self.pos - 1, self.dones[self.pos - 1] == 0] = 1
             self.dones[self.pos - 1] = 1
@@ -140,12 +148,29 @@ class HybridReplayBuffer(ReplayBuffer):
         self.choices[pos], self.parameters[pos] = self._layout.compact(np.reshape(action, (self.n_envs, -1)))
         self.rewards[pos] = reward
         self.dones[pos] = done
+        self.places[pos] = self.partners[pos] = 0
         for key, costs in self.costs.items():
             costs[pos] = read_costs(infos, [key])[:, 0]
         if self.handle_timeout_termination:
             self.timeouts[pos] = [info.get("TimeLimit.truncated", False) for info in infos]
         self.pos = (pos + 1) % self.buffer_size
         self.full = self.full or self.pos == 0
+
+    def set_groups(self, groups: np.ndarray, places: np.ndarray) -> None:
+        """
+        Say which episodes the steps that were added last are from.
+
+        :param groups: A number for each env. Episodes with equal numbers share their luck.
+        :param places: How many steps each episode had had before.
+        """
+        pos, partners = (self.pos - 1) % self.buffer_size, self.partners.ravel()
+        self.places[pos] = places
+        for env in np.flatnonzero(places == 0).tolist():
+            start = pos * self.n_envs + env
+            first = self._group_starts.setdefault(int(groups[env]), start)
+            partners[start], partners[first] = first + partners[first] - start, start - first
+            if len(self._group_starts) > OPEN_GROUPS:
+                del self._group_starts[next(iter(self._group_starts))]
 
     def sample(self, batch_size: int, env: VecNormalize | None = None) -> Any:
         """Draw transitions in SB3's form, with flat actions."""
@@ -161,6 +186,7 @@ class HybridReplayBuffer(ReplayBuffer):
         prices: Mapping[str, float] | None = None,
         n_steps: int = 1,
         gamma: float = 1.0,
+        group_size: int = 1,
     ) -> HybridReplaySamples:
         """
         Draw transitions, with their actions as they are stored.
@@ -168,8 +194,10 @@ class HybridReplayBuffer(ReplayBuffer):
         :param prices: What a unit of each kept cost takes off the reward.
         :param n_steps: Join up to this many steps of an episode into one transition.
         :param gamma: The discount for joined steps.
+        :param group_size: Each run of this many transitions is the same step of a group's episodes. Unrelated steps
+            stand in for episodes that ended sooner or are not stored.
         """
-        rows = last = self._draw_rows(batch_size)
+        rows = last = self._draw_rows(batch_size, group_size)
         rewards, discounts = self._rewards(rows, env, prices), None
         if n_steps > 1:
             discounts, newest = np.full_like(rewards, gamma), (self.pos - 1) % self.buffer_size
@@ -185,10 +213,22 @@ class HybridReplayBuffer(ReplayBuffer):
             None if discounts is None else self._tensor(discounts),
         )
 
-    def _draw_rows(self, batch_size: int) -> np.ndarray:
+    def _draw_rows(self, batch_size: int, group_size: int = 1) -> np.ndarray:
         if self.size() == 0:
             raise ValueError("The replay buffer is empty. Collect steps with learn(), or call load_replay_buffer().")
-        return np.random.randint(self.size() * self.n_envs, size=batch_size)
+        n_stored = self.size() * self.n_envs
+        rows = np.random.randint(n_stored, size=batch_size)
+        if group_size > 1:
+            groups = rows[: batch_size - batch_size % group_size].reshape(-1, group_size)
+            places = _read(self.places, groups[:, 0])
+            first = start = (groups[:, 0] - places * self.n_envs) % n_stored
+            goes_on = np.ones(len(groups), bool)
+            for member in range(1, group_size):
+                start = (start + _read(self.partners, start)) % n_stored
+                same_step = (start + places * self.n_envs) % n_stored
+                goes_on &= start != first
+                np.copyto(groups[:, member], same_step, where=goes_on & (_read(self.places, same_step) == places))
+        return rows
 
     def _actions(self, rows: np.ndarray) -> CompactActions:
         return CompactActions(_read(self.choices, rows).astype(np.int64), _read(self.parameters, rows))
@@ -226,7 +266,7 @@ class HybridReplayBuffer(ReplayBuffer):
     def __getstate__(self) -> dict[str, Any]:
         # Only the rows in use, under names that do not depend on this class's insides
         return {
-            "format_version": formats.REPLAY_BUFFER.version if self.costs else 1,
+            "format_version": formats.REPLAY_BUFFER.version,
             "arguments": {
                 "buffer_size": self.buffer_size * self.n_envs,
                 "observation_space": self.observation_space,
@@ -247,7 +287,7 @@ class HybridReplayBuffer(ReplayBuffer):
         self.pos, self.full = state["pos"], state["full"]
         self.keep_costs(name.removeprefix("costs/") for name in state["arrays"] if name.startswith("costs/"))
         for name, array in self._arrays().items():
-            array[: self.size()] = state["arrays"][name]
+            array[: self.size()] = state["arrays"].get(name, 0)  # versions 1 and 2 have no groups
 
 
 def _grown(stored: Any, n_used: int, rows: int) -> Any:

@@ -40,12 +40,11 @@ class CompiledPdqn(CompiledBackend[DeterministicSettings]):
         forward(self.actor, self.inputs.features, self.size, 0)
         n = fill(candidates, self.distribution, self.everyone, self.origin, self.n_each, False)
         take_parameters(candidates, self.actor, self.first_mean, n, 0.0, 0.0)
-        values = self.critic.values(self.inputs.features, candidates, n, first_only=True)
-        candidates.values[:n] = values[0]
+        shares = self._judge_candidates(n, first_only=True)
         share_heads(candidates, candidates.values, True)
-        self.critic.fill_slopes(self.inputs.features, candidates, np.ones_like(values))
+        self.critic.fill_slopes(self.inputs.features, candidates, shares)
         _parameter_loss(candidates, self.actor, self.first_mean, n)
-        return -float(candidates.even[:n] @ values[0]) / self.size
+        return -float(candidates.even[:n] @ candidates.values[:n]) / self.size
 
 
 class CompiledTd3(CompiledPdqn):

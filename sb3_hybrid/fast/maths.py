@@ -47,27 +47,9 @@ def _step(matrix: Matrix) -> np.int32:
 @routine
 def multiply(a: Matrix, flip_a: Any, b: Matrix, flip_b: Any, out: Matrix, m: int, n: int, k: int) -> None:
     """``out[:m, :n] = A @ B``, where A is ``a[:m, :k]`` or, flipped, ``a[:k, :m].T``, and B likewise."""
-    _product(a, flip_a, b, flip_b, out, m, n, k, ZERO)
-
-
-@routine
-def multiply_add(a: Matrix, flip_a: Any, b: Matrix, flip_b: Any, out: Matrix, m: int, n: int, k: int) -> None:
-    """The same with ``+=``."""
-    _product(a, flip_a, b, flip_b, out, m, n, k, ONE)
-
-
-@inline
-def _product(a: Matrix, flip_a: Any, b: Matrix, flip_b: Any, out: Matrix, m: int, n: int, k: int, kept: Any) -> None:
     # BLAS reads by columns, so it is asked for the transposed product
     how_a, how_b = np.uint8(84 if flip_a else 78), np.uint8(84 if flip_b else 78)  # "T" or "N"
-    _sgemm((how_b, how_a, np.int32(n), np.int32(m), np.int32(k), ONE, b, _step(b), a, _step(a), kept, out, _step(out)))
-
-
-@routine
-def add_product(a: Matrix, b: Matrix, out: Matrix, m: int, n: int, k: int) -> None:
-    """``out[:m, :n] += a[:m, :k] @ b[:k, :n]``."""
-    how = np.uint8(78)
-    _sgemm((how, how, np.int32(n), np.int32(m), np.int32(k), ONE, b, _step(b), a, _step(a), ONE, out, _step(out)))
+    _sgemm((how_b, how_a, np.int32(n), np.int32(m), np.int32(k), ONE, b, _step(b), a, _step(a), ZERO, out, _step(out)))
 
 
 @intrinsic

@@ -8,11 +8,13 @@ import torch as th
 from torch import nn
 
 from sb3_hybrid.fast.compiler import kernel, routine
-from sb3_hybrid.fast.maths import FLIPPED, ONE, PLAIN, ZERO, multiply, tanh
+from sb3_hybrid.fast.maths import FLIPPED, ONE, PLAIN, ZERO, exp, multiply, tanh
+from sb3_hybrid.fast.simd import product
 from sb3_hybrid.fast.structs import Matrix, Struct, Vector, count, item
 
-LINEAR, TANH, RELU = range(3)
-ACTIVATIONS = {nn.Tanh: TANH, nn.ReLU: RELU}
+LINEAR, TANH, RELU, SILU = range(4)
+ACTIVATIONS = {nn.Tanh: TANH, nn.ReLU: RELU, nn.SiLU: SILU}
+NORM_EPSILON = np.float32(1e-5)  # torch's default
 # Up to this many rows, plain loops beat the cost of calling BLAS
 FEW_ROWS = 2
 
@@ -36,7 +38,7 @@ def memory(tensor: th.Tensor) -> np.ndarray:
 
 
 class Layer(Struct):
-    """``activation(inputs @ weight + bias)``. ``deltas`` is the loss's gradient by the outputs."""
+    """``activation(norm(inputs @ weight + bias))``. ``deltas`` is the loss's gradient by the outputs."""
 
     weight: Matrix
     bias: Vector
@@ -44,8 +46,23 @@ class Layer(Struct):
     activation: int
     weight_gradient: Matrix
     bias_gradient: Vector
+    scale: Vector  # of the layer norm, and empty without one
+    shift: Vector
+    scale_gradient: Vector
+    shift_gradient: Vector
     outputs: Matrix
     deltas: Matrix
+    normalized: Matrix
+    inverse_std: Matrix
+    gates: Matrix  # the sigmoids of a SiLU
+
+    def bind(self, gradients: Gradients | None, index: int | None = None, **weights: th.Tensor) -> None:
+        """Use these weights, by field. With ``index``, each is a stack of several networks' own."""
+        for name, weight in weights.items():
+            arrays = {name: memory(weight)} | ({} if gradients is None else {f"{name}_gradient": gradients[weight]})
+            for field, array in arrays.items():
+                array = array if index is None else array[index]
+                setattr(self, field, array if name == "weight" else array.ravel())
 
 
 class Mlp(Struct):
@@ -61,23 +78,26 @@ class Mlp(Struct):
 
     def __init__(self, layers: list[Layer], capacity: int, trains: bool):
         for layer in layers:
-            layer.outputs = zeros(capacity, len(layer.bias))
-            layer.deltas = zeros(capacity * trains, len(layer.bias))
+            width, has_norm = len(layer.bias), hasattr(layer, "scale")
+            layer.outputs, layer.deltas = zeros(capacity, width), zeros(capacity * trains, width)
+            layer.normalized, layer.inverse_std = zeros(capacity, width * has_norm), zeros(capacity, int(has_norm))
+            layer.gates = zeros(capacity, width * (layer.activation == SILU))
         #: The multiplications for one observation.
         self.work = sum(layer.weight.size for layer in layers)
         super().__init__(layers=layers, outputs=layers[-1].outputs, deltas=layers[-1].deltas)
 
     @classmethod
     def of(cls, modules: Sequence[Any], capacity: int, gradients: Gradients | None = None) -> "Mlp":
-        """The twin of ``nn.Linear`` modules with an activation between each two."""
-        activations = [*(ACTIVATIONS[type(module)] for module in modules[1::2]), LINEAR]
-        layers = [
-            Layer(weight=memory(linear.weight), bias=memory(linear.bias), by_output=True, activation=activation)
-            for linear, activation in zip(modules[::2], activations, strict=True)
-        ]
-        if gradients is not None:
-            for layer, linear in zip(layers, modules[::2], strict=True):
-                layer.weight_gradient, layer.bias_gradient = gradients[linear.weight], gradients[linear.bias]
+        """From ``nn.Linear`` modules, each but the last followed by an activation, and perhaps first a layer norm."""
+        layers: list[Layer] = []
+        for module in modules:
+            if isinstance(module, nn.Linear):
+                layers.append(Layer(by_output=True, activation=LINEAR))
+                layers[-1].bind(gradients, weight=module.weight, bias=module.bias)
+            elif isinstance(module, nn.LayerNorm):
+                layers[-1].bind(gradients, scale=module.weight, shift=module.bias)
+            else:
+                layers[-1].activation = ACTIVATIONS[type(module)]
         return cls(layers, capacity, trains=gradients is not None)
 
     def run(self, features: np.ndarray, n: int) -> None:
@@ -103,34 +123,56 @@ def forward(mlp: Mlp, inputs: Matrix, n: int, first: int) -> None:
                     for k in range(n_in):
                         total += inputs[i, k] * rows[j, k]
                     outputs[i, j] = total
+        elif layer.by_output:
+            multiply(inputs, PLAIN, weight, FLIPPED, outputs, n, n_out, n_in)
         else:
-            multiply(inputs, PLAIN, weight, layer.by_output, outputs, n, n_out, n_in)
+            product(inputs, PLAIN, weight, outputs, n, n_out, n_in, False)
         activate(layer, n)
         inputs = outputs
 
 
 @routine
 def activate(layer: Layer, n: int) -> None:
-    """Add the bias to ``layer.outputs[:n]``, and apply the activation."""
-    outputs, bias = layer.outputs, layer.bias
+    """Add the bias to ``layer.outputs[:n]``, and apply any layer norm and the activation."""
+    outputs, bias, values = layer.outputs, layer.bias, layer.outputs.ravel()
     for i in range(n):
-        if layer.activation == RELU:
-            for j in range(len(bias)):
-                value = outputs[i, j] + bias[j]
-                outputs[i, j] = ZERO if value < ZERO else value
-        else:
-            for j in range(len(bias)):
-                outputs[i, j] += bias[j]
-    if layer.activation == TANH:
-        values = outputs.ravel()
+        for j in range(len(bias)):
+            outputs[i, j] += bias[j]
+    if len(layer.scale):
+        _normalize(layer, n)
+    if layer.activation == RELU:
+        for i in range(n * len(bias)):
+            values[i] = ZERO if values[i] < ZERO else values[i]
+    elif layer.activation == TANH:
         for i in range(n * len(bias)):
             values[i] = tanh(values[i])
+    elif layer.activation == SILU:
+        gates = layer.gates.ravel()
+        for i in range(n * len(bias)):
+            gates[i] = gate = ONE / (ONE + exp(-values[i]))
+            values[i] *= gate
+
+
+@routine
+def _normalize(layer: Layer, n: int) -> None:
+    outputs, normalized, width = layer.outputs, layer.normalized, len(layer.bias)
+    for i in range(n):
+        mean, variance = ZERO, ZERO
+        for j in range(width):
+            mean += outputs[i, j]
+        mean /= np.float32(width)
+        for j in range(width):
+            variance += (outputs[i, j] - mean) * (outputs[i, j] - mean)
+        layer.inverse_std[i, 0] = inverse_std = ONE / np.sqrt(variance / np.float32(width) + NORM_EPSILON)
+        for j in range(width):
+            normalized[i, j] = value = (outputs[i, j] - mean) * inverse_std
+            outputs[i, j] = value * layer.scale[j] + layer.shift[j]
 
 
 @kernel
 def backward(mlp: Mlp, inputs: Matrix, n: int, for_weights: bool) -> None:
     """
-    Carry ``mlp.deltas[:n]`` back to the first layer's ``deltas``, which are then by its values before the activation.
+    Carry ``mlp.deltas[:n]`` back to the first layer's ``deltas``, which are then by its product's result.
 
     :param inputs: What the first layer multiplied. It may be the first few of that layer's inputs.
     :param for_weights: Whether to fill the weights' gradients.
@@ -138,12 +180,16 @@ def backward(mlp: Mlp, inputs: Matrix, n: int, for_weights: bool) -> None:
     for index in range(count(mlp.layers) - 1, -1, -1):
         layer = item(mlp.layers, index)
         deltas, n_out = layer.deltas, len(layer.bias)
+        if len(layer.scale):
+            _backward_through_norm(layer, n, for_weights)
         if index > 0:
-            _carry_back(layer, item(mlp.layers, index - 1), n)
+            _backward_to_inputs(layer, item(mlp.layers, index - 1), n)
         if for_weights:
             below = item(mlp.layers, index - 1).outputs if index > 0 else inputs
-            left, right = (deltas, below) if layer.by_output else (below, deltas)
-            multiply(left, FLIPPED, right, PLAIN, layer.weight_gradient, left.shape[1], right.shape[1], n)
+            if layer.by_output:
+                multiply(deltas, FLIPPED, below, PLAIN, layer.weight_gradient, n_out, below.shape[1], n)
+            else:
+                product(below, FLIPPED, deltas, layer.weight_gradient, below.shape[1], n_out, n, False)
             total = layer.bias_gradient
             for j in range(n_out):
                 total[j] = ZERO
@@ -153,7 +199,7 @@ def backward(mlp: Mlp, inputs: Matrix, n: int, for_weights: bool) -> None:
 
 
 @routine
-def _carry_back(layer: Layer, below: Layer, n: int) -> None:
+def _backward_to_inputs(layer: Layer, below: Layer, n: int) -> None:
     n_out, n_in = len(layer.bias), len(below.bias)
     if n_out == 1:
         weight = layer.weight.ravel()
@@ -167,6 +213,30 @@ def _carry_back(layer: Layer, below: Layer, n: int) -> None:
     if below.activation == TANH:
         for i in range(n * n_in):
             deltas[i] *= ONE - outputs[i] * outputs[i]
+    elif below.activation == SILU:
+        gates = below.gates.ravel()
+        for i in range(n * n_in):
+            deltas[i] *= gates[i] + outputs[i] * (ONE - gates[i])
     else:
         for i in range(n * n_in):
             deltas[i] *= ONE if outputs[i] > ZERO else ZERO
+
+
+@routine
+def _backward_through_norm(layer: Layer, n: int, for_weights: bool) -> None:
+    deltas, normalized, width = layer.deltas, layer.normalized, len(layer.bias)
+    if for_weights:
+        for j in range(width):
+            layer.scale_gradient[j], layer.shift_gradient[j] = ZERO, ZERO
+    for i in range(n):
+        for j in range(width if for_weights else 0):
+            layer.scale_gradient[j] += deltas[i, j] * normalized[i, j]
+            layer.shift_gradient[j] += deltas[i, j]
+        mean, along = ZERO, ZERO
+        for j in range(width):
+            deltas[i, j] = delta = deltas[i, j] * layer.scale[j]
+            mean += delta
+            along += delta * normalized[i, j]
+        mean, along, inverse_std = mean / np.float32(width), along / np.float32(width), layer.inverse_std[i, 0]
+        for j in range(width):
+            deltas[i, j] = (deltas[i, j] - mean - along * normalized[i, j]) * inverse_std

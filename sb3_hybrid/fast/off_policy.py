@@ -10,6 +10,7 @@ from sb3_hybrid.backends.off_policy import Backend, OwnSettings
 from sb3_hybrid.buffers.replay import HybridReplaySamples
 from sb3_hybrid.fast import adam
 from sb3_hybrid.fast.candidates import Candidates
+from sb3_hybrid.fast.compiler import kernel
 from sb3_hybrid.fast.distribution import Categorical
 from sb3_hybrid.fast.inputs import Encoding, Inputs
 from sb3_hybrid.fast.network import Gradients, Mlp, backward
@@ -95,15 +96,27 @@ class CompiledBackend(Backend[OwnSettings]):
         discounts = (1 - batch.dones.numpy()) * (
             self.settings.gamma if batch.discounts is None else batch.discounts.numpy()
         )
-        discounts = discounts.astype(np.float32).ravel()
-        targets = batch.rewards.numpy().ravel() + discounts * self._next_values(discounts)
+        discounts, rewards = discounts.astype(np.float32), batch.rewards.numpy()
+        future = discounts * self._next_values(discounts.ravel())[:, None]
+        targets = np.hstack([rewards, future]) if self.policy.reward_head else rewards + future
 
         taken = self.taken.actions
         taken.choices[:], taken.parameters[:] = batch.actions.choices.numpy(), batch.actions.parameters.numpy()
         look_up_all(taken, self.size)
-        errors = self.critic.values(self.inputs.features, self.taken, self.size) - targets
-        self.critic.fill_gradients(self.inputs.features, self.taken, errors * (2 / self.size))
-        return float(np.vdot(errors, errors)) / self.size
+        errors = (self.critic.terms(self.inputs.features, self.taken, self.size) - targets) / self.critic.stretch
+        slopes = errors.copy()
+        _discount_shared(slopes, self.settings.group_size, self.settings.shared_error_weight)
+        self.critic.fill_gradients(self.inputs.features, self.taken, slopes * (2 / self.size))
+        return float(np.vdot(errors, slopes)) / self.size
+
+    def _judge_candidates(self, n: int, first_only: bool = False) -> np.ndarray:
+        """Fill their ``values`` for the actor, and return the gradient of each by the critics' own values."""
+        each_critic = self.critic.values(self.inputs.features, self.candidates, n, first_only)
+        values, heads = self._combine(each_critic), self.policy.critic.heads
+        self.candidates.values[:n] = heads.compress(np, values)
+        counted = each_critic == values if self.settings.critic_reduction == "min" else np.ones_like(each_critic)
+        shares = counted / counted.sum(0, dtype=np.float32)
+        return shares / np.hypot(1, values.clip(None, 0) / heads.knee) if heads.log_scale else shares
 
     def _combine(self, values: np.ndarray) -> np.ndarray:
         if len(values) == 1:
@@ -117,6 +130,19 @@ class CompiledBackend(Backend[OwnSettings]):
     @abstractmethod
     def _actor_loss(self) -> float:
         """Return the actor's loss, and add its gradient to ``actor.deltas``."""
+
+
+@kernel
+def _discount_shared(errors: np.ndarray, group_size: int, weight: float) -> None:
+    """Leave only the share ``weight`` of each group's mean in its ``(n_critics, batch, n_outputs)`` errors."""
+    for critic in range(errors.shape[0]):
+        for start in range(0, errors.shape[1] - group_size + 1, group_size):
+            for output in range(errors.shape[2]):
+                total = 0.0
+                for row in range(start, start + group_size):
+                    total += errors[critic, row, output]
+                for row in range(start, start + group_size):
+                    errors[critic, row, output] -= (1 - weight) * total / group_size
 
 
 def _arrays(tensors: Any) -> Any:

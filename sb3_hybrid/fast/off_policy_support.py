@@ -11,6 +11,7 @@ from sb3_hybrid.policies.critic import HybridCritic
 from sb3_hybrid.policies.off_policy import HybridDDPGPolicy, HybridSACPolicy, HybridTD3Policy, PDQNPolicy
 
 MODULES: set[type] = {HybridSACPolicy, HybridTD3Policy, HybridDDPGPolicy, PDQNPolicy, HybridActor, HybridCritic}
+MODULES |= {nn.LayerNorm, nn.SiLU}
 
 
 def extractors(policy: Any) -> Iterator[nn.Module]:
@@ -20,6 +21,8 @@ def extractors(policy: Any) -> Iterator[nn.Module]:
 
 def faults(policy: Any) -> Iterator[str]:
     """How a policy that is made of those modules differs from one as it is built."""
+    if policy.spaces.layout.sets or policy.spaces.layout.all_different:
+        yield "the engine has sums_to on bits and all_different for on-policy models only"
     for part in _networks(policy):
         if isinstance(part, HybridActor):
             layers = list(part.layers) if type(part.layers) is nn.Sequential else []

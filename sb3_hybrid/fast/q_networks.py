@@ -14,11 +14,10 @@ from sb3_hybrid.fast.network import (
     activate,
     backward,
     forward,
-    memory,
     zeros,
 )
 from sb3_hybrid.fast.structs import Indices, Matrix, Struct, count, item
-from sb3_hybrid.policies.critic import HybridCritic
+from sb3_hybrid.policies.critic import Critic, HybridCritic
 
 
 class QNetwork(Struct):
@@ -37,38 +36,40 @@ class QNetwork(Struct):
 class QNetworks:
     """The networks of a critic, with room for ``capacity`` candidates of ``batch_size`` observations."""
 
-    def __init__(self, critic: HybridCritic, batch_size: int, capacity: int, gradients: Gradients | None = None):
+    def __init__(self, critic: Critic, batch_size: int, capacity: int, gradients: Gradients | None = None):
+        assert isinstance(critic, HybridCritic)
         self._critic, self.networks = critic, []
-        weights = critic.layers()
-        activations = [ACTIVATIONS[type(critic.activation)]] * (len(weights) - 1) + [LINEAR]
         for index in range(critic.n_critics):
             layers = []
-            for (weight, bias), activation in zip(weights, activations, strict=True):
-                layers.append(Layer(weight=memory(weight)[index], bias=memory(bias)[index, 0], activation=activation))
-                if gradients is not None:
-                    layers[-1].weight_gradient, layers[-1].bias_gradient = (
-                        gradients[weight][index],
-                        gradients[bias][index, 0],
-                    )
+            for weights in critic.layers():
+                layers.append(Layer(activation=ACTIVATIONS[type(critic.activation)]))
+                layers[-1].bind(gradients, index, **weights)
+            layers[-1].activation = LINEAR
             mlp = Mlp(layers, capacity, trains=gradients is not None)
             self.networks.append(QNetwork(mlp=mlp, from_features=zeros(batch_size, len(layers[0].bias)), gain=1.0))
-        self._values = zeros(critic.n_critics, capacity)
+        self._outputs = zeros(critic.n_critics, *mlp.outputs.shape)
+        self._gains = np.array(critic.heads.gains, np.float32)
 
-    def values(self, features: np.ndarray, candidates: Candidates, n: int, first_only: bool = False) -> np.ndarray:
-        """The values of the first ``n`` candidates, ``(n_critics, n)``."""
+    def terms(self, features: np.ndarray, candidates: Candidates, n: int, first_only: bool = False) -> np.ndarray:
+        """The terms of the first ``n`` candidates' values, ``(n_critics, n, n_outputs)``. This sets ``stretch`` too."""
         networks = self.networks[:1] if first_only else self.networks
-        for network, values in zip(networks, self._values, strict=False):
+        for network, outputs in zip(networks, self._outputs, strict=False):
             if network.gain != self._critic.parameter_gain:
                 network.gain = self._critic.parameter_gain
             _first_layer(network, features, candidates, n)
             forward(network.mlp, network.mlp.layers[0].outputs, n, 1)
-            values[:n] = network.mlp.outputs[:n, 0]
-        return self._values[: len(networks), :n]
+            outputs[:n] = network.mlp.outputs[:n]
+        terms, self.stretch = self._critic.heads.terms(np, self._outputs[: len(networks), :n])
+        return terms
+
+    def values(self, features: np.ndarray, candidates: Candidates, n: int, first_only: bool = False) -> np.ndarray:
+        """Their sums, ``(n_critics, n)``."""
+        return self.terms(features, candidates, n, first_only) @ np.ones_like(self._gains)
 
     def fill_gradients(self, features: np.ndarray, candidates: Candidates, slopes: np.ndarray) -> None:
-        """From the loss's gradient by the last values, which were of one candidate an observation."""
-        for network, own in zip(self.networks, slopes, strict=True):
-            network.mlp.deltas[: len(own), 0] = own
+        """From the loss's gradient by the last terms over their stretch, which were of one candidate an observation."""
+        for network, own in zip(self.networks, slopes * self._gains, strict=True):
+            network.mlp.deltas[: len(own)] = own
             backward(network.mlp, features, len(own), True)
             _action_gradients(network, candidates, len(own))
 
@@ -76,10 +77,11 @@ class QNetworks:
         """Fill the candidates' ``slopes``, for a sum of the last values with these ``(n_critics, n)`` shares."""
         n = shares.shape[1]
         candidates.slopes[:n] = 0
-        for network, own, counts in zip(self.networks, shares, shares * candidates.weights[:n].any(1), strict=False):
+        by_output = shares[..., None] * self.stretch * self._gains
+        for network, own, counts in zip(self.networks, by_output, shares * candidates.weights[:n].any(1), strict=False):
             rows = counts.nonzero()[0]  # the other rows need no backward pass
             _keep(network.mlp, rows)
-            network.mlp.deltas[: len(rows), 0] = own[rows]
+            network.mlp.deltas[: len(rows)] = own[rows]
             backward(network.mlp, features, len(rows), False)
             _parameter_slopes(network, candidates, rows)
 
@@ -132,11 +134,12 @@ def _action_gradients(network: QNetwork, candidates: Candidates, n: int) -> None
 def _keep(mlp: Mlp, rows: Indices) -> None:
     """Move the hidden activations of some rows, which are in rising order, to the front."""
     for index in range(count(mlp.layers) - 1):
-        outputs = item(mlp.layers, index).outputs
-        for i in range(len(rows)):
-            row = rows[i]
-            for j in range(outputs.shape[1] if row != i else 0):
-                outputs[i, j] = outputs[row, j]
+        layer = item(mlp.layers, index)
+        for values in (layer.outputs, layer.normalized, layer.inverse_std, layer.gates):
+            for i in range(len(rows)):
+                row = rows[i]
+                for j in range(values.shape[1] if row != i else 0):
+                    values[i, j] = values[row, j]
 
 
 @kernel

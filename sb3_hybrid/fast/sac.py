@@ -10,11 +10,11 @@ from sb3_hybrid.distributions.losses import MIN_TEMPERATURE
 from sb3_hybrid.fast import adam
 from sb3_hybrid.fast import distribution as categorical
 from sb3_hybrid.fast.actor import HIGHEST_LOG_STD, LOG_SQRT_2PI, LOWEST_LOG_STD
-from sb3_hybrid.fast.candidates import EVERY, SAMPLES, Candidates, fill, share_heads
+from sb3_hybrid.fast.candidates import EVERY, RIVALS, SAMPLES, Candidates, fill, share_heads
 from sb3_hybrid.fast.compiler import kernel, routine
 from sb3_hybrid.fast.distribution import Categorical
 from sb3_hybrid.fast.maths import HALF, ONE, TWO, ZERO, clip, exp, normal, tanh
-from sb3_hybrid.fast.network import forward, zeros
+from sb3_hybrid.fast.network import Mlp, forward, zeros
 from sb3_hybrid.fast.off_policy import CompiledBackend
 from sb3_hybrid.fast.off_policy_actor import SacActor
 from sb3_hybrid.fast.structs import DoubleMatrix, IndexMatrix, Matrix, Struct
@@ -68,6 +68,12 @@ class CompiledSac(CompiledBackend[SacSettings]):
 
     def _next_values(self, wanted: np.ndarray) -> np.ndarray:
         settings, candidates = self.settings, self.next_candidates
+        if settings.deterministic_target:
+            forward(self.next_actor, self.next_inputs.features, self.size, 0)
+            n = fill(candidates, self.next_distribution, wanted, RIVALS, 1, False)
+            _take_means(candidates, self.next_actor, n)
+            values = self._combine(self.critic_target.values(self.next_inputs.features, candidates, n))
+            return np.bincount(candidates.owner[:n], values, self.size).astype(np.float32)
         exact = self.exact and settings.exact_target
         n, shares = self._draw(self.next_drawn, wanted, exact, self.n_each if exact else 1)
         values = self._combine(self.critic_target.values(self.next_inputs.features, candidates, n))
@@ -82,16 +88,16 @@ class CompiledSac(CompiledBackend[SacSettings]):
         settings, candidates, size = self.settings, self.candidates, self.size
         discrete, continuous = self.temperatures.values(settings.progress_remaining)
         n, shares = self._draw(self.drawn, self.everyone, self.exact, self.n_each)
-        each_critic = self.critic.values(self.inputs.features, candidates, n)
-        candidates.values[:n] = values = self._combine(each_critic)
+        by_critic, values = self._judge_candidates(n), candidates.values[:n]
         if self.exact:
             share_heads(candidates, candidates.log_probs, False)
+            played = shares[:, None] * (candidates.actions.heads[:n] >= 0)
+            candidates.weights[:n] = played + settings.unplayed_option_weight * (candidates.weights[:n] - played)
             choice_loss = _soft_choice_loss(candidates, self.distribution, self._decisions, self._sums, discrete)
         else:
             candidates.weights[:n] = (candidates.actions.heads[:n] >= 0) / self.n_each
             choice_loss = _sampled_choice_loss(candidates, self.distribution, discrete)
-        counted = each_critic == values if settings.critic_reduction == "min" else np.ones_like(each_critic)
-        self.critic.fill_slopes(self.inputs.features, candidates, counted / counted.sum(0, dtype=np.float32))
+        self.critic.fill_slopes(self.inputs.features, candidates, by_critic)
         _parameter_loss(self.drawn, n, continuous)
 
         weights = candidates.weights[:n]
@@ -102,6 +108,18 @@ class CompiledSac(CompiledBackend[SacSettings]):
         self.gradients[self.temperatures.log_values][:] = self.temperatures.gradient(excess)
         adam.step(self.temperatures_adam, math.inf)
         return (choice_loss - float(candidates.even[:n] @ values)) / size - continuous * entropy
+
+
+@kernel
+def _take_means(candidates: Candidates, actor: Mlp, n: int) -> None:
+    actions = candidates.actions
+    for i in range(n):
+        for column in range(actions.tables.n_columns):
+            head = actions.heads[i, column]
+            if head >= 0:
+                actions.parameters[i, column] = tanh(
+                    actor.outputs[candidates.owner[i], actions.tables.n_options + head]
+                )
 
 
 @kernel

@@ -150,7 +150,7 @@ def _four(numbers: Any, rows: Any, stride: int, start: int) -> Any:
 
 @routine
 def product(a: Matrix, flip_a: Any, b: Matrix, out: Matrix, m: int, n: int, k: int, adds: Any) -> None:
-    """``maths.multiply``, or ``multiply_add``, with ``b`` as it is. On narrow matrices, BLAS is slower."""
+    """``maths.multiply`` with ``b`` as it is, which may add to ``out``. On narrow matrices, BLAS is slower."""
     numbers, (across, along) = a.ravel(), (1, a.shape[1]) if flip_a else (a.shape[1], 1)
     for first in range(0, max(k, 1), BLOCK):
         for i in range(0, m, 4):

@@ -26,6 +26,7 @@ class HybridActor(nn.Module):
     :param activation_fn: Their activation.
     :param followers: For a layout with ``drawn_after``. Its context is then a last group of outputs.
     :param wiring: For a layout with entities, which get an entity network in place of the MLP.
+    :param layer_norm: Whether the MLP has a layer norm before each activation.
     """
 
     optimizer: th.optim.Optimizer
@@ -38,6 +39,7 @@ class HybridActor(nn.Module):
         activation_fn: type[nn.Module],
         followers: FollowerNet | None = None,
         wiring: Wiring | None = None,
+        layer_norm: bool = False,
     ):
         super().__init__()
         self.features_extractor = features_extractor
@@ -49,7 +51,8 @@ class HybridActor(nn.Module):
             return
         starts = starts if followers is None else [*starts, th.zeros(CONTEXT_SIZE)]
         self._sizes = [len(start) for start in starts]
-        *hidden, output = create_mlp(features_extractor.features_dim, sum(self._sizes), net_arch, activation_fn)
+        sizes, norms = (features_extractor.features_dim, sum(self._sizes)), [nn.LayerNorm] * layer_norm
+        *hidden, output = create_mlp(*sizes, net_arch, activation_fn, post_linear_modules=norms)
         assert isinstance(output, nn.Linear)
         output.weight.data *= 0.1
         output.bias.data = th.cat(starts)

@@ -24,7 +24,7 @@ from sb3_hybrid.policies.resizing import check_resizable
 from sb3_hybrid.policies.wiring import Presence, number_places, shared_numbers
 
 OptionPrior = Sequence[float] | Mapping[str, Sequence[float]] | None
-ON_POLICY = "Use HybridPPO, PPO, A2C, TRPO or RecurrentPPO."
+TAKERS = "Use HybridPPO, HybridSAC, PPO, A2C, TRPO or RecurrentPPO."
 
 
 class Outputs(NamedTuple):
@@ -67,8 +67,8 @@ class PolicySpaces:
                 "use this env's entities",
                 "Use HybridPPO, HybridSAC, PPO, A2C or TRPO. Or pass entities={} to the wrapper.",
             ),
-            ("sets", layout.sets, "keep bits to a total (sums_to)", ON_POLICY),
-            ("all_different", layout.all_different, "keep entries all_different", ON_POLICY),
+            ("sets", layout.sets, "keep bits to a total (sums_to)", TAKERS),
+            ("all_different", layout.all_different, "keep entries all_different", TAKERS),
         ):
             if is_declared and name not in takes:
                 raise ValueError(f"{user} cannot {what}. {fix}")

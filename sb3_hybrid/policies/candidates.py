@@ -49,7 +49,7 @@ class Candidates(NamedTuple):
 
     def log_probs(self, logits: OptionScores) -> th.Tensor:
         """Each choice's log-probability, given its leaders, and 0 where it is inactive."""
-        if logits.layout.followers is None:  # one softmax serves all candidates
+        if not logits.layout.draws_in_turn:  # one softmax serves all candidates
             return _take(logits.log_probs(self.choices[:, 0]), self.option) * self.option_active
         size = logits.scores.shape[0]
         choices, option = (each.expand(size, -1, -1).flatten(0, 1) for each in (self.choices, self.option))
@@ -128,7 +128,7 @@ class CandidateSource:
         """Logits that are even among legal options. With no masks, ``batch_size`` rows will do for all observations."""
         mask, n_options = self._spaces.mask(obs), self._spaces.layout.routing.n_options
         zeros = th.zeros(batch_size if mask is None else mask.shape[0], n_options, device=device)
-        return self._spaces.option_scores(obs, zeros)
+        return replace(self._spaces.option_scores(obs, zeros), totals=self._spaces.totals(obs))
 
     def even_weights(self, obs: Any, device: th.device) -> th.Tensor:
         """For :meth:`every` setting, its chance when choices are even among legal options. 0 marks a masked one."""
@@ -156,7 +156,7 @@ class CandidateSource:
 def list_settings(layout: Layout, limit: int) -> np.ndarray | None:
     """Each distinct setting of the choices, with 0 for inactive ones; None if there are more than ``limit``."""
     settings = np.zeros((1, layout.routing.n_choices), np.int64)
-    if layout.tree.hidden:  # each setting of these would be listed, though the mask leaves only one
+    if layout.tree.hidden or layout.sets or layout.all_different:  # most of the settings listed would be illegal
         return None
     # Varying one choice can make another active, so go round until nothing is new
     while True:

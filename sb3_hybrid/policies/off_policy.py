@@ -3,6 +3,7 @@
 from abc import abstractmethod
 from collections.abc import Iterable, Mapping
 from copy import deepcopy
+from dataclasses import replace
 from functools import partial
 from typing import Any, ClassVar, TypeVar
 
@@ -18,16 +19,16 @@ from sb3_hybrid.distributions.tensor_layout import MASKED
 from sb3_hybrid.policies.actor import HybridActor, inverting_clamp, squashed_gaussian
 from sb3_hybrid.policies.base import ConstrainedPolicy, OptionPrior, Outputs, PolicySpaces, prior_logits
 from sb3_hybrid.policies.candidates import Candidates, CandidateSource
-from sb3_hybrid.policies.critic import HybridCritic
+from sb3_hybrid.policies.critic import Critic, EntityCritic, HybridCritic, ValueHeads
 from sb3_hybrid.policies.entity_network import DEFAULT_WIDTHS
-from sb3_hybrid.policies.entity_parts import EntityCritic, wire
+from sb3_hybrid.policies.entity_parts import wire
 from sb3_hybrid.policies.extractors import default_extractor
 
 Network = TypeVar("Network", bound=nn.Module)
 
 MAX_PDQN_OPTIONS = 1024
 # Noise of this size drowns any score, and is still small beside a mask
-DROWNING = 1e6
+DROWNING = 1e4
 
 
 class ActorCriticPair(ConstrainedPolicy):
@@ -41,14 +42,19 @@ class ActorCriticPair(ConstrainedPolicy):
     :param n_critics: The number of Q-networks. By default two, or one for HybridDDPG and PDQN.
     :param critic_parameter_gain: Multiplies parameters on their way into the critics. More than 1 helps them learn a
         value that changes sharply over a small part of a range.
+    :param layer_norm: Put a layer norm before each activation.
+    :param reward_head: Give a critic two outputs, this step's reward and the future, so that the noise of one does not
+        blur the other.
+    :param log_scale_costs: Let a critic's negative values grow exponentially with its outputs, so that it stays precise
+        in good states when bad ones cost a thousand times as much. It still learns the mean return.
     :param share_features_extractor: Give the actor the critics' features. Only the critics' loss trains them.
     :param option_prior: Relative weights of a choice's options at the start and in random actions: a list if the space
         has one choice, or lists by path. Uniform by default.
     """
 
     actor: HybridActor
-    critic: HybridCritic
-    critic_target: HybridCritic
+    critic: Critic
+    critic_target: Critic
     #: Whether the actor scores the options.
     scores_options: ClassVar[bool] = True
     default_n_critics: ClassVar[int] = 2
@@ -64,6 +70,9 @@ class ActorCriticPair(ConstrainedPolicy):
         activation_fn: type[nn.Module] = nn.ReLU,
         n_critics: int | None = None,
         critic_parameter_gain: float = 1.0,
+        layer_norm: bool = False,
+        reward_head: bool = False,
+        log_scale_costs: bool = False,
         share_features_extractor: bool = False,
         option_prior: OptionPrior = None,
         normalize_observations: bool = False,
@@ -100,6 +109,7 @@ class ActorCriticPair(ConstrainedPolicy):
         self.activation_fn = activation_fn
         self.n_critics = n_critics
         self.critic_parameter_gain = critic_parameter_gain
+        self.layer_norm, self.reward_head, self.log_scale_costs = layer_norm, reward_head, log_scale_costs
         self.share_features_extractor = share_features_extractor
         self.option_prior = option_prior
         #: What random options are drawn by.
@@ -112,20 +122,25 @@ class ActorCriticPair(ConstrainedPolicy):
         actor_arch, critic_arch = get_actor_critic_arch(self.net_arch)
         shared, extractor = self.share_features_extractor, self.make_features_extractor()
         layout, constraints, space = self.spaces.layout, self.spaces.constraints, self.observation_space
+        activation_fn: Any = self.activation_fn
+        if layout.entities and self.layer_norm:
+            activation_fn = partial(_NormedActivation, self.activation_fn)
         self.actor = HybridActor(
             extractor if shared else self.make_features_extractor(),
             self._actor_starts(th.zeros(layout.routing.n_heads)),
             actor_arch,
-            self.activation_fn,
+            activation_fn,
             FollowerNet.for_layout(layout) if self.scores_options else None,
             wire(extractor, constraints, space) if layout.entities else None,
+            self.layer_norm,
         )
         make_critic: Any = (
             partial(EntityCritic, extractor, constraints, space)
             if layout.entities
-            else partial(HybridCritic, extractor, layout.routing)
+            else partial(HybridCritic, extractor, layout.routing, layer_norm=self.layer_norm)
         )
-        self.critic = make_critic(critic_arch, self.activation_fn, self.n_critics, self.critic_parameter_gain)
+        heads = ValueHeads(self.reward_head, self.log_scale_costs)
+        self.critic = make_critic(critic_arch, activation_fn, self.n_critics, self.critic_parameter_gain, heads)
         self._build_targets()
         of_critic = set(self.critic.parameters())
         of_actor = [weight for weight in self.actor.parameters() if weight not in of_critic]
@@ -164,7 +179,8 @@ class ActorCriticPair(ConstrainedPolicy):
     def _get_constructor_parameters(self) -> dict[str, Any]:
         names = (
             "net_arch activation_fn n_critics critic_parameter_gain share_features_extractor option_prior "
-            "features_extractor_class features_extractor_kwargs optimizer_class optimizer_kwargs"
+            "features_extractor_class features_extractor_kwargs optimizer_class optimizer_kwargs "
+            "layer_norm reward_head log_scale_costs"
         )
         own = {name: getattr(self, name) for name in names.split()}
         return super()._get_constructor_parameters() | own | {"lr_schedule": self._dummy_schedule}
@@ -183,11 +199,12 @@ class ActorCriticPair(ConstrainedPolicy):
 
     def scores_and_outputs(self, obs: PyTorchObs, actor: HybridActor) -> tuple[Any, ...]:
         """Like :meth:`actor_outputs`, with the first group as :class:`OptionScores`."""
-        scores, *outputs = self.actor_outputs(obs, actor)
+        logits, *outputs = self.actor_outputs(obs, actor)
         context = None if actor.followers is None else outputs.pop()
-        return self.spaces.option_scores(obs, scores, context, actor.followers), *outputs
+        scores = self.spaces.option_scores(obs, logits, context, actor.followers)
+        return replace(scores, totals=self.spaces.totals(obs)), *outputs
 
-    def critic_features(self, obs: PyTorchObs, critic: HybridCritic) -> th.Tensor:
+    def critic_features(self, obs: PyTorchObs, critic: Critic) -> th.Tensor:
         """The features that the critic, or its target, takes."""
         return self.extract_features(obs, critic.features_extractor)
 
@@ -215,8 +232,8 @@ class ActorCriticPair(ConstrainedPolicy):
         if random_share:
             at_random = th.rand(len(per_head), scores.layout.n_choices, device=per_head.device) < random_share
             from_prior = DROWNING * (self.random_logits.to(per_head.device) + gumbel_noise(scores.scores))
-            shift = th.where(
-                at_random[:, scores.layout.routing.option_choice], from_prior, 0.0 if shift is None else shift
+            scores = replace(
+                scores, scores=scores.scores + at_random[:, scores.layout.routing.option_choice] * from_prior
             )
         if noise:
             per_head = per_head.add(th.randn_like(per_head), alpha=noise).clamp(-1, 1)
@@ -247,50 +264,11 @@ class HybridSACPolicy(ActorCriticPair):
     """
 
     samples_choices = True
-    takes = ("entities",)
+    takes = ("entities", "sets", "all_different")
 
-    def __init__(
-        self,
-        observation_space: spaces.Space,
-        action_space: spaces.Space,
-        lr_schedule: Schedule,
-        *,
-        net_arch: list[int] | dict[str, list[int]] | None = None,
-        activation_fn: type[nn.Module] = nn.ReLU,
-        n_critics: int | None = None,
-        critic_parameter_gain: float = 1.0,
-        share_features_extractor: bool = False,
-        option_prior: OptionPrior = None,
-        normalize_observations: bool = False,
-        use_sde: bool = False,
-        features_extractor_class: type[BaseFeaturesExtractor] | None = None,
-        features_extractor_kwargs: dict[str, Any] | None = None,
-        normalize_images: bool = True,
-        optimizer_class: type[th.optim.Optimizer] = th.optim.Adam,
-        optimizer_kwargs: dict[str, Any] | None = None,
-        log_std_init: float = -0.5,
-        **kwargs: Any,
-    ):
+    def __init__(self, *args: Any, log_std_init: float = -0.5, **kwargs: Any):
         self.log_std_init = log_std_init
-        super().__init__(
-            observation_space,
-            action_space,
-            lr_schedule,
-            net_arch=net_arch,
-            activation_fn=activation_fn,
-            n_critics=n_critics,
-            critic_parameter_gain=critic_parameter_gain,
-            share_features_extractor=share_features_extractor,
-            option_prior=option_prior,
-            normalize_observations=normalize_observations,
-            use_sde=use_sde,
-            features_extractor_class=features_extractor_class,
-            features_extractor_kwargs=features_extractor_kwargs,
-            normalize_images=normalize_images,
-            optimizer_class=optimizer_class,
-            optimizer_kwargs=optimizer_kwargs,
-            **kwargs,
-        )
+        super().__init__(*args, **kwargs)
 
     def _actor_starts(self, zero_per_head: th.Tensor) -> list[th.Tensor]:
         return [self.random_logits, zero_per_head, zero_per_head + self.log_std_init]
@@ -369,6 +347,17 @@ class PDQNPolicy(DeterministicPolicy):
         best = self.rule_out(values.mean(0), obs).argmax(1)
         zeros = per_head.new_zeros(per_head.shape[0], self.spaces.layout.routing.n_options)
         return Outputs(self.spaces.option_scores(obs, zeros.scatter(1, candidates.option[0][best], 1.0)), per_head)
+
+
+class _NormedActivation(nn.Module):
+    """A layer norm with no weights, which therefore fits any width, and then an activation."""
+
+    def __init__(self, activation_fn: type[nn.Module]):
+        super().__init__()
+        self.activation = activation_fn()
+
+    def forward(self, values: th.Tensor) -> th.Tensor:
+        return self.activation(nn.functional.layer_norm(values, values.shape[-1:]))
 
 
 def _frozen_copy(network: Network) -> Network:

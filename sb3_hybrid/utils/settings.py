@@ -33,7 +33,7 @@ COUNT = Range("a whole number from 1 up", 1, whole=True)
 
 RANGES = {
     **dict.fromkeys(("gamma", "gae_lambda"), SHARE.or_else("auto")),
-    **dict.fromkeys(("tau", "average_last"), SHARE),
+    **dict.fromkeys(("tau", "average_last", "unplayed_option_weight"), SHARE),
     **dict.fromkeys(("exploration_initial_eps", "exploration_final_eps", "exploration_fraction"), SHARE),
     **dict.fromkeys(("vf_coef", "bounds_coef", "exploration_noise", "target_policy_noise"), WEIGHT),
     **dict.fromkeys(("episodes_per_seed", "n_epochs", "buffer_size", "policy_delay", "stats_window_size"), COUNT),
@@ -44,6 +44,7 @@ RANGES = {
     "critic_learning_rate": WEIGHT.or_else(None, scheduled=True),
     "clip_range": POSITIVE.or_else(scheduled=True),
     "clip_range_vf": POSITIVE.or_else(None, scheduled=True),
+    "shared_error_weight": Range("a number above 0, up to 1", TINY, 1),
     "max_grad_norm": POSITIVE,
     "n_steps": COUNT.or_else("auto"),
     "kl_coef": POSITIVE.or_else(None, scheduled=True),

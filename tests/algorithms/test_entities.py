@@ -120,7 +120,7 @@ def test_stock_algorithms_train_within_every_constraint(algorithm):
 
 @pytest.mark.parametrize(
     ("algorithm", "features", "message"),
-    [(HybridTD3, ["entities"], "cannot use this env's entities"), (HybridSAC, ["sets"], "cannot keep bits to a total")],
+    [(HybridTD3, ["entities"], "cannot use this env's entities"), (HybridTD3, ["sets"], "cannot keep bits to a total")],
 )
 def test_an_algorithm_says_what_it_cannot_use(algorithm, features, message):
     with pytest.raises(ValueError, match=message):

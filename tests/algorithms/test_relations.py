@@ -153,11 +153,10 @@ def test_stock_algorithms_train_within_every_relation(algorithm):
     assert not th.equal(before, weight)
 
 
-def test_sac_takes_pairs_and_graphs_and_refuses_orderings():
+def test_sac_takes_pairs_and_graphs_and_orderings():
     env = Cells("entities", "pairs", "graph", "present", "masks", "totals", users=2, servers=2)
     HybridSAC("HybridPolicy", env, learning_starts=8, batch_size=4, buffer_size=20, seed=0).learn(10)
-    with pytest.raises(ValueError, match="cannot keep entries all_different"):
-        HybridSAC("HybridPolicy", Matching(), buffer_size=10)
+    assert HybridSAC("HybridPolicy", Matching(), preset="auto", batch_size=4, seed=0).learn(40)._n_updates
 
 
 @pytest.mark.parametrize("seed", range(5))

@@ -87,6 +87,8 @@ LOG_DENSITIES = [-math.log(STD * math.sqrt(2 * math.pi) * (1 - p**2)) for p in P
             (1, 1, 1),
             2.05 - np.dot(PROBS, 0.3 * np.log(PROBS) + 0.7 * np.array(LOG_DENSITIES)),
         ),
+        (HybridSAC, {"entropy_in_target": False, "deterministic_target": True}, (1, 1, 1), 1.5),
+        (HybridSAC, {"entropy_in_target": False, "deterministic_target": True}, (1, 0, 1), 3),
         (HybridTD3, {"target_policy_noise": 0}, (1, 1, 1), 1.5),
         (HybridTD3, {"target_policy_noise": 0}, (1, 0, 1), 3),
         (HybridDDPG, {}, (1, 1, 1), 2.5),
@@ -97,14 +99,16 @@ LOG_DENSITIES = [-math.log(STD * math.sqrt(2 * math.pi) * (1 - p**2)) for p in P
 )
 def test_targets(no_noise, algorithm, kwargs, mask, next_value):
     model = set_up(algorithm, **kwargs)
-    assert backend(model).targets(batch(model, mask)).tolist() == pytest.approx([1 + 0.5 * next_value, 4])
+    assert backend(model).targets(batch(model, mask)).ravel().tolist() == pytest.approx([1 + 0.5 * next_value, 4])
 
 
 def test_targets_use_the_target_networks_and_n_step_discounts():
     model = set_up(HybridDDPG)
     for weight in (*model.actor.parameters(), *model.critic.parameters()):
         weight.data.zero_()
-    assert backend(model).targets(batch(model, discounts=th.full((2, 1), 0.25))).tolist() == pytest.approx([1.625, 4])
+    assert backend(model).targets(batch(model, discounts=th.full((2, 1), 0.25))).ravel().tolist() == pytest.approx(
+        [1.625, 4]
+    )
 
 
 def test_critic_loss_of_a_batch():
@@ -181,8 +185,9 @@ def test_actor_and_targets_wait_for_the_delay():
         assert weights(target) == pytest.approx(0.75 * old + 0.25 * weights(network), abs=1e-6)
 
 
-def test_critic_loss():
-    assert critic_loss(th.tensor([[1.0, 2], [3, 0]]), th.tensor([1.0, 4])).item() == 2 + 10
+def test_an_error_that_a_group_shares_counts_for_less():
+    shared, opposed = th.tensor([3.0, 3, -1, -1]).view(1, 4, 1), th.tensor([3.0, -3, 1, -1]).view(1, 4, 1)
+    assert [critic_loss(errors, 2, 0.1).item() for errors in (shared, opposed)] == pytest.approx([0.5, 5])
 
 
 def test_ranking_loss_is_zero_past_the_margin_and_skips_zero_weights():

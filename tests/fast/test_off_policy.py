@@ -23,7 +23,8 @@ SETTINGS = st.fixed_dictionaries(
         "policy_kwargs": st.fixed_dictionaries(
             {
                 "net_arch": st.sampled_from([[], [8], {"pi": [8, 5], "qf": [6, 7]}]),
-                "activation_fn": st.sampled_from([nn.Tanh, nn.ReLU]),
+                "activation_fn": st.sampled_from([nn.Tanh, nn.ReLU, nn.SiLU]),
+                **dict.fromkeys(["layer_norm", "reward_head", "log_scale_costs"], st.booleans()),
                 "optimizer_kwargs": st.just({"eps": 1e-3}),  # or a gradient that is all rounding takes a whole step
                 "n_critics": st.sampled_from([1, 2]),
                 "critic_parameter_gain": st.sampled_from([1, 3]),
@@ -38,8 +39,11 @@ OWN_SETTINGS = {
             "exact_target": st.booleans(),
             "max_exact_options": st.sampled_from([1, 64, 64]),
             "ent_coef_discrete": st.sampled_from(["auto", 0.0, 0.5]),
+            "deterministic_target": st.booleans(),
+            "unplayed_option_weight": st.sampled_from([1, 0.2]),
+            "episodes_per_seed": st.sampled_from([1, 4, 5]),
         }
-    ),
+    ).filter(lambda given: not (given["deterministic_target"] and given["entropy_in_target"])),
     HybridTD3: st.fixed_dictionaries(
         {"max_exact_options": st.sampled_from([1, 64]), "target_policy_noise": st.just(0), "policy_delay": st.just(1)}
     ),
@@ -72,6 +76,7 @@ def assert_same_update(model):
         if hasattr(update, "drawn")
         else []
     )
+    noises = noises[getattr(model, "deterministic_target", False) :]
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr(th, "randn", lambda *_, **__: noises.pop(0))
         patch.setattr(Candidates, "sampled", lambda logits, n: Candidates.of(logits.layout, samples[n]))

@@ -135,7 +135,7 @@ def test_the_preset_needs_nothing_else(algorithm, export, tmp_path):
     if algorithm is HybridPPO:
         assert restored._entropy.weight == trained._entropy.weight != algorithm("HybridPolicy", Toy())._entropy.weight
     else:
-        assert restored._reward_scale.value == trained._reward_scale.value != 1
+        assert restored._reward_scale.mean_square == trained._reward_scale.mean_square != 0
     np.testing.assert_equal(training_state(restored), training_state(trained))
     assert restored.learn(32, reset_num_timesteps=False).num_timesteps >= 96
     if export:

@@ -4,8 +4,9 @@ import math
 from collections.abc import Mapping
 from typing import Any
 
+from torch import nn
+
 from sb3_hybrid.actions.layout.layout import Layout
-from sb3_hybrid.algorithms.horizon import Horizon
 from sb3_hybrid.algorithms.preset import Recipe, Run
 
 N_ENVS = 16
@@ -13,33 +14,43 @@ N_ENVS = 16
 
 def arguments(layout: Layout, n_envs: int, run: Run, given: Mapping[str, Any]) -> dict[str, Any]:
     """The preset's arguments, beside those that the user has given."""
-    updates_per_step = round(min(max(math.sqrt(75_000 / max(run.budget, 1)), 1), 2) / 4, 3)
-    updates_per_step /= 4 if layout.entities else 1  # each row of a batch is a sample for the shared weights
+    updates_per_step = 0.25
     n_updates = run.budget * (given.get("updates_per_step") or updates_per_step) / given.get("policy_delay", 2)
-    rate = 1e-3 * math.sqrt(run.novelty)
-    policy_kwargs: dict[str, Any] = {"net_arch": [32, 32] if layout.entities else [128, 128]}
+    rate = 3e-3 * math.sqrt(run.novelty)
+    policy_kwargs: dict[str, Any] = {
+        "net_arch": [32, 32] if layout.entities else {"pi": [128, 128], "qf": [128, 128, 128]},
+        "activation_fn": nn.SiLU,
+        "layer_norm": True,
+        "n_critics": 1,
+        "reward_head": True,
+        "log_scale_costs": True,
+    }
     if "optimizer_class" not in (given.get("policy_kwargs") or {}):
-        # The high first temperature gives large gradients, and Adam's steps stay small until it forgets them
         policy_kwargs["optimizer_kwargs"] = {"betas": (0.9, 0.99)}
     return {
         "learning_starts": min(run.budget // 30, 10_000),
         "train_freq": max(32 // n_envs, 1),
         "updates_per_step": updates_per_step,
         "batch_size": 128,
+        "episodes_per_seed": 4,
         "policy_delay": 2,
-        "target_update_interval": 1,
-        "tau": 0.05,
+        "target_update_interval": 2,
+        "tau": 0.1,
         "gamma": "auto",
         "n_steps": "auto",
         "bootstrap_time_outs": "auto",
         "learning_rate": run.linear(rate, 0),
-        "critic_learning_rate": run.linear(4 * rate, 0),
+        "critic_learning_rate": run.linear(rate, 0),
         # The temperatures fall as far in a short run as in a long one
         "ent_coef_learning_rate": run.linear(min(20 / max(n_updates, 1), 0.05), 0),
         "ent_coef_continuous": "auto_8",
-        "target_entropy_continuous": run.linear(-2.5 + 2.2 * run.exploration, -2.5),
+        "target_entropy_discrete": run.linear(0.05 + 0.25 * run.exploration, 0.05),
+        "target_entropy_continuous": run.linear(-2.1 + 2.4 * run.exploration, -2.1),
         "exact_target": False,
         "entropy_in_target": False,
+        "deterministic_target": not (given.get("entropy_in_target") or given.get("exact_target")),
+        "unplayed_option_weight": 0.2,
+        "max_exact_options": 8,
         "exploration_initial_eps": round(run.exploration, 3),
         "exploration_fraction": 0.4,
         "explore_survivors": True,
@@ -48,15 +59,9 @@ def arguments(layout: Layout, n_envs: int, run: Run, given: Mapping[str, Any]) -
     }
 
 
-def for_horizon(horizon: Horizon) -> dict[str, float]:
-    # A critic does not see a time limit coming. If a delay costs less than its errors, the agent never takes a reward.
-    impatient = min(max(1 - 1 / (2 * horizon.episode_steps), 0.97), 0.99)
-    return {"n_steps": min(max(round(horizon.steps / 20), 1), 3), "gamma": impatient if horizon.times_out else 0.99}
-
-
 YIELDS = {
     "ent_coef": ("ent_coef_discrete", "ent_coef_continuous"),
     "gradient_steps": ("updates_per_step",),
-    "replay_buffer_class": ("n_steps",),
+    "replay_buffer_class": ("n_steps", "episodes_per_seed"),
 }
 RECIPE = Recipe(arguments, lambda budget: N_ENVS, YIELDS)

@@ -13,12 +13,12 @@ from stable_baselines3.common.type_aliases import RolloutReturn, Schedule
 from stable_baselines3.common.utils import update_learning_rate
 
 from sb3_hybrid.algorithms.base import POLICY_NAMES
-from sb3_hybrid.algorithms.horizon import Horizon
 from sb3_hybrid.algorithms.native_env import EnvArgument
 from sb3_hybrid.algorithms.off_policy import HybridOffPolicyAlgorithm, constructor_arguments
 from sb3_hybrid.algorithms.preset import takes_preset
 from sb3_hybrid.algorithms.sac import preset
 from sb3_hybrid.algorithms.sac.averaging import WeightAverage
+from sb3_hybrid.algorithms.sac.episodes import EpisodeEnds
 from sb3_hybrid.algorithms.sac.survival import Survival
 from sb3_hybrid.backends.off_policy import Backend
 from sb3_hybrid.backends.sac import SacBackend, SacSettings
@@ -56,7 +56,12 @@ class HybridSAC(HybridOffPolicyAlgorithm):
     :param max_exact_options: With up to this many combinations of options, expectations sum over all of them.
     :param n_sampled_options: With more, the actor compares this many samples, and the target uses one.
     :param exact_target: If false, the target uses one sample even of few options, which is cheaper and noisier.
-    :param gamma: ``"auto"`` follows the length of episodes, and for ``n_steps`` the steps between rewards that matter.
+    :param deterministic_target: Value the deterministic policy in the target, and not the one that explores.
+    :param unplayed_option_weight: How much the parameters of an option learn where the policy does not play it. At 1
+        every option's learn alike, and at 0 in proportion to its probability.
+    :param episodes_per_seed: How many training episodes start from each seed. A batch then holds the same step of each.
+    :param shared_error_weight: The weight of those steps' mean TD error, mostly luck, beside 1 for their differences.
+    :param gamma: ``"auto"``, here and for ``n_steps``, follows how long episodes last and how they end.
     :param ent_coef_learning_rate: Rate or schedule for the weights that are learned. By default, ``learning_rate``.
     :param explore_survivors: Let random options favour those that have let an episode go on.
     :param bootstrap_time_outs: Whether the value of a truncated episode's last observation counts, as in SB3.
@@ -74,6 +79,8 @@ class HybridSAC(HybridOffPolicyAlgorithm):
     max_exact_options: int
     n_sampled_options: int
     exact_target: bool
+    deterministic_target: bool
+    unplayed_option_weight: float
     ent_coef_learning_rate: float | Schedule | None
     explore_survivors: bool
     average_last: float
@@ -128,6 +135,10 @@ class HybridSAC(HybridOffPolicyAlgorithm):
         max_exact_options: int = 16,
         n_sampled_options: int = 4,
         exact_target: bool = True,
+        deterministic_target: bool = False,
+        unplayed_option_weight: float = 1.0,
+        episodes_per_seed: int = 1,
+        shared_error_weight: float = 0.1,
         ent_coef_learning_rate: float | Schedule | None = None,
         explore_survivors: bool = False,
         average_last: float = 0.0,
@@ -143,17 +154,21 @@ class HybridSAC(HybridOffPolicyAlgorithm):
     ):
         if target_entropy != "auto":
             raise TypeError("HybridSAC has two targets. Set target_entropy_discrete and target_entropy_continuous.")
-        self._horizon = Horizon()
+        self._episode_ends = EpisodeEnds()
         super().__init__(**constructor_arguments(locals()))
 
     def _setup_model(self) -> None:
         super()._setup_model()
         self._source = CandidateSource(self.policy.spaces, self.max_exact_options, self.n_sampled_options)
         if self.explore_survivors and self.policy.option_prior is None:
-            self._survival = self._survival or Survival(self.action_space.layout.routing.n_options)
+            n_options = self.action_space.layout.routing.n_options
+            if self._survival is None or len(self._survival.logits) != n_options:  # entities may have another count
+                self._survival = Survival(n_options)
         weights = {"ent_coef_discrete": self.ent_coef_discrete, "ent_coef_continuous": self.ent_coef_continuous}
         settings = {name: self.ent_coef if weight is None else weight for name, weight in weights.items()}
         self.temperatures = Temperatures(settings, self.device)
+        if self.deterministic_target and self.entropy_in_target:
+            raise ValueError("A deterministic_target has no entropy. Set entropy_in_target=False.")
         if not 0 <= self._target("target_entropy_discrete") < 1:
             raise ValueError("target_entropy_discrete is a share of the greatest entropy. Keep it from 0 to below 1.")
         if self._target("target_entropy_continuous") > 0.68:
@@ -162,7 +177,7 @@ class HybridSAC(HybridOffPolicyAlgorithm):
             )
 
     def _auto_values(self) -> dict[str, float]:
-        return preset.for_horizon(self._horizon)
+        return {"gamma": 0.99, "n_steps": 1} | getattr(self, "_auto", {}) | self._episode_ends.settings(True)
 
     def _target(self, name: str) -> float:
         target = getattr(self, name)
@@ -190,18 +205,14 @@ class HybridSAC(HybridOffPolicyAlgorithm):
         rate = self._scheduled(self.lr_schedule if self.ent_coef_learning_rate is None else self.ent_coef_learning_rate)
         update_learning_rate(self.temperatures.optimizer, rate * self._actor_rate_share())
 
-    def _bootstraps(self, info: dict[str, Any]) -> bool:
-        bootstraps = super()._bootstraps(info)
-        if self._auto:
-            self._horizon.add_end(bootstraps)
-        return bootstraps
-
-    def _observe_steps(self, actions: np.ndarray, rewards: np.ndarray, dones: np.ndarray) -> None:
-        super()._observe_steps(actions, rewards, dones)
-        self._horizon.update(rewards, dones)
-        if self._auto:
-            self._update_auto_settings()
-            self.logger.record("train/horizon", self._horizon.steps)
+    def _observe_steps(
+        self, actions: np.ndarray, rewards: np.ndarray, dones: np.ndarray, time_outs: np.ndarray
+    ) -> None:
+        super()._observe_steps(actions, rewards, dones, time_outs)
+        self._episode_ends.update(rewards, dones, time_outs)
+        self._update_auto_settings()
+        for name, value in self._auto.items():
+            self.logger.record(f"train/{name}", value)
         if self._survival is not None:
             layout = self.action_space.layout
             self._survival.update(layout, layout.compact(actions).choices, dones.ravel())
@@ -243,6 +254,8 @@ class HybridSAC(HybridOffPolicyAlgorithm):
             **vars(super()._settings()),
             entropy_in_target=self.entropy_in_target,
             exact_target=self.exact_target,
+            deterministic_target=self.deterministic_target,
+            unplayed_option_weight=float(self.unplayed_option_weight),
             target_entropies=(self._target("target_entropy_discrete"), self._target("target_entropy_continuous")),
             progress_remaining=self._current_progress_remaining,
         )

@@ -146,7 +146,7 @@ def fit_critics(model: Any, steps: Step, n_updates: int) -> None:
         cut = dones & ~steps.terminated[rows]
         infos = [info | {"TimeLimit.truncated": flag} for info, flag in zip(steps.costs[rows], cut, strict=True)]
         buffer.add(before, after, steps.played[rows], rewards, dones, infos)
-    model._reward_scale.update(steps.reward[table], last, model.gamma)
+    model._update_reward_scale(steps.reward[table], last)
 
     model._current_progress_remaining = 1.0  # the actor's rate is 0 here, so only the critics learn
     if not hasattr(model, "_logger"):
