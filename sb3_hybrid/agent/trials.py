@@ -78,8 +78,8 @@ def usual_values(agent: Agent, key: str) -> tuple[np.ndarray, np.ndarray] | None
         mean, variance = (inputs.to_raw(key, each, before=inputs.normalize) for each in inputs.normalize.moments[key])
     elif normalizer is not None and key in normalizer.slices and normalizer.count > 0:
         shape = by_key(inputs.policy_space)[key].shape
-        moments = (each.cpu().numpy()[normalizer.statistics_of(key)] for each in (normalizer.mean, normalizer.variance))
-        mean, variance = (inputs.to_raw(key, each.reshape(shape)) for each in moments)
+        middle, spread = normalizer.usual_values(key)
+        mean, variance = (inputs.to_raw(key, each.reshape(shape)) for each in (middle, spread**2))
     else:
         return None
     return mean, np.sqrt(variance)

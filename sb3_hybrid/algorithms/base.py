@@ -2,6 +2,8 @@
 
 import warnings
 from abc import abstractmethod
+from collections.abc import Mapping
+from functools import partial
 from typing import Any, ClassVar
 
 import numpy as np
@@ -10,10 +12,11 @@ from stable_baselines3.common.callbacks import BaseCallback
 from stable_baselines3.common.type_aliases import MaybeCallback, Schedule
 
 from sb3_hybrid.actions.wrappers.observations import OBSERVATION_KEY
+from sb3_hybrid.algorithms import trials
 from sb3_hybrid.algorithms.clock import Clock
 from sb3_hybrid.algorithms.cost_limits import ON_POLICY_GAINS, Multipliers, check_cost_limits
-from sb3_hybrid.algorithms.diagnosis import Diagnosis, RunSummary
-from sb3_hybrid.algorithms.glitches import RewardRange
+from sb3_hybrid.algorithms.diagnosis import Diagnosis, RunSummary, far_below
+from sb3_hybrid.algorithms.episode_length import EpisodeLength
 from sb3_hybrid.algorithms.native_env import EnvArgument, NativeEnvAlgorithm
 from sb3_hybrid.algorithms.preset import Preset, Recipe, Run
 from sb3_hybrid.fast import support
@@ -22,6 +25,8 @@ from sb3_hybrid.fast.devices import choose_device
 from sb3_hybrid.files import formats, legacy
 from sb3_hybrid.policies.normalizer import measured_spaces
 from sb3_hybrid.stepping.making import Workers
+from sb3_hybrid.stepping.stepper import can_reset_early
+from sb3_hybrid.utils.glitches import GlitchGuard
 from sb3_hybrid.utils.schedules import value_at
 from sb3_hybrid.utils.settings import check_ranges
 
@@ -30,6 +35,8 @@ STOCK_POLICY_NAMES = ("MlpPolicy", "CnnPolicy", "MultiInputPolicy")
 POLICY_NAMES = ("HybridPolicy", *STOCK_POLICY_NAMES)
 # A pretrained actor's rate rises from 0 over this share of a run, while the critic learns its values
 PRETRAINED_RAMP = 0.2
+# A lone reward that is this many times as large as any other is far beyond any real jackpot
+REWARD_GLITCH = 1e6
 
 
 class HybridAlgorithm(NativeEnvAlgorithm):
@@ -51,13 +58,16 @@ class HybridAlgorithm(NativeEnvAlgorithm):
     normalize = False
     bootstrap_time_outs: bool | str = True
     cost_limits: dict[str, float] | None = None
+    trial_share: float | None = None
     #: By observation key, the lowest and the highest values met in training. Unknown behind a ``VecNormalize``.
     observation_range: dict[str, tuple[np.ndarray, np.ndarray]] | None = None
     trained_with_vec_normalize = False
     format_version = 1
     _multipliers: Multipliers | None = None
-    _reward_range: RewardRange | None = None
     _summary: RunSummary | None = None
+    #: What this run may spend on trials, and the weights that it must improve on.
+    _trial_steps = 0.0
+    _weights_before: trials.Weights | None = None
     _pretrained = _warned_of_autograd = False
 
     def __init__(self, policy: Any, env: EnvArgument, n_envs: int | None, n_workers: Workers, **kwargs: Any):
@@ -66,7 +76,8 @@ class HybridAlgorithm(NativeEnvAlgorithm):
             if kwargs.get(name) == "auto" and name not in self._auto_values():
                 raise TypeError(f'{name} is "auto", which {type(self).__name__} does not take. Give a number.')
         self._preset: Preset = getattr(self, "_preset", Preset())
-        self._diagnosis = Diagnosis()
+        self._diagnosis, self._clock, self._episode_length = Diagnosis(), Clock(), EpisodeLength()
+        self._reward_guard = GlitchGuard(REWARD_GLITCH, trusts_first=True)
         #: The settings that are ``"auto"``, with the numbers that they were last given.
         self._auto: dict[str, float] = {}
         self._requested_device = kwargs["device"]
@@ -91,17 +102,17 @@ class HybridAlgorithm(NativeEnvAlgorithm):
         self._update_auto_settings()
         self._set_up_multipliers()
         if self.normalize:
-            self._reward_range = self._reward_range or RewardRange()
             self.policy_kwargs = {**self.policy_kwargs, "normalize_observations": True}
         self._choose_device()
         self._note_env_form()
         super()._setup_model()  # type: ignore[safe-super]
-        self._acting, self._training, self._clock = Binding(), Binding(), Clock()
+        self._acting, self._training = Binding(), Binding()
+        self._clock.forget()
         self._measured = measured_spaces(self.observation_space, self.policy.normalize_images)
 
     def set_env(self, *args: Any, **kwargs: Any) -> None:
         super().set_env(*args, **kwargs)
-        self._clock = Clock()
+        self._clock.forget()
 
     def _auto_values(self) -> dict[str, float]:
         """What each setting that may be ``"auto"`` now stands for."""
@@ -179,6 +190,7 @@ class HybridAlgorithm(NativeEnvAlgorithm):
         )
         self._update_current_progress_remaining(self.num_timesteps, total)
         self.trained_with_vec_normalize = self._vec_normalize_env is not None
+        self._open_trials(int(total_timesteps))
         if self.policy.normalizer is not None and not self.policy.normalizer.count:
             self._update_statistics(self._last_obs)
         self._set_up_multipliers()
@@ -189,6 +201,42 @@ class HybridAlgorithm(NativeEnvAlgorithm):
             print(f"Update path: {self.update_path}")
         return total, callback
 
+    def _open_trials(self, budget: int) -> None:
+        assert self.env is not None
+        share = self.trial_share
+        if share is None:
+            share = trials.USUAL_SHARE if self.cost_limits or self._pretrained else 0.0
+        self._trial_steps = share * budget if share and can_reset_early(self.env) else 0.0
+        self._weights_before = trials.snapshot(self.policy) if self._trial_steps and self._pretrained else None
+        is_new = not (self._steps_before or self.num_timesteps or self._pretrained)
+        if self._trial_steps and self.trial_share and is_new:
+            trials.measure_features(self._play_trial, self.policy, self.n_envs)
+            self._choose_start(self._trial_steps / 2)
+
+    def _choose_start(self, budget: float) -> None:
+        """Find out, in about this many steps of trials, where a new policy's parameters should start."""
+
+    def _lower_costs(self, prices: np.ndarray) -> None:
+        """Change the actor so that it costs less at these prices, by learning from the steps that are stored."""
+
+    def _judge_policy(self) -> None:
+        """After the last update: see that deterministic play keeps its limits, and is no worse than it should be."""
+        n_episodes, self._trial_steps = self._trial_steps / max(self._episode_length.steps, 1), 0.0
+        if n_episodes < max(self.n_envs, trials.FEWEST_EPISODES):
+            return
+        limits, length = self.cost_limits or {}, self._episode_length.steps
+        act = partial(self._predict_flat, deterministic=True)
+        judge = trials.Judge(self._play_trial, self.policy, act, limits, self.n_envs, n_episodes, length)
+        if self._multipliers is not None:
+            judge.keep_limits(self._lower_costs)
+        if self._weights_before is not None:
+            judge.keep_the_better(self._weights_before)
+        elif not limits and not far_below(self._diagnosis.first_returns, judge.returns):
+            judge.check_against_random_play(self._reward_guard.largest)
+        if self._multipliers is not None:
+            self._multipliers.note_trial(judge.costs)
+        self.logger.record("trial/return", judge.returns.mean())
+
     def _update_info_buffer(self, infos: list[dict[str, Any]], dones: np.ndarray | None = None) -> None:
         super()._update_info_buffer(infos, dones)
         if dones is not None and self._multipliers is not None:
@@ -198,19 +246,24 @@ class HybridAlgorithm(NativeEnvAlgorithm):
         if not self._pretrained:
             self._diagnosis.note_first(self.ep_info_buffer)
 
-    def _bootstraps(self, info: dict[str, Any]) -> bool:
-        """Whether the episode that ended with this info would have gone on."""
-        if not info.get("TimeLimit.truncated") or info.get("terminal_observation") is None:
-            return False
-        if self.bootstrap_time_outs == "auto":
-            return not self._clock.is_shown_by(info["terminal_observation"])
-        return bool(self.bootstrap_time_outs)
+    @property
+    def _bootstraps_time_outs(self) -> bool:
+        """Whether a truncated episode would have gone on."""
+        return not self._clock.is_shown if self.bootstrap_time_outs == "auto" else bool(self.bootstrap_time_outs)
+
+    @property
+    def _seeks_clock(self) -> bool:
+        return self.bootstrap_time_outs == "auto" and not self._clock.is_ruled_out
+
+    def _seek_clock(self, before: Any, after: Any, dones: np.ndarray, time_outs: Mapping[int, Any]) -> None:
+        self._clock.update(before, after, dones, time_outs)
+        self.logger.record("train/bootstraps_time_outs", int(self._bootstraps_time_outs))
 
     def _penalties(self, rewards: np.ndarray) -> np.ndarray | float:
         """Adjust the multipliers to the steps since the last call, which had these rewards, and price their costs."""
         if self._multipliers is None or self.cost_limits is None:
             return 0.0
-        costs = self._multipliers.adjust(
+        self._last_costs = costs = self._multipliers.adjust(
             self.cost_limits, rewards, self.num_timesteps, self._total_timesteps, self._cost_warm_up
         )
         self._multipliers.log(self.logger)
@@ -218,10 +271,22 @@ class HybridAlgorithm(NativeEnvAlgorithm):
 
     def _limit_rewards(self, rewards: np.ndarray) -> np.ndarray:
         """With ``normalize=True``, take in a batch of rewards and return it without a glitch."""
-        return rewards if self._reward_range is None else self._reward_range.limit(rewards)
+        if not self.normalize:
+            return rewards
+        limited = self._reward_guard(rewards.reshape(-1, 1)).reshape(rewards.shape)
+        if (limited != rewards).any():
+            warnings.warn(
+                f"A reward of {rewards[limited != rewards][0]:.3g} is over {REWARD_GLITCH:,.0f} times as large as any "
+                f"other, so it was taken for a glitch, and counts as {limited[limited != rewards][0]:.3g}. Check the "
+                "env. Should such a reward come again, it will count in full.",
+                stacklevel=2,
+            )
+        return limited
 
     def _end_learn(self) -> None:
         """Say what the run showed."""
+        if self._current_progress_remaining == 0:
+            self._judge_policy()
         if self._multipliers is not None and self.cost_limits is not None:
             self._multipliers.end_run(self.cost_limits)
         if not self.cost_limits:
@@ -251,7 +316,6 @@ class HybridAlgorithm(NativeEnvAlgorithm):
 
     def _update_statistics(self, observations: Any) -> None:
         """Add a batch of training observations to the running statistics and to ``observation_range``."""
-        self._clock.take_in(observations)
         if self.policy.normalizer is not None:
             self.policy.normalizer.update(observations)
         if self._vec_normalize_env is not None:
@@ -301,5 +365,5 @@ class HybridAlgorithm(NativeEnvAlgorithm):
         """Those that train the policy."""
 
     def _excluded_save_params(self) -> list[str]:
-        of_a_run = "_summary", "_clock", "_warned_of_autograd"
+        of_a_run = "_summary", "_last_costs", "_trial_steps", "_weights_before", "_warned_of_autograd"
         return [*super()._excluded_save_params(), "_training", "_measured", "_requested_device", *of_a_run]

@@ -1,65 +1,74 @@
-"""``bootstrap_time_outs``: telling a time limit that the agent can see coming from one that it cannot."""
+"""``bootstrap_time_outs="auto"``: telling a time limit that the agent can see coming from one that it cannot."""
 
 import warnings
+from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
 
+from sb3_hybrid.algorithms.learned import Learned
+from sb3_hybrid.buffers.rollout import stack_steps
 
-class Clock:
-    """
-    Looks for an observed number that is the same at every time-out, and that no step starts from.
+# More than the episodes that share a seed, whose luck could pass for a clock
+LEAST_TIME_OUTS = 5
 
-    A critic never learns the value of such an observation. Bootstrapping from its guess makes all values diverge.
-    A number that only drifts, such as a position, can do the same. That is noticed from the values.
+
+class Clock(Learned):
     """
+    Looks for an observed number that moves one way through every episode, and reaches the same value at every time-out.
+
+    No step starts from that value, so a critic never learns it: the episode is over. Saved models refer to this class.
+    """
+
+    _learned = ("is_shown",)
 
     def __init__(self) -> None:
-        #: The numbers that all final observations share, and NaN for the others.
-        self._marks: np.ndarray | None = None
-        self._has_compared = self._is_ruled_out = False
-        #: A generous bound on the mean value, from the rewards so far.
-        self._ceiling = 0.0
-        self._was_below_ceiling = self._has_diverged = False
+        self.is_shown = False
+        self.forget()
 
-    def is_shown_by(self, final_observation: Any) -> bool:
-        """Take in the observation of a time-out."""
-        if not self._is_ruled_out:
-            numbers = np.hstack([np.ravel(part) for part in _parts(final_observation)]).astype(np.float64)
-            self._marks = numbers if self._marks is None else self._marks
-            self._drop(self._marks != numbers)
-        return self._has_diverged or (self._has_compared and not self._is_ruled_out)
+    def forget(self) -> None:
+        """Weigh new envs afresh. Until they have shown enough, the verdict stands."""
+        #: For each number, whether it has risen, has fallen, and has been the same after every last step.
+        self._rises = self._falls = np.zeros(1, bool)
+        self._is_steady, self._last_values = np.ones(1, bool), np.zeros(0)
+        self._n_time_outs = 0
 
-    def take_in(self, observations: Any) -> None:
-        """Take in a batch of observations that steps started from."""
-        if self._marks is not None and not self._is_ruled_out:
-            rows = np.hstack([np.reshape(part, (len(part), -1)) for part in _parts(observations)])
-            self._drop((rows == self._marks).any(0))
-            self._has_compared = True
+    @property
+    def is_ruled_out(self) -> bool:
+        return not (self._is_steady & ~(self._rises & self._falls)).any()
 
-    def check_values(self, values: np.ndarray, rewards: np.ndarray, bootstraps: np.ndarray, gamma: float) -> None:
-        """Take in a rollout, and see whether its values have outgrown what its rewards could ever add up to."""
-        if gamma < 1:
-            # Twice the best reward, or less if that is rare, and always a little room for the critic's errors
-            rate = np.clip(2 * rewards.max(), rewards.std() / 100, 2 * max(rewards.mean(), 0) + rewards.std() / 4)
-            self._ceiling = max(self._ceiling, float(rate) / (1 - gamma))
-        if not self._ceiling or self._has_diverged:
-            return
-        if (value := values.mean()) <= self._ceiling:
-            self._was_below_ceiling = True  # a new or loaded critic may start above it
-        elif self._was_below_ceiling and bootstraps.any():
-            self._has_diverged = True
+    def update(self, before: Any, after: Any, dones: np.ndarray, time_outs: Mapping[int, Any]) -> None:
+        """
+        Take in a batch of steps, as a VecEnv gives them.
+
+        :param time_outs: By row, the final observation of each step that timed out.
+        """
+        before, after = _numbers(before), _numbers(after)
+        counts, rows = dones == 0, list(time_outs)
+        if rows:
+            counts[rows], after[rows] = True, _numbers(stack_steps(list(time_outs.values())))
+            self._last_values = self._last_values if self._n_time_outs else after[rows[0]]
+            is_steady = (after[rows] == self._last_values) & (after[rows] != before[rows])
+            self._is_steady, self._n_time_outs = self._is_steady & is_steady.all(0), self._n_time_outs + len(rows)
+        self._rises = self._rises | (after > before)[counts].any(0)
+        self._falls = self._falls | (after < before)[counts].any(0)
+        if self.is_ruled_out:
+            self.is_shown = False
+        elif self._n_time_outs >= LEAST_TIME_OUTS and not self.is_shown:
+            self.is_shown = True
             warnings.warn(
-                f"The critic's mean value has grown to {value:.3g}, more than the rewards can add up to, so time-outs "
-                "now count as true ends. To count them so from the start, pass bootstrap_time_outs=False.",
+                "The observation holds a clock that runs to this env's time limit, so a truncated episode counts as "
+                "ended. To say so yourself, return terminated=True or pass bootstrap_time_outs=False. If the task does "
+                "go on, pass bootstrap_time_outs=True.",
                 stacklevel=2,
             )
 
-    def _drop(self, where: np.ndarray) -> None:
-        assert self._marks is not None
-        self._marks[where] = np.nan
-        self._is_ruled_out = bool(np.isnan(self._marks).all())
+
+def final_observation(info: Mapping[str, Any]) -> Any:
+    """That of an episode which timed out with this info, or else None."""
+    return info.get("terminal_observation") if info.get("TimeLimit.truncated") else None
 
 
-def _parts(observation: Any) -> list[Any]:
-    return [observation[key] for key in sorted(observation)] if isinstance(observation, dict) else [observation]
+def _numbers(observations: Any) -> np.ndarray:
+    parts = [observations[key] for key in sorted(observations)] if isinstance(observations, dict) else [observations]
+    return np.hstack([part.reshape(len(part), -1) for part in parts])

@@ -26,7 +26,7 @@ LONGEST_WAIT = 0.02
 # A multiplier's range, as multiples of the ratio of the rewards' spread to the cost's
 FINEST, HIGHEST_IN_WARM_UP, HIGHEST = 0.03, 1.0, 300.0
 # The final check of a cost takes its mean over this many episodes, which may pass the limit by this share
-REPORTED_EPISODES, TOLERANCE = 100, 0.05
+REPORTED_EPISODES, TOLERANCE = 100, 0.02
 # By then every key should have been seen
 PATIENCE_STEPS, PATIENCE_EPISODES = 5000, 20
 
@@ -53,6 +53,7 @@ class Multipliers(Learned):
 
     _learned = ("values", "_integrals", "_moments")
     _keeps_episodes = False
+    _played: np.ndarray | None = None
 
     def __init__(self, keys: Sequence[str], gains: tuple[float, float]):
         self.keys, self._gains = list(keys), gains
@@ -73,7 +74,11 @@ class Multipliers(Learned):
         self._recent, self._least = np.zeros((0, len(self.keys))), np.full(len(self.keys), np.inf)
         self._n_steps = self._n_episodes = 0
         self._unjudged = np.zeros(len(self.keys))  # the costs since the last adjustment
-        self._keeps_episodes = False
+        self._keeps_episodes, self._played = False, None
+
+    def note_trial(self, costs: np.ndarray) -> None:
+        """Take in the mean costs of deterministic play, which has cut training's episodes short."""
+        self._played, self._sums[:] = costs, 0
 
     def keep_episodes(self) -> None:
         """Report on every episode from here on, since the final policy will be a mean of those that play them."""
@@ -151,13 +156,19 @@ class Multipliers(Learned):
                 stacklevel=4,
             )
         self._take_episodes()
-        for key, costs, least in zip(self.keys, self._recent.T, self._least, strict=True):
-            noise = 2 * costs.std() / math.sqrt(len(costs)) if len(costs) else math.inf
-            if len(costs) and costs.mean() - limits[key] > max(TOLERANCE * abs(limits[key]), noise):
+        played, self._played = self._played, None
+        for index, (key, costs) in enumerate(zip(self.keys, self._recent.T, strict=True)):
+            if played is not None:
+                cost, noise, whose = played[index], 0.0, "deterministic play costs"
+            elif len(costs):
+                cost, noise = costs.mean(), 2 * costs.std() / math.sqrt(len(costs))
+                whose = f"the last {len(costs)} episodes cost"
+            else:
+                continue
+            if cost - limits[key] > max(TOLERANCE * abs(limits[key]), noise):
                 warnings.warn(
-                    f"The limit of {limits[key]:g} on {key!r} was not met: the last {len(costs)} episodes cost "
-                    f"{costs.mean():.4g} on average, and the least reached was {min(least, costs.mean()):.4g}. "
-                    "Raise the limit, or train for longer.",
+                    f"The limit of {limits[key]:g} on {key!r} was not met: {whose} {cost:.4g} on average, and the "
+                    f"least reached was {min(self._least[index], cost):.4g}. Raise the limit, or train for longer.",
                     stacklevel=4,
                 )
 

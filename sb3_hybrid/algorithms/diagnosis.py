@@ -15,6 +15,8 @@ EARLY_STAGES = 3
 DEAD, MAX_OPTIONS = 0.02, 16
 # A parameter is stuck if it is this near one end, on this share of its last steps
 NEAR, STUCK, LEAST_STEPS = 0.98, 0.9, 30
+WIDEN = "Widen its range if it can go further, or else try a higher ent_coef_continuous or more exploration noise."
+IDLE = "If more of it should pay off later, try a higher gae_lambda or n_steps, a larger budget, or pretrain()."
 SOLVED = 0.9
 MAX_LINES = 6
 # How many of a model's first returns stand for random play, and the fewest that can be compared
@@ -24,11 +26,13 @@ FIRST_EPISODES, LEAST_EPISODES = 20, 5
 Episodes = Sequence[dict[str, Any]] | None
 
 
-def _far_below(returns: Sequence[float], others: Sequence[float], margin: float = 0.0) -> bool:
+def far_below(returns: Any, others: Any, margin: float = 0.0, paired: bool = False) -> bool:
     """Whether the mean is lower than that of the others by more than luck explains, and by more than ``margin``."""
     if min(len(returns), len(others)) < LEAST_EPISODES:
         return False
     error = np.sqrt(sum(np.var(each, ddof=1) / len(each) for each in (returns, others)))
+    if paired:
+        error = np.std(np.subtract(returns, others), ddof=1) / np.sqrt(len(returns))
     return bool(np.mean(others) - np.mean(returns) > max(4 * error, margin, 0.05 * abs(np.mean(others))))
 
 
@@ -45,7 +49,7 @@ class Diagnosis:
     def check_training(self, episodes: Episodes) -> None:
         """Warn if training has lowered the returns."""
         first, last = self.first_returns, _returns(episodes)
-        if _far_below(last, first):
+        if far_below(last, first):
             warnings.warn(
                 f"Training made the agent worse: its last episodes return {np.mean(last):.4g}, and its first ones "
                 f"{np.mean(first):.4g}. Unless the env has changed, lower the learning rate, and declare entities if "
@@ -56,7 +60,7 @@ class Diagnosis:
     def check_deterministic(self, episodes: Episodes, played: Sequence[float]) -> None:
         """Warn if deterministic play has lost most of what sampled play gained in training."""
         first, last = self.first_returns, _returns(episodes)
-        if first and last and _far_below(played, last, margin=0.5 * float(abs(np.mean(last) - np.mean(first)))):
+        if first and last and far_below(played, last, margin=0.5 * float(abs(np.mean(last) - np.mean(first)))):
             warnings.warn(
                 f"Deterministic play returns {np.mean(played):.4g}, but the last training episodes, which were "
                 f"sampled, returned {np.mean(last):.4g}, and the first ones {np.mean(first):.4g}. If this env is like "
@@ -132,10 +136,11 @@ class RunSummary:
             for element in range(node.size):
                 name = node.element_path(element) if node.size > 1 else node.path
                 active, *at_ends = last[:, node.first_slot + element]
-                for end, count in zip(("lower", "upper"), at_ends, strict=True):
+                zero = layout.zero_slots[node.first_slot + element]
+                for end, count in zip((-1, 1), at_ends, strict=True):
                     if active >= LEAST_STEPS and count >= STUCK * active:
+                        advice = WIDEN if end != zero else IDLE
                         yield (
-                            f"{name!r} is stuck at its {end} bound, on {count / active:.0%} of "
-                            "its last steps. Widen its range if it can go further, or else try a higher "
-                            "ent_coef_continuous or more exploration noise."
+                            f"{name!r} is stuck at its {'upper' if end > 0 else 'lower'} bound, on "
+                            f"{count / active:.0%} of its last steps. {advice}"
                         )

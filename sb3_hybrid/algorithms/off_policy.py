@@ -20,6 +20,7 @@ from stable_baselines3.common.vec_env import VecEnv
 
 from sb3_hybrid.actions.constraints.masks import has_mask
 from sb3_hybrid.algorithms.base import HybridAlgorithm
+from sb3_hybrid.algorithms.clock import final_observation
 from sb3_hybrid.algorithms.cost_limits import OFF_POLICY_GAINS, OFF_POLICY_WARM_UP
 from sb3_hybrid.algorithms.native_env import EnvArgument
 from sb3_hybrid.algorithms.option_usage import log_option_usage
@@ -264,6 +265,11 @@ class HybridOffPolicyAlgorithm(HybridAlgorithm, OffPolicyAlgorithm):
         dones: np.ndarray,
         infos: list[dict[str, Any]],
     ) -> None:
+        if self._seeks_clock:
+            finals = {index: final_observation(infos[index]) for index in dones.nonzero()[0].tolist()}
+            self._seek_clock(
+                self._last_obs, new_obs, dones, {i: each for i, each in finals.items() if each is not None}
+            )
         if self._auto or self.bootstrap_time_outs is not True:
             ends = zip(infos, dones.tolist(), strict=True)
             infos = [info | {"TimeLimit.truncated": self._bootstraps(info)} if done else info for info, done in ends]
@@ -275,12 +281,16 @@ class HybridOffPolicyAlgorithm(HybridAlgorithm, OffPolicyAlgorithm):
         if len(self._pending) * self.n_envs >= min(MAX_PENDING_STEPS, PENDING_SHARE * self._reward_scale.count):
             self._observe_pending()
 
+    def _bootstraps(self, info: dict[str, Any]) -> bool:
+        return self._bootstraps_time_outs and final_observation(info) is not None
+
     def _observe_pending(self) -> None:
         if not self._pending:
             return
         observations, actions, rewards, dones, time_outs = zip(*self._pending, strict=True)
         self._pending.clear()
         self._update_statistics(merge_steps(stack_steps(observations)))
+        self._episode_length.update(np.array(dones))
         earned = self._limit_rewards(np.array(rewards))
         ends = np.array(dones, bool), np.array(time_outs, bool)
         self._observe_steps(np.concatenate(actions), earned - self._penalties(earned), *ends)
@@ -370,11 +380,11 @@ class HybridOffPolicyAlgorithm(HybridAlgorithm, OffPolicyAlgorithm):
         else:
             obs, flat, *rest = self.replay_buffer.sample(batch_size, self._vec_normalize_env)
             batch = HybridReplaySamples(obs, self.policy.spaces.tensors(flat.device).compact(flat), *rest)  # type: ignore[arg-type]
-        if self._reward_range is None:
+        if not self.normalize:
             return batch
         rewards = batch.rewards.numpy(force=True)
         if self._multipliers is None:  # with cost limits, penalties would be clipped as outliers
-            reach = (abs(self._reward_range.middle) + self._reward_range.farthest) * self.n_steps or np.inf
+            reach = np.float32(self._reward_guard.limit) * self.n_steps
             rewards = rewards.clip(-reach, reach)
         return batch._replace(rewards=th.as_tensor(rewards / np.float32(self.reward_scale), device=self.device))
 

@@ -1,5 +1,6 @@
 """Who gets the credit for a rollout's rewards: the advantage of each part of an action, and the critic's targets."""
 
+from collections.abc import Callable
 from typing import NamedTuple
 
 import numpy as np
@@ -32,9 +33,18 @@ class Credit(NamedTuple):
 
     @classmethod
     def of(
-        cls, policy: HybridPolicy, buffer: HybridRolloutBuffer, streams: Streams, separate: bool, mixing: float
+        cls,
+        policy: HybridPolicy,
+        buffer: HybridRolloutBuffer,
+        streams: Streams,
+        separate: bool,
+        mixing: float,
+        standardise: Callable[[np.ndarray], np.ndarray] | None = None,
     ) -> "Credit":
-        """:param mixing: The weight that a row gives to the other rows' own rewards."""
+        """
+        :param mixing: The weight that a row gives to the other rows' own rewards.
+        :param standardise: Takes the advantages from the env's units. By default they get the scale of the returns.
+        """
         advantages, values, returns = map(merge_steps, streams)
         shift, scale = np.zeros(values.shape[1]), np.ones(values.shape[1])
         weights = np.ones(values.shape[1], np.float32)
@@ -45,7 +55,8 @@ class Credit(NamedTuple):
         unit, scale = np.linalg.norm(scale) or 1.0, np.where(scale > 0, scale, 1)
 
         total, own = advantages.sum(1, keepdims=True), advantages[:, 1:]
-        advantages = np.hstack([total, mixing * total + (1 - mixing) * (advantages[:, :1] + own)]) / unit
+        advantages = np.hstack([total, mixing * total + (1 - mixing) * (advantages[:, :1] + own)])
+        advantages = advantages / unit if standardise is None else standardise(advantages)
         old_log_probs = None
         if not policy.spaces.layout.entities:
             old_log_probs = np.column_stack([buffer.discrete_log_probs.ravel(), buffer.continuous_log_probs.ravel()])

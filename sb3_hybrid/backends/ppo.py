@@ -1,7 +1,7 @@
 """What PPO asks of its networks, by autograd. This is the reference that the engine must match."""
 
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass
 from typing import Any, NamedTuple, Protocol
@@ -63,6 +63,13 @@ class Sample(NamedTuple):
     log_probs: np.ndarray
 
 
+class Scores(NamedTuple):
+    """The actor's outputs for some steps, and the gradient of each action's log-probability by them."""
+
+    outputs: np.ndarray
+    gradients: np.ndarray
+
+
 class Update(Protocol):
     """The gradient steps on one rollout."""
 
@@ -93,6 +100,14 @@ class Backend(Protocol):
 
     def update(self, buffer: HybridRolloutBuffer, credit: Credit, settings: Settings) -> Update:
         """Prepare to learn from a full buffer."""
+
+    def scores(self, buffer: HybridRolloutBuffer, credit: Credit, settings: Settings) -> Iterator[Scores]:
+        """The scores of a full buffer's actions, a batch at a time."""
+
+
+def in_batches(buffer: HybridRolloutBuffer, batch_size: int) -> list[np.ndarray]:
+    """The rows of a buffer, in order."""
+    return np.array_split(np.arange(buffer.values.size), math.ceil(buffer.values.size / batch_size))
 
 
 class HeldNoise:
@@ -154,6 +169,19 @@ class AutogradBackend:
     def update(self, buffer: HybridRolloutBuffer, credit: Credit, settings: Settings) -> Update:
         return self._update_class(self.policy, buffer, credit, settings)
 
+    def scores(self, buffer: HybridRolloutBuffer, credit: Credit, settings: Settings) -> Iterator[Scores]:
+        kept: list[th.Tensor] = []
+
+        def keep(module: Any, inputs: Any, outputs: th.Tensor) -> th.Tensor:
+            kept[:] = [outputs.detach().requires_grad_()]
+            return kept[0]
+
+        for batch in map(buffer.get_parts, in_batches(buffer, settings.batch_size)):
+            with self.policy.action_net.register_forward_hook(keep):
+                log_prob = self.policy.get_distribution(batch.observations).log_prob(batch.actions)
+            (gradients,) = th.autograd.grad(log_prob.sum(), kept)
+            yield Scores(kept[0].numpy(force=True), gradients.numpy(force=True))
+
 
 class AutogradUpdate:
     """PPO's :class:`Update`. For another rule, override :meth:`policy_loss`."""
@@ -162,9 +190,8 @@ class AutogradUpdate:
         self.policy, self.buffer, self.credit, self.settings = policy, buffer, credit, settings
         self._old_log_probs: Any = credit.old_log_probs
         if self._old_log_probs is None:
-            size = len(credit.advantages)
             with th.no_grad():
-                batches = map(buffer.get_parts, np.array_split(np.arange(size), math.ceil(size / CHUNK)))
+                batches = map(buffer.get_parts, in_batches(buffer, CHUNK))
                 self._old_log_probs = th.cat([self._score(batch)[0] for batch in batches]).cpu().numpy()
 
     def threads(self) -> AbstractContextManager[Any]:

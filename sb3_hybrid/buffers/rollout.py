@@ -266,6 +266,13 @@ def stack_steps(steps: Sequence[Any]) -> Any:
     return np.array(steps)
 
 
+def following(steps: Any, last: Any) -> Any:
+    """What follows each row of ``(steps, envs, ...)``, given what follows the last. Dicts go key by key."""
+    if isinstance(steps, dict):
+        return {key: following(part, last[key]) for key, part in steps.items()}
+    return np.concatenate([steps[1:], np.reshape(last, (1, *steps.shape[1:]))], dtype=steps.dtype, casting="unsafe")
+
+
 def merge_steps(array: Any) -> Any:
     """View ``(steps, envs, ...)`` as ``(steps * envs, ...)``, in each array of a dict too."""
     if isinstance(array, dict):

@@ -32,6 +32,8 @@ class Encoding(Struct):
     offset: Doubles  # otherwise: what to subtract, what to multiply by, and where to clip
     gain: Doubles
     limit: Doubles
+    centre: Doubles
+    resolution: Doubles
     mean: Doubles
     scale: Doubles
     linking_bits: Indices  # of the followers' tables, which are the last features
@@ -61,6 +63,7 @@ class Encoding(Struct):
         widths = np.maximum(self.n_classes, 1)
         self.position, self.n_features = np.cumsum(widths) - widths, int(widths.sum()) + len(self.linking_bits)
         if normalizer is not None:
+            self.centre, self.resolution = memory(normalizer.centre), memory(normalizer.resolution)
             self.mean, self.scale = memory(normalizer.mean), memory(normalizer.scale)
 
 
@@ -117,6 +120,8 @@ def encode(inputs: Inputs) -> bool:
                 for k in range(n_classes):
                     features[i, position + k] = ONE if k == int(value) else ZERO
             elif statistic >= 0:
+                if encoding.resolution[statistic] > 0:
+                    value = math.asinh((value - encoding.centre[statistic]) / encoding.resolution[statistic])
                 value = (value - encoding.mean[statistic]) * encoding.scale[statistic]
                 features[i, position] = min(max(value, -CLIP), CLIP)
             else:

@@ -1,14 +1,15 @@
 """PPO's compiled backend: ``backends/ppo.py``, with each derivative written out."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from contextlib import AbstractContextManager
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
 
 from sb3_hybrid.backends.credit import Credit
-from sb3_hybrid.backends.ppo import Sample, Settings, Update
+from sb3_hybrid.backends.ppo import Sample, Scores, Settings, in_batches
 from sb3_hybrid.buffers.rollout import HybridRolloutBuffer, merge_steps
 from sb3_hybrid.distributions.losses import LARGEST_RATIO
 from sb3_hybrid.fast import adam, sets
@@ -98,13 +99,24 @@ class CompiledBackend:
     def values(self, observations: Any) -> np.ndarray:
         return self._critic(observations)
 
-    def update(self, buffer: HybridRolloutBuffer, credit: Credit, settings: Settings) -> Update:
+    def update(self, buffer: HybridRolloutBuffer, credit: Credit, settings: Settings) -> "CompiledUpdate":
         sizes = buffer.values.size, settings.batch_size
         if self._update is None or (self._update.rollout.n, self._update.batch.n) != sizes:
             self._update = CompiledUpdate(self._policy, *sizes)
         with self._update.threads():
             self._update.begin(buffer, credit, settings)
         return self._update
+
+    def scores(self, buffer: HybridRolloutBuffer, credit: Credit, settings: Settings) -> Iterator[Scores]:
+        # With advantages of 1 and a KL weight of 1, the loss is minus the log-likelihood, whatever the old one was
+        old = zeros(len(credit.advantages), len(credit.factors.advantage))
+        credit = credit._replace(advantages=np.ones_like(credit.advantages), old_log_probs=old)
+        bonuses = dict.fromkeys(("ent_coef_discrete", "ent_coef_continuous", "bounds_coef"), 0.0)
+        update = self.update(buffer, credit, replace(settings, kl_coef=1.0, normalize_advantage=False, **bonuses))  # type: ignore[arg-type]
+        for rows in in_batches(buffer, settings.batch_size):
+            with update.threads():
+                update.evaluate(rows)
+            yield Scores(update.actor.outputs[: len(rows)].copy(), update.actor.deltas[: len(rows)] * -len(rows))
 
 
 class CompiledUpdate:
@@ -150,7 +162,7 @@ class CompiledUpdate:
         loss.old_parts = np.column_stack([buffer.discrete_log_probs.ravel(), buffer.continuous_log_probs.ravel()])
         loss.old_log_probs = zeros(size, n_factors) if credit.old_log_probs is None else credit.old_log_probs
         if credit.old_log_probs is None:
-            for rows in np.array_split(np.arange(size), math.ceil(size / self.batch.n)):
+            for rows in in_batches(buffer, self.batch.n):
                 gather(self.rollout, rows, self.batch)
                 self.actor.run(self.batch.features, len(rows))
                 differentiate(loss, rows, True)

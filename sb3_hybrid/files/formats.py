@@ -39,6 +39,6 @@ BEST_MODEL_SCORE = Format("best model's score", 2)
 EPISODE = Format("saved episode", 1)
 BENCHMARK_RESULT = Format("benchmark result", 2)
 
-AGENT = Format("agent", 3)
+AGENT = Format("agent", 4)
 HUB_RESULTS = Format("agent's results", 2)
 ONNX = Format("ONNX file", 2)

@@ -12,7 +12,10 @@ MOVED = {
     "_steered_ent_coef": "_entropy.weight",
 }
 #: Attributes that nothing reads any more. They are not unpickled, so their classes need not exist.
-RETIRED: tuple[str, ...] = ()
+RETIRED: tuple[str, ...] = (
+    "_horizon",
+    "_reward_range",
+)
 
 
 def rename(stored: Mapping[str, Any]) -> dict[str, Any]:

@@ -14,10 +14,15 @@ from torch import nn
 
 from sb3_hybrid.actions.constraints.masks import MASK_KEY
 from sb3_hybrid.actions.wrappers.observations import OBSERVATION_KEY
+from sb3_hybrid.utils.glitches import GlitchGuard
 
 CLIP = 10.0
-# A lone value counts for at most this many standard deviations in the statistics
-GLITCH = 20.0
+# A lone value that is this many times as far out as any other stays out of the statistics
+GLITCH = 1e3
+# A feature is nearly linear over this many of its usual changes in a step, and of its usual distances at a reset
+LINEAR_CHANGES, LINEAR_DISTANCES = 4.0, 10.0
+# A number counts time if this share of steps changes it by the same amount
+STEADY = 0.75
 # A spread this small beside the mean is rounding error
 CONSTANT = 1e-13
 # The same for returns, which are float32
@@ -43,12 +48,17 @@ class ObservationNormalizer(nn.Module):
     It works in float64 and adds no epsilon, so the result does not depend on a feature's units. A feature that has
     never varied becomes 0. Until the first :meth:`update`, features are only clipped.
 
+    After :meth:`fit`, a feature with a ``resolution`` is first taken as ``asinh((x - centre) / resolution)``. A backlog
+    that ran away early on would otherwise hide the difference between a stock of 2 and one of 6 for good.
+
     :param parts: What :func:`measured_spaces` returns.
     :param statistics: For each of their numbers, which statistic it has, if the rows of entities share some.
     :param counted: Says which of those numbers are there, in a batch of observations that may have absent rows.
     """
 
     count: th.Tensor
+    centre: th.Tensor
+    resolution: th.Tensor
     mean: th.Tensor
     variance: th.Tensor
     scale: th.Tensor
@@ -59,11 +69,19 @@ class ObservationNormalizer(nn.Module):
         super().__init__()
         ends = np.cumsum([0, *(part.low.size for part in parts.values())]).tolist()
         self._shared, self._counted = statistics, counted
+        self._guard = GlitchGuard(GLITCH, trusts_first=False)
         n_statistics = ends[-1] if statistics is None else int(statistics.max(initial=-1)) + 1
+        self._own = np.arange(n_statistics) if statistics is None else statistics
         #: Where each key's numbers are among all of them.
         self.slices = {key: slice(*ends[i : i + 2]) for i, key in enumerate(parts)}
         self.register_buffer("count", th.zeros(1, dtype=th.float64))
-        for name, start in ("mean", 0.0), ("variance", 0.0), ("scale", 1.0):
+        for name, start in (
+            ("centre", 0.0),
+            ("resolution", 0.0),
+            ("mean", 0.0),
+            ("variance", 0.0),
+            ("scale", 1.0),
+        ):
             self.register_buffer(name, th.full((n_statistics,), start, dtype=th.float64))
 
     def statistics_of(self, key: str) -> Any:
@@ -77,28 +95,55 @@ class ObservationNormalizer(nn.Module):
         for key in self.slices:
             raw, part = observations[key], self.statistics_of(key)
             part = part if isinstance(part, slice) else th.as_tensor(part, device=raw.device)
-            mean, scale = (statistic[part].reshape(raw.shape[1:]) for statistic in (self.mean, self.scale))
-            result[key] = ((raw.double() - mean) * scale).float().clamp(-CLIP, CLIP)
+            statistics = self.centre, self.resolution, self.mean, self.scale
+            centre, resolution, mean, scale = (each[part].reshape(raw.shape[1:]) for each in statistics)
+            values, is_measured = raw.double(), resolution > 0
+            # ONNX Runtime has asinh only in float32
+            compressed = ((values - centre) / th.where(is_measured, resolution, 1.0)).float().asinh().double()
+            result[key] = ((th.where(is_measured, compressed, values) - mean) * scale).float().clamp(-CLIP, CLIP)
         return result
+
+    def usual_values(self, key: str) -> tuple[np.ndarray, np.ndarray]:
+        """The middle of each of a key's numbers, and their spread about it, in the env's units."""
+        statistics = self.centre, self.resolution, self.mean, self.variance
+        centre, resolution, mean, variance = (each.cpu().numpy()[self.statistics_of(key)] for each in statistics)
+        is_measured = resolution > 0
+        middle = np.where(is_measured, centre + resolution * np.sinh(mean * is_measured), mean)
+        return middle, np.sqrt(variance) * np.where(is_measured, resolution * np.cosh(mean * is_measured), 1)
+
+    def fit(self, starts: Any, before: Any, after: Any) -> None:
+        """Measure the features on episodes' first observations, and on those on both sides of some steps."""
+        own = self._own
+        (first, is_first), (old, was_there), (new, is_there) = map(self._numbers, (starts, before, after))
+        centre, changes, counted = _medians(first, is_first, own), abs(new - old), was_there & is_there
+        change, distance = (
+            _medians(changes, counted & (changes > 0), own),
+            _medians(abs(first - centre[own]), is_first, own),
+        )
+        n_steady = np.bincount(own, (counted & np.isclose(changes, change[own], 1e-3, 0)).sum(0))
+        counts_time = n_steady > STEADY * np.bincount(own, counted.sum(0))
+        resolution = np.maximum(LINEAR_CHANGES * change, LINEAR_DISTANCES * distance) * ~counts_time
+        self.centre.copy_(th.from_numpy(centre))
+        self.resolution.copy_(th.from_numpy(resolution))
+        self.update(before)
 
     def update(self, observations: Any) -> None:
         """Take in a batch of observations, as NumPy arrays."""
-        parts = observations if isinstance(observations, dict) else {OBSERVATION_KEY: observations}
         if not self.slices:
             return
-        batch = np.hstack([parts[key].reshape(len(parts[key]), -1) for key in self.slices], dtype=np.float64)
-        count, mean, variance = (each.cpu().numpy() for each in (self.count, self.mean, self.variance))
-        own: Any = slice(None) if self._shared is None else self._shared
-        batch = _without_glitches(batch - mean[own], np.sqrt(variance[own]))
-        if self._shared is None:
-            share, shift, batch_variance = len(batch) / (count + len(batch)), batch.mean(0), batch.var(0)
-        else:
-            counted = np.ones(batch.shape) if self._counted is None else self._counted(parts)
-            sizes = np.bincount(own, counted.sum(0))
-            shift = np.bincount(own, (batch * counted).sum(0)) / sizes.clip(1)
-            batch_variance = np.bincount(own, (np.square(batch - shift[own]) * counted).sum(0)) / sizes.clip(1)
-            is_new = (variance == 0) & (mean == 0)
-            share = np.where(is_new, 1.0, len(batch) / (count + len(batch))) * (sizes > 0)
+        (batch, counted), own, count = self._numbers(observations), self._own, self.count.item()
+        if not count and not self.resolution.any():
+            self.centre.copy_(th.from_numpy(_medians(batch, counted, own)))
+        buffers = self.centre, self.resolution, self.mean, self.variance
+        centre, resolution, mean, variance = (each.cpu().numpy() for each in buffers)
+        batch, is_measured = self._guard((batch - centre[own]) * counted), resolution[own] > 0
+        compressed = np.arcsinh(batch / np.where(is_measured, resolution[own], 1), dtype=np.float32)
+        batch = np.where(is_measured, compressed, batch + centre[own]) - mean[own]
+        sizes = np.bincount(own, counted.sum(0))
+        shift = np.bincount(own, (batch * counted).sum(0)) / sizes.clip(1)
+        batch_variance = np.bincount(own, (np.square(batch - shift[own]) * counted).sum(0)) / sizes.clip(1)
+        is_new = (variance == 0) & (mean == 0)
+        share = np.where(is_new, 1.0, len(batch) / (count + len(batch))) * (sizes > 0)
         # Chan's formula for the moments of two samples together
         variance = (1 - share) * (variance + share * shift**2) + share * batch_variance
         mean = mean + share * shift
@@ -108,16 +153,25 @@ class ObservationNormalizer(nn.Module):
             buffer.copy_(th.from_numpy(value))
         self.count += len(batch)
 
+    def _numbers(self, observations: Any) -> tuple[np.ndarray, np.ndarray]:
+        """A row for each observation, and which of its numbers are there."""
+        parts = observations if isinstance(observations, dict) else {OBSERVATION_KEY: observations}
+        batch = np.hstack([parts[key].reshape(len(parts[key]), -1) for key in self.slices], dtype=np.float64)
+        return batch, np.ones(batch.shape, bool) if self._counted is None else self._counted(parts)
 
-def _without_glitches(deviations: np.ndarray, spread: np.ndarray) -> np.ndarray:
-    """Limit the few values that lie far beyond both a feature's known spread and the rest of the batch."""
-    sizes, n_left_out = np.abs(deviations), 1 + len(deviations) // 200
-    suspects = np.flatnonzero((sizes.max(0) > GLITCH * spread) & (spread > 0))
-    if len(suspects):
-        usual = np.sort(sizes[:, suspects], 0)[-1 - n_left_out] if len(sizes) > n_left_out else 0
-        limit = GLITCH * np.maximum(spread[suspects], usual / 3)
-        deviations[:, suspects] = deviations[:, suspects].clip(-limit, limit)
-    return deviations
+    def _load_from_state_dict(self, state_dict: dict[str, Any], prefix: str, *args: Any) -> None:
+        if prefix + "mean" in state_dict:  # models of format 3 and before have linear features
+            state_dict.setdefault(prefix + "centre", state_dict[prefix + "mean"])
+            state_dict.setdefault(prefix + "resolution", th.zeros_like(state_dict[prefix + "mean"]))
+        super()._load_from_state_dict(state_dict, prefix, *args)
+
+
+def _medians(values: np.ndarray, counted: np.ndarray, own: np.ndarray) -> np.ndarray:
+    """For each statistic, the median of the values that count in its columns, or 0 if none do."""
+    statistics, values = np.broadcast_to(own, values.shape)[counted], values[counted]
+    sizes = np.bincount(statistics, minlength=own.max() + 1)
+    middles = np.cumsum(sizes) - (sizes + 1) // 2
+    return np.append(values[np.lexsort((values, statistics))], 0)[middles] * (sizes > 0)
 
 
 class ValueHead(nn.Linear):

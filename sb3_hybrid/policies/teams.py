@@ -63,8 +63,9 @@ def _one_agent(policy: Any, name: str) -> Any:
         numbers = [number_places(each.observation_space, each.spaces.constraints) for each in (policy, own)]
         for key in own.normalizer.slices:
             statistics = policy.normalizer.statistics_of(key)[among(numbers[0][key], numbers[1][key])]
-            own.normalizer.mean[own.normalizer.statistics_of(key)] = policy.normalizer.mean[statistics]
-            own.normalizer.scale[own.normalizer.statistics_of(key)] = policy.normalizer.scale[statistics]
+            for part in "centre", "resolution", "mean", "scale":
+                theirs = policy.normalizer.get_buffer(part)[statistics]
+                own.normalizer.get_buffer(part)[own.normalizer.statistics_of(key)] = theirs
 
     actor, own_actor = policy.mlp_extractor.policy_net, own.mlp_extractor.policy_net
     features = actor.wiring.rows[number][0].tolist()

@@ -52,6 +52,8 @@ RANGES = {
     "ent_coef_learning_rate": WEIGHT.or_else(None, scheduled=True),
     "parameter_noise_steps": Range("1 or more", 1, others=("auto",), scheduled=True),
     "bootstrap_time_outs": Range("True, or False", 0, 1, ("auto",), whole=True),
+    "normalize_advantage": Range("True, or False", 0, 1, ("running",), whole=True),
+    "trial_share": SHARE.or_else(None),
     "n_envs": COUNT.or_else(None),
     "n_workers": COUNT.or_else("auto"),
     "gradient_steps": Range("a whole number from 0 up, or -1 for one a step", -1, whole=True),

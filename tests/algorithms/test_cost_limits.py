@@ -84,9 +84,9 @@ def test_with_limits_sacs_preset_ends_on_the_mean_of_its_last_actors(limits):
         np.testing.assert_allclose(actors[-1], mean if limits else last, atol=1e-6)
 
 
-def test_an_averaged_actor_is_judged_on_all_the_episodes_that_it_averages():
+def test_sac_is_judged_on_deterministic_play():
     model = HybridSAC("HybridPolicy", Throttle, preset="auto", cost_limits={"fuel": 0.1}, learning_starts=9999, seed=0)
-    with pytest.warns(UserWarning, match=r"the last 3\d\d episodes"):  # a quarter of 800, and the 100 before
+    with pytest.warns(UserWarning, match="deterministic play costs"):
         model.learn(3200)
 
 

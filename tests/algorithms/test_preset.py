@@ -9,7 +9,6 @@ from stable_baselines3.common.utils import LinearSchedule
 from stable_baselines3.common.vec_env import VecNormalize
 
 from sb3_hybrid import HybridPPO, HybridSAC, evaluate, explain
-from sb3_hybrid.algorithms.horizon import Horizon
 from tests.algorithms.helpers import OURS, make, unit
 from tests.toy_envs import AnySpaceEnv, CueEnv, MaskedEnv, PictureEnv
 
@@ -106,39 +105,6 @@ def test_another_optimiser_gets_none_of_adams_arguments():
 def test_an_unknown_preset_is_refused():
     with pytest.raises(ValueError, match='Use "auto"'):
         HybridPPO("HybridPolicy", CueEnv(), preset="best")
-
-
-@pytest.mark.parametrize("unit", [1e-6, 1e6])
-def test_the_horizon_is_the_gap_between_rewards(unit):
-    def measured(rewards, length):
-        horizon = Horizon()
-        horizon.update(unit * rewards.astype(np.float32), np.arange(len(rewards)) % length == 0)
-        return horizon.steps
-
-    steps = np.arange(10_000)
-    assert measured(steps % 50 == 0, 1000) == pytest.approx(50, rel=0.1)
-    assert measured(np.random.randn(10_000), 1000) == pytest.approx(3, rel=0.1)
-    assert measured(0 * steps, 20) == pytest.approx(20)
-
-
-def test_rare_rewards_lengthen_the_discounts():
-    def discounts(length):
-        def make_env():
-            env = AnySpaceEnv(Discrete(2), reward=lambda _: env.steps == length, length=length)
-            return env
-
-        model = HybridPPO("HybridPolicy", make_env(), preset="auto").learn(1)
-        return np.array([model.gamma, model.gae_lambda])
-
-    assert (discounts(150) > discounts(3)).all()
-
-
-@pytest.mark.parametrize("force_autograd", [False, True])
-def test_a_time_outs_value_is_no_rare_reward(force_autograd):
-    env = AnySpaceEnv(Discrete(2), reward=lambda _: 100 + len(env.actions) % 2, length=50)
-    model = HybridPPO("HybridPolicy", env, preset="auto", force_autograd=force_autograd, seed=0).learn(1000)
-    assert model.rollout_buffer.bootstraps.max() > 100
-    assert model._horizon.steps == pytest.approx(1, abs=0.1)
 
 
 @pytest.mark.parametrize(("length", "gamma"), [(1, 0.99), (10, 0.97)])

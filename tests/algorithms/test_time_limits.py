@@ -33,7 +33,7 @@ class Shift(gym.Env):
 @pytest.mark.parametrize("force_autograd", [False, True])
 def test_values_are_those_of_the_steps_left_when_the_clock_is_observed(force_autograd):
     model = HybridPPO("HybridPolicy", lambda: Shift("shown"), preset="auto", seed=0, force_autograd=force_autograd)
-    model.learn(2_000)
+    model.learn(3_000)
     hours = {"weather": th.tensor([[0.5, 1]] * 4), "hour": th.arange(4)}
     assert model.policy.predict_values(hours).ravel().tolist() == pytest.approx([4, 3, 2, 1], abs=0.3)
 
@@ -74,9 +74,9 @@ class Rover(gym.Env):
 
 
 def test_an_agent_does_not_chase_values_that_diverge_at_time_outs():
-    with pytest.warns(UserWarning, match="pass bootstrap_time_outs=False"):
-        models = [HybridPPO("HybridPolicy", Rover, preset="auto", seed=seed).learn(30_000) for seed in range(2)]
-    # Bootstrapping throughout ends below -1
+    models = [HybridPPO("HybridPolicy", Rover, preset="auto", seed=seed).learn(30_000) for seed in range(2)]
+    assert all(model.rollout_buffer.bootstraps.any() for model in models)
+    # With bootstrap_time_outs=True it ends below -1
     assert all(evaluate(model, Rover(), 1, warn=False).returns.mean > -0.3 for model in models)
 
 

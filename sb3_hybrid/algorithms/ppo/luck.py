@@ -16,13 +16,17 @@ def luck_keys(groups: np.ndarray, steps: np.ndarray) -> np.ndarray:
     return (groups << 32) + steps
 
 
+def explained_share(luck: np.ndarray, advantages: np.ndarray) -> float:
+    """The share of the advantages' variance that was luck."""
+    total = advantages.var((0, 1), np.float64).sum()
+    return float(1 - (advantages - luck).var((0, 1), np.float64).sum() / total) if total else 0.0
+
+
 class LuckBaseline:
     """Matches the steps of a group's episodes by their places, across rollouts too."""
 
     def __init__(self) -> None:
         self._waiting: list[tuple[np.ndarray, np.ndarray]] = []
-        #: The share of the last rollout's variance of advantages that was luck.
-        self.share = 0.0
 
     def __call__(self, advantages: np.ndarray, keys: np.ndarray) -> np.ndarray:
         """
@@ -44,7 +48,6 @@ class LuckBaseline:
         products, squares = (own * others).sum(0), (n_others * own**2).sum(0)
         correlation = np.divide(products, squares, out=np.zeros_like(squares), where=squares > 0).clip(0, 1)
         luck = others * correlation / np.maximum(1 + (n_others - 1) * correlation, correlation + 1e-12)
-        self.share = float(1 - np.square(own - luck).sum() / total) if (total := np.square(own).sum()) else 0.0
 
         oldest = keys[-1].min() >> 32 << 32
         kept = [(each[each >= oldest], rows[each >= oldest]) for each, rows in (*self._waiting, (keys.ravel(), own))]

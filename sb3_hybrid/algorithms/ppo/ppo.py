@@ -1,5 +1,9 @@
 """Proximal Policy Optimization for hybrid actions."""
 
+import copy
+import math
+from collections.abc import Iterable
+from dataclasses import replace
 from functools import partial
 from typing import Any, ClassVar, TypeVar
 
@@ -15,20 +19,23 @@ from stable_baselines3.common.vec_env import VecEnv
 
 from sb3_hybrid.actions.layout.routing import CompactActions
 from sb3_hybrid.algorithms.base import POLICY_NAMES, HybridAlgorithm
-from sb3_hybrid.algorithms.horizon import Horizon
 from sb3_hybrid.algorithms.native_env import EnvArgument
 from sb3_hybrid.algorithms.ppo import entropy, preset
+from sb3_hybrid.algorithms.ppo.advantage_scale import AdvantageScale
+from sb3_hybrid.algorithms.ppo.gae_lambda import MeasuredLambda, candidate_advantages
 from sb3_hybrid.algorithms.ppo.held_noise import choice_steps, parameter_steps
 from sb3_hybrid.algorithms.ppo.logs import log_update
-from sb3_hybrid.algorithms.ppo.luck import LuckBaseline, luck_keys
+from sb3_hybrid.algorithms.ppo.luck import LuckBaseline, explained_share, luck_keys
 from sb3_hybrid.algorithms.ppo.rollout import Rollout, listeners_of
 from sb3_hybrid.algorithms.preset import takes_preset
+from sb3_hybrid.algorithms.trials import best_start
 from sb3_hybrid.backends.credit import Credit
-from sb3_hybrid.backends.ppo import AutogradBackend, AutogradUpdate, Backend, Report, Settings
-from sb3_hybrid.buffers.rollout import HybridRolloutBuffer, Streams, merge_steps
+from sb3_hybrid.backends.ppo import AutogradBackend, AutogradUpdate, Backend, Report, Scores, Settings
+from sb3_hybrid.buffers.rollout import HybridRolloutBuffer, Streams, accumulate_backwards, merge_steps
 from sb3_hybrid.fast.support import Reason
 from sb3_hybrid.policies.normalizer import ValueHead
 from sb3_hybrid.policies.on_policy import HybridPolicy
+from sb3_hybrid.policies.wiring import head_places, option_places, shared_numbers
 from sb3_hybrid.stepping.making import Workers
 from sb3_hybrid.utils.settings import check_ranges
 
@@ -37,6 +44,9 @@ SelfHybridPPO = TypeVar("SelfHybridPPO", bound="HybridPPO")
 # How far each rollout moves the running statistics of returns
 RETURN_STATISTICS_SHARE = 0.1
 PRETRAINED_TARGET_KL = 0.02
+AUTO_GAMMA = 0.99
+# The rate of the update that shows which way costs fall
+CAUTIOUS_RATE = 1e-3
 # The share of the luck that is taken out of the critic's targets too. The rest still tells it the values' level.
 CRITICS_LUCK = 0.8
 # A row learns from its own reward at first, and from the env's total after this share of a run
@@ -61,7 +71,9 @@ class HybridPPO(HybridAlgorithm, PPO):
         matter. ``predict`` takes raw observations, and logs stay in the env's units.
     :param cost_limits: Limits on costs, by ``info`` key: ``{"missed": 4}`` keeps that key's sum over an episode at
         4 or below, on average. The model learns what a unit of each cost is worth: see :attr:`cost_multipliers`.
-    :param gamma: ``"auto"`` sets it, or ``gae_lambda``, from the usual number of steps between large rewards.
+    :param gae_lambda: ``"auto"`` is the value that gives the gradient the least error. For ``gamma`` it is 0.99.
+    :param normalize_advantage: ``"running"`` divides advantages by their spread over recent rollouts, and not over each
+        minibatch, so that rare events count at their worth.
     :param episodes_per_seed: Start this many training episodes from each seed. They have the same luck, so each one
         tells the others how much of their advantages was luck, and that is taken out.
     :param kl_coef: Limit an update by a penalty of this weight on its KL divergence, in place of ``clip_range``.
@@ -84,8 +96,11 @@ class HybridPPO(HybridAlgorithm, PPO):
     :param separate_clipping: Clip the choices' and the parameters' probability ratios apart, as H-PPO does, instead
         of their product.
     :param bootstrap_time_outs: Whether the value of a truncated episode's last observation counts, as in SB3.
-        ``"auto"`` leaves it out if the observation holds a clock that shows the limit, or once values diverge.
+        ``"auto"`` leaves it out if the observation holds a clock that shows the limit.
     :param share_weights: In a PettingZoo game, whether agents with equal spaces share their weights.
+    :param trial_share: The share of the budget to play again, beside training, in trials: at first to measure the
+        features and where parameters should start, and at last to judge the deterministic policy. By default there is
+        only the last, with 0.03, and only with ``cost_limits`` or after :func:`pretrain`.
     :param force_autograd: Never use the engine.
     """
 
@@ -111,7 +126,7 @@ class HybridPPO(HybridAlgorithm, PPO):
         gae_lambda: float | str = 0.95,
         clip_range: float | Schedule = 0.2,
         clip_range_vf: float | Schedule | None = None,
-        normalize_advantage: bool = True,
+        normalize_advantage: bool | str = True,
         ent_coef: float = 0.0,
         vf_coef: float = 0.5,
         max_grad_norm: float = 0.5,
@@ -147,6 +162,7 @@ class HybridPPO(HybridAlgorithm, PPO):
         n_envs: int | None = None,
         n_workers: Workers = 1,
         force_autograd: bool = False,
+        trial_share: float | None = None,
     ):
         self.preset = preset
         self.normalize = normalize
@@ -164,7 +180,9 @@ class HybridPPO(HybridAlgorithm, PPO):
         self.parameter_noise_steps = parameter_noise_steps
         self.bootstrap_time_outs = bootstrap_time_outs
         self.force_autograd = force_autograd
-        self._entropy, self._horizon, self._luck = entropy.EntropyController(), Horizon(), LuckBaseline()
+        self.trial_share = trial_share
+        self._entropy, self._luck, self._lambda = entropy.EntropyController(), LuckBaseline(), MeasuredLambda()
+        self._advantage_scale = AdvantageScale()
         if not share_weights:
             policy_kwargs = (policy_kwargs or {}) | {"share_weights": False}
         super().__init__(
@@ -229,7 +247,7 @@ class HybridPPO(HybridAlgorithm, PPO):
         return (self.policy.optimizer,)
 
     def _auto_values(self) -> dict[str, float]:
-        return preset.for_horizon(self._horizon)
+        return {"gamma": AUTO_GAMMA, "gae_lambda": self._lambda.value}
 
     def _own_unsupported_reason(self) -> Reason | None:
         buffer_class = type(self.rollout_buffer) if hasattr(self, "rollout_buffer") else self.rollout_buffer_class
@@ -311,25 +329,31 @@ class HybridPPO(HybridAlgorithm, PPO):
             self._update_info_buffer(infos, dones)
             if ended := dones.nonzero()[0].tolist():
                 backend.renew_noise(ended)
-            time_outs = [index for index in ended if self._bootstraps(infos[index])]
-            rollout.add(self._last_obs, sample, rewards, self._last_episode_starts, infos, time_outs)
+            rollout.add(self._last_obs, sample, rewards, self._last_episode_starts, infos, ended)
             self._last_obs, self._last_episode_starts = new_obs, dones  # type: ignore[assignment]
 
         n_steps = n_rollout_steps
-        limited = self._limit_rewards(rollout_buffer.rewards)
-        rollout_buffer.rewards[:] = (rollout_buffer.rewards if rollout.has_own_rewards else limited) - self._penalties(
-            limited
-        )
-        values = th.as_tensor(rollout.finish(new_obs, dones), device=self.device)
+        values = th.as_tensor(self._finish_rollout(rollout, dones), device=self.device)
         callback.update_locals(locals())
         callback.on_rollout_end()
         return True
+
+    def _finish_rollout(self, rollout: Rollout, dones: np.ndarray) -> np.ndarray:
+        """Adjust the rewards and compute advantages. Return the last values."""
+        if self._seeks_clock:
+            self._seek_clock(*rollout.transitions(self._last_obs, dones))
+        rewards = self._limit_rewards(rollout.rewards())
+        rewards[..., 0] -= self._penalties(rewards.sum(2))
+        is_auto = self.bootstrap_time_outs == "auto"
+        return rollout.finish(rewards, self._last_obs, dones, self._bootstraps_time_outs, bounded=is_auto)
 
     def _noise_steps(self) -> list[float]:
         usual = {"choice_noise_steps": choice_steps, "parameter_noise_steps": parameter_steps}
         settings = {name: getattr(self, name) for name in usual}
         steps = {
-            name: self._scheduled(partial(usual[name], value, self._horizon) if isinstance(value, str) else value)
+            name: self._scheduled(
+                partial(usual[name], value, self._episode_length.steps) if isinstance(value, str) else value
+            )
             for name, value in settings.items()
         }
         check_ranges(steps)
@@ -338,53 +362,90 @@ class HybridPPO(HybridAlgorithm, PPO):
     def train(self) -> None:
         """Update the policy on the last rollout."""
         buffer = self.rollout_buffer
-        streams = self._streams_without_luck()
+        streams, candidates = self._without_luck()
         self._update_running_statistics(streams)
         credit = self._credit(streams)
-        self.policy.set_training_mode(True)
         self._update_learning_rates()
-        settings = self._current_settings()
-        update = self._backend().update(buffer, credit, settings)
-
-        epochs: list[list[Report]] = []
-        within_kl = True
-        with update.threads():
-            while within_kl and len(epochs) < self.n_epochs:
-                epochs.append([])
-                self._n_updates += 1
-                for rows in buffer.minibatch_indices(self.batch_size):
-                    report = Report._make(update.evaluate(rows))
-                    epochs[-1].append(report)
-                    if not (within_kl := self._within_target_kl(report, epoch=len(epochs) - 1)):
-                        break
-                    if not update.step():
-                        raise self._diverged()
+        settings, backend = self._current_settings(), self._backend()
+        if candidates.size:
+            self._measure_lambda(candidates, backend.scores(buffer, credit, settings))
+        epochs = self._optimize(backend, credit, settings)
+        self._n_updates += len(epochs)
         means = Report(*np.mean([report for epoch in epochs for report in epoch], 0).tolist())
         if self.ent_coef_discrete == "auto":
             self._steer_entropy(means.entropy_discrete)
         log_update(self.logger, buffer, self.policy, settings, means, epochs[-1])
         self.logger.record("train/n_updates", self._n_updates, exclude="tensorboard")
-        if self.bootstrap_time_outs == "auto":
-            self._clock.check_values(buffer.values, buffer.rewards, buffer.bootstraps, self.gamma)
-        self._horizon.update(buffer.rewards, buffer.episode_starts)
-        if self._auto:
-            self._update_auto_settings()
-            self.logger.record("train/horizon", self._horizon.steps)
+        if self._current_progress_remaining == 0:
+            self._judge_policy()  # before callbacks hear that training has ended
 
-    def _streams_without_luck(self) -> Streams:
+    def _optimize(self, backend: Backend, credit: Credit, settings: Settings) -> list[list[Report]]:
+        """Return a report of each minibatch in each epoch."""
+        self.policy.set_training_mode(True)
+        update = backend.update(self.rollout_buffer, credit, settings)
+        epochs: list[list[Report]] = []
+        with update.threads():
+            for epoch in range(self.n_epochs):
+                epochs.append([])
+                for rows in self.rollout_buffer.minibatch_indices(self.batch_size):
+                    epochs[-1].append(report := Report._make(update.evaluate(rows)))
+                    if not self._within_target_kl(report, epoch):
+                        return epochs
+                    if not update.step():
+                        raise self._diverged()
+        return epochs
+
+    def _lower_costs(self, prices: np.ndarray) -> None:
+        """Learn from the last rollout again, with its costs as the only reward."""
+        buffer, optimizer = self.rollout_buffer, self.policy.optimizer
+        savings = -self._last_costs @ prices
+        savings = (savings - savings.mean())[..., None]
+        accumulate_backwards(savings, (self.gamma * self.gae_lambda * (1 - buffer.episode_starts[1:]))[..., None])
+        savings -= 0 if self._episodes is None else LuckBaseline()(savings, buffer.luck_keys)
+        credit = Credit.of(self.policy, buffer, buffer.streams, self.separate_clipping, mixing=1.0)
+        advantages = np.ones_like(credit.advantages) * np.float32(merge_steps(AdvantageScale()(savings)))
+        settings = replace(self._current_settings(), ent_coef_discrete=0.0, ent_coef_continuous=0.0, vf_coef=0.0)
+        moments = copy.deepcopy(optimizer.state_dict())
+        optimizer.state.clear()
+        for group in optimizer.param_groups:
+            group["lr"] = CAUTIOUS_RATE
+        self._optimize(self._backend(), credit._replace(advantages=advantages), settings)
+        optimizer.load_state_dict(moments)
+
+    def _choose_start(self, budget: float) -> None:
+        layout, std = self.action_space.layout, math.exp(self.policy.log_std_init)
+        if "start_near_zero" not in self.policy_kwargs:
+            if share := best_start(self._play_trial, self.policy, self.n_envs, std, budget):
+                self.policy.start_at(share * layout.zero_slots[layout.routing.head_slot])
+            self.logger.record("trial/start_near_zero", share)
+
+    def _without_luck(self) -> tuple[Streams, np.ndarray]:
+        """The rollout's streams and, if ``gae_lambda`` is measured, its advantages with each candidate."""
         buffer = self.rollout_buffer
-        advantages, values, returns = streams = buffer.streams
-        if self._episodes is None:
-            return streams
-        luck = self._luck(advantages, buffer.luck_keys)
-        streams = Streams(advantages - luck, values, returns - CRITICS_LUCK * luck)
-        buffer.advantages[:] = streams.advantages.sum(2)
-        self.logger.record("train/luck_share", self._luck.share)
-        return streams
+        advantages, values, returns = buffer.streams
+        candidates = candidate_advantages(buffer) if "gae_lambda" in self._auto else advantages[..., :0]
+        if self._episodes is not None:
+            luck = self._luck(np.dstack([advantages, candidates]), buffer.luck_keys)
+            luck, candidates = luck[..., : values.shape[2]], candidates - luck[..., values.shape[2] :]
+            self.logger.record("train/luck_share", explained_share(luck, advantages))
+            advantages, returns = advantages - luck, returns - CRITICS_LUCK * luck
+            buffer.advantages[:] = advantages.sum(2)
+        return Streams(advantages, values, returns), candidates
+
+    def _measure_lambda(self, candidates: np.ndarray, scores: Iterable[Scores]) -> None:
+        layout = self.action_space.layout
+        shared = np.arange(layout.routing.n_options + layout.routing.n_heads)
+        if layout.entities:
+            shared = shared_numbers(layout, option_places(layout) + head_places(layout))
+        outputs, gradients = (np.vstack(each)[:, : len(shared)] for each in zip(*scores, strict=True))
+        self._lambda.update(merge_steps(candidates), gradients, outputs, shared)
+        self._update_auto_settings()
+        self.logger.record("train/gae_lambda", self.gae_lambda)
 
     def _update_running_statistics(self, streams: Streams) -> None:
         buffer = self.rollout_buffer
         self._update_statistics(merge_steps(buffer.observations))
+        self._episode_length.update(buffer.episode_starts)
         for head, own in self.policy.value_heads():
             if isinstance(head, ValueHead):
                 head.rescale(streams.returns[..., own], RETURN_STATISTICS_SHARE)
@@ -395,7 +456,8 @@ class HybridPPO(HybridAlgorithm, PPO):
     def _credit(self, streams: Streams) -> Credit:
         is_team = self.action_space.layout.entities.is_team
         mixing = 0.0 if is_team else min((1 - self._current_progress_remaining) / MIXING_SHARE, 1.0) ** 2
-        return Credit.of(self.policy, self.rollout_buffer, streams, self.separate_clipping, mixing)
+        standardise = self._advantage_scale if self.normalize_advantage == "running" else None
+        return Credit.of(self.policy, self.rollout_buffer, streams, self.separate_clipping, mixing, standardise)
 
     def _update_learning_rates(self) -> None:
         self._update_learning_rate(self.policy.optimizer)
@@ -420,7 +482,7 @@ class HybridPPO(HybridAlgorithm, PPO):
             ent_coef_continuous=entropy_weight(self.ent_coef_continuous) * self._noise_steps()[1],
             vf_coef=float(self.vf_coef),
             max_grad_norm=float(self.max_grad_norm),
-            normalize_advantage=self.normalize_advantage,
+            normalize_advantage=bool(self.normalize_advantage) and self.normalize_advantage != "running",
             bounds_coef=float(self.bounds_coef),
             kl_coef=None if self.kl_coef is None else self._scheduled(self.kl_coef),
             batch_size=min(self.batch_size or size, size),

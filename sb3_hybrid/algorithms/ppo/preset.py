@@ -1,4 +1,4 @@
-"""HybridPPO's one recipe, and what its ``"auto"`` settings stand for. docs/preset.md gives the reasons."""
+"""HybridPPO's one recipe. docs/preset.md gives the reasons."""
 
 import math
 from collections.abc import Mapping
@@ -7,13 +7,13 @@ from typing import Any
 from torch import nn
 
 from sb3_hybrid.actions.layout.layout import Layout
-from sb3_hybrid.algorithms.horizon import Horizon
 from sb3_hybrid.algorithms.preset import Recipe, Run
+from sb3_hybrid.algorithms.trials import USUAL_SHARE
 from sb3_hybrid.policies.entity_parts import rewarded_rows
 
 FEWEST_ENVS, N_ENVS, STEPS_FOR_AN_ENV = 8, 64, 25_000
 SMALLEST_ROLLOUT, LARGEST_ROLLOUT, N_MINIBATCHES = 256, 16_384, 8
-# With more parameters than this, each starts nearer to 0, has less noise and takes smaller steps
+# With more parameters than this, each has less noise and takes smaller steps
 FEW_PARAMETERS = 3
 
 
@@ -51,7 +51,8 @@ def arguments(layout: Layout, n_envs: int, run: Run, given: Mapping[str, Any]) -
         "batch_size": max(n_steps * n_envs // N_MINIBATCHES, 2),
         "n_epochs": n_epochs,
         "episodes_per_seed": 4,
-        "gamma": "auto",
+        "gamma": 0.99,
+        "normalize_advantage": "running",
         "gae_lambda": "auto",
         "bootstrap_time_outs": "auto",
         "learning_rate": run.linear(rate, rate * last_share),
@@ -64,21 +65,13 @@ def arguments(layout: Layout, n_envs: int, run: Run, given: Mapping[str, Any]) -
         "choice_noise_steps": "sparse",
         "parameter_noise_steps": "auto" if run.exploration > 0.5 else 1,
         "bounds_coef": 1.0,
+        "trial_share": USUAL_SHARE,
         "policy_kwargs": {
             "net_arch": [64, 64] if not layout.entities or layout.entities.is_team else [32, 32, 32],
             "activation_fn": nn.ReLU,
             "log_std_init": round(-0.7 + math.log(spread), 2),
-            "start_near_zero": round(1 - spread**1.5, 2),
             "state_dependent_std": True,
         },
-    }
-
-
-def for_horizon(horizon: Horizon) -> dict[str, float]:
-    """Rare rewards must reach far back. Dense ones need not, and the later ones would only add noise."""
-    return {
-        "gamma": min(max(1 - (7 / horizon.steps) ** 2, 0.99), 0.998),
-        "gae_lambda": min(max(1 / (1 + (55 / horizon.steps) ** 4), 0.7), 0.96),
     }
 
 

@@ -8,8 +8,9 @@ import torch as th
 from stable_baselines3.common.callbacks import BaseCallback, CallbackList, ConvertCallback, ProgressBarCallback
 
 from sb3_hybrid.actions.wrappers.observed_rows import read_own_rewards
+from sb3_hybrid.algorithms.clock import final_observation
 from sb3_hybrid.backends.ppo import Backend, Sample
-from sb3_hybrid.buffers.rollout import HybridRolloutBuffer, merge_steps, stack_steps
+from sb3_hybrid.buffers.rollout import HybridRolloutBuffer, following, merge_steps, stack_steps
 
 # What the rows leave of a reward is rounding error, up to this share of theirs
 ROUNDING = 1e-5
@@ -20,9 +21,9 @@ class Rollout:
 
     def __init__(self, buffer: HybridRolloutBuffer, backend: Backend, has_own_rewards: bool):
         buffer.reset()
-        self._buffer, self._backend, self.has_own_rewards = buffer, backend, has_own_rewards
+        self._buffer, self._backend, self._has_own_rewards = buffer, backend, has_own_rewards
         self._own_rewards: list[np.ndarray] = []
-        self._time_outs: dict[tuple[int, int], Any] = {}
+        self._time_outs: dict[int, Any] = {}
 
     def add(
         self,
@@ -31,13 +32,14 @@ class Rollout:
         rewards: np.ndarray,
         episode_starts: Any,
         infos: Sequence[dict[str, Any]],
-        time_outs: Sequence[int],
+        ended: Sequence[int],
     ) -> None:
-        """:param time_outs: The envs whose episodes were cut short, and would have gone on."""
+        """:param ended: The envs whose episodes ended with this step."""
         buffer, step = self._buffer, self._buffer.pos
-        for index in time_outs:
-            self._time_outs[step, index] = infos[index]["terminal_observation"]
-        if self.has_own_rewards:
+        for index in ended:
+            if (final := final_observation(infos[index])) is not None:
+                self._time_outs[step * buffer.n_envs + index] = final
+        if self._has_own_rewards:
             self._own_rewards.append(read_own_rewards(buffer.action_space.layout.entities, infos))
         buffer.discrete_log_probs[step], buffer.continuous_log_probs[step] = sample.log_probs
         if type(buffer) is HybridRolloutBuffer:
@@ -46,22 +48,44 @@ class Rollout:
             values, log_probs = self._backend.values(observations).sum(1), sample.log_probs.sum(0)
             buffer.add(observations, sample.flat, rewards, episode_starts, *map(th.from_numpy, (values, log_probs)))
 
-    def finish(self, last_observations: Any, dones: np.ndarray) -> np.ndarray:
-        """Compute values and advantages from the buffer's rewards. Return the last values, ``(n_envs, 1)``."""
+    def transitions(self, last_observations: Any, dones: np.ndarray) -> tuple[Any, Any, np.ndarray, dict[int, Any]]:
+        """With a row for each step: the observations before and after it, its end, and the time-outs' observations."""
+        buffer = self._buffer
+        after, ends = following(buffer.observations, last_observations), following(buffer.episode_starts, dones)
+        return merge_steps(buffer.observations), merge_steps(after), ends.ravel(), self._time_outs
+
+    def rewards(self) -> np.ndarray:
+        """The raw rewards, ``(n_steps, n_envs, n_streams)``."""
+        if not self._has_own_rewards:
+            return self._buffer.rewards[..., None].copy()
+        own = np.array(self._own_rewards)
+        rest = self._buffer.rewards - own.sum(2)
+        rest[abs(rest) <= ROUNDING * abs(own).sum(2)] = 0
+        return np.dstack([rest, own])
+
+    def finish(
+        self, rewards: np.ndarray, last_observations: Any, dones: np.ndarray, bootstraps: bool, bounded: bool
+    ) -> np.ndarray:
+        """
+        Compute values and advantages, from adjusted :meth:`rewards`. Return the last values, ``(n_envs, 1)``.
+
+        :param bootstraps: Whether a time-out earns the value of its final observation.
+        :param bounded: Keep that value among those of the rollout. No step may ever start from such an observation,
+            and a guess that nothing corrects can drive all values up without end.
+        """
         buffer, value_of = self._buffer, self._backend.values
-        values = value_of(merge_steps(buffer.observations)).reshape(*buffer.values.shape, -1)
-        last_values, bootstraps = value_of(last_observations), np.zeros_like(values)
-        if self._time_outs:
-            steps, envs = zip(*self._time_outs, strict=True)
-            bootstraps[steps, envs] = buffer.gamma * value_of(stack_steps(list(self._time_outs.values())))
+        values = value_of(merge_steps(buffer.observations)).reshape(rewards.shape)
+        last_values, beyond = value_of(last_observations), np.zeros_like(values)
+        if bootstraps and self._time_outs:
+            final = value_of(stack_steps(list(self._time_outs.values())))
+            merge_steps(beyond)[list(self._time_outs)] = buffer.gamma * (
+                final.clip(values.min((0, 1)), values.max((0, 1))) if bounded else final
+            )
         buffer.log_probs[:] = buffer.discrete_log_probs + buffer.continuous_log_probs
-        buffer.values[:], buffer.bootstraps[:] = values.sum(2), bootstraps.sum(2)
+        buffer.rewards[:], buffer.values[:], buffer.bootstraps[:] = rewards.sum(2), values.sum(2), beyond.sum(2)
         buffer.compute_returns_and_advantage(th.from_numpy(last_values.sum(1, keepdims=True)), dones)
-        if self.has_own_rewards:
-            own = np.array(self._own_rewards)
-            rest = buffer.rewards - own.sum(2)
-            rest[abs(rest) <= ROUNDING * abs(own).sum(2)] = 0
-            buffer.compute_streams(np.dstack([rest, own]) + bootstraps, np.vstack([values, last_values[None]]), dones)
+        if self._has_own_rewards:
+            buffer.compute_streams(rewards + beyond, np.vstack([values, last_values[None]]), dones)
         return last_values.sum(1, keepdims=True)
 
 

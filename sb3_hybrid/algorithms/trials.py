@@ -1,0 +1,174 @@
+"""``trial_share``: episodes beside training's, which measure how to start and judge the policy that is returned."""
+
+import copy
+import math
+import warnings
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any, Protocol
+
+import numpy as np
+import torch as th
+
+from sb3_hybrid.algorithms.cost_limits import TOLERANCE
+from sb3_hybrid.algorithms.diagnosis import far_below
+from sb3_hybrid.buffers.rollout import merge_steps, stack_steps
+from sb3_hybrid.policies.base import ConstrainedPolicy
+from sb3_hybrid.stepping.side_play import SidePlay
+
+Act = Callable[[Any], np.ndarray]
+Weights = dict[str, th.Tensor]
+
+USUAL_SHARE = 0.03
+START_KEY, JUDGING_KEY, FEATURES_KEY = range(3)
+# Features are measured on this many random episodes, cut to this many steps
+SHORT_EPISODES, SHORT_STEPS = 16, 16
+# Where parameters may start, as shares of the way from the middle of their ranges to 0. The first wins a tie.
+STARTS = (0.0, 0.6, 0.9, -0.6)
+FEWEST_EPISODES, FEWEST_STEPS, MOST_EPISODES = 4, 32, 1000
+# How many policies to try, in search of one that keeps its limits
+FEWEST_TRIES, MOST_TRIES = 4, 12
+
+
+class Play(Protocol):
+    """Plays episodes whose luck is set by ``key``."""
+
+    def __call__(
+        self,
+        act: Act,
+        n_episodes: int,
+        key: int,
+        cost_keys: Sequence[str] = ...,
+        max_steps: int = ...,
+        keep_observations: bool = ...,
+    ) -> SidePlay: ...
+
+
+def snapshot(policy: ConstrainedPolicy) -> Weights:
+    return copy.deepcopy(policy.state_dict())
+
+
+def random_play(policy: ConstrainedPolicy, n_envs: int, means: np.ndarray | None = None, std: float = 0.0) -> Act:
+    """Legal options at random. Parameters are uniform, or else Gaussian about these flat values."""
+    generator, slots = np.random.default_rng(0), policy.spaces.layout.parameter_slot
+
+    def act(observations: Any) -> np.ndarray:
+        flat = policy.spaces.constraints.sample(generator, n_envs, observations)
+        if means is not None:
+            flat[:, slots] = generator.normal(means[slots], std, (n_envs, len(slots))).clip(-1, 1)
+        return flat
+
+    return act
+
+
+def measure_features(play: Play, policy: ConstrainedPolicy, n_envs: int) -> None:
+    """Fit a new normalizer to how episodes start, and to how much a step changes."""
+    if policy.normalizer is None or not policy.normalizer.slices:
+        return
+    act, keys = random_play(policy, n_envs), range(FEATURES_KEY, FEATURES_KEY + math.ceil(SHORT_EPISODES / n_envs))
+    runs = [[seen for seen, _ in play(act, n_envs, key, (), SHORT_STEPS, True).observations] for key in keys]
+    parts = ([seen for run in runs for seen in run[part]] for part in (slice(1), slice(-1), slice(1, None)))
+    if max(map(len, runs)) > 1:
+        policy.normalizer.fit(*(merge_steps(stack_steps(part)) for part in parts))
+
+
+def best_start(play: Play, policy: ConstrainedPolicy, n_envs: int, std: float, budget: float) -> float:
+    """Which of :data:`STARTS` returns the most, with noise of this ``std``, in about ``budget`` steps."""
+    zeros, n_episodes = policy.spaces.layout.zero_slots, max(n_envs, FEWEST_EPISODES)
+    if not zeros.any() or (max_steps := int(budget / len(STARTS) / n_episodes)) < FEWEST_STEPS / 4:
+        return STARTS[0]
+    acts = (random_play(policy, n_envs, share * zeros, std) for share in STARTS)
+    returns = [play(act, n_episodes, START_KEY, (), max(max_steps, FEWEST_STEPS)).returns for act in acts]
+    gains = np.array(returns) - returns[0]
+    is_clear = gains.mean(1) > 2 * gains.std(1, ddof=1) / math.sqrt(n_episodes)
+    return STARTS[np.argmax(gains.mean(1) * is_clear)]
+
+
+class Judge:
+    """
+    Plays the deterministic policy at the end of a run, always on the same episodes.
+
+    :param act: Gives the policy's deterministic actions.
+    :param n_episodes: How many the budget allows, in all.
+    """
+
+    def __init__(
+        self,
+        play: Play,
+        policy: ConstrainedPolicy,
+        act: Act,
+        limits: Mapping[str, float],
+        n_envs: int,
+        n_episodes: float,
+        length: float,
+    ):
+        self._play, self._policy, self._act, self._keys = play, policy, act, list(limits)
+        self._limits, self._n_envs, self._max_steps = np.array(list(limits.values())), n_envs, int(10 * length) + 100
+        self._n_episodes = self._whole_rounds(min(n_episodes / 3, MOST_EPISODES))
+        self._n_probes = self._whole_rounds(self._n_episodes / 4)
+        self._n_tries = int(np.clip(2 / 3 * n_episodes / self._n_probes, FEWEST_TRIES, MOST_TRIES))
+        #: What the policy's episodes return, and their mean costs.
+        self.returns, self._costs, *_ = self._try(self._n_episodes)
+        self.costs = self._costs.mean(0)
+
+    def keep_limits(self, lower_costs: Callable[[np.ndarray], None]) -> None:
+        """
+        Where a cost may be past its limit, move the weights just far enough toward ones that cost less.
+
+        :param lower_costs: Changes the weights so as to lower the costs, with these prices.
+        """
+        # The true mean should stay within the tolerance, even if these episodes were lucky
+        highest = (
+            self._limits + TOLERANCE * abs(self._limits) - self._costs.std(0, ddof=1) / math.sqrt(len(self._costs))
+        )
+        if (self.costs <= highest).all():
+            return
+        aim = np.minimum(highest, self._limits)
+        trained = snapshot(self._policy)
+        lower_costs((self.costs > aim) / np.maximum(abs(self._limits), abs(self.costs)).clip(1e-300))
+        cautious, near, far, best = snapshot(self._policy), 0.0, math.inf, trained
+        offset = self.costs - self._costs[: self._n_probes].mean(0)  # the probes' own luck
+        for _ in range(self._n_tries):
+            share = (near + far) / 2 if far < math.inf else max(3 * near, 0.25)
+            between = {name: start + share * (cautious[name] - start) for name, start in trained.items()}
+            self._policy.load_state_dict(between)
+            costs = offset + self._try(self._n_probes).costs.mean(0)
+            if (costs <= aim).all():
+                far, best, self.costs = share, snapshot(self._policy), costs
+            else:
+                near = share
+        self._policy.load_state_dict(best)
+
+    def keep_the_better(self, before: Weights) -> None:
+        """Go back to the weights that the run began with, if they return more and keep the limits."""
+        trained = snapshot(self._policy)
+        self._policy.load_state_dict(before)
+        returns, costs, *_ = self._try(self._n_episodes)
+        if (
+            returns.mean() <= self.returns.mean()
+            or (costs.mean(0) > self._limits + TOLERANCE * abs(self._limits)).any()
+        ):
+            self._policy.load_state_dict(trained)
+            return
+        warnings.warn(
+            f"This run did not improve on the pretrained policy, which is kept: on the same {len(returns)} episodes it "
+            f"returns {returns.mean():.5g}, and the trained one {self.returns.mean():.5g}. Train for longer.",
+            stacklevel=2,
+        )
+        self.returns, self.costs = returns, costs.mean(0)
+
+    def check_against_random_play(self, largest_reward: float) -> None:
+        """:param largest_reward: A rare one of this size may be missing from the episodes, a few times over."""
+        theirs = self._try(self._n_episodes, random_play(self._policy, self._n_envs)).returns
+        if far_below(self.returns, theirs, margin=3 * largest_reward / len(theirs), paired=True):
+            warnings.warn(
+                f"The agent is worse than random play: on the same {len(theirs)} episodes it returns "
+                f"{self.returns.mean():.4g}, and random play {theirs.mean():.4g}. Train for longer, start from a rule "
+                "with pretrain(), and declare entities if the action has many similar parts.",
+                stacklevel=2,
+            )
+
+    def _whole_rounds(self, n_episodes: float) -> int:
+        return self._n_envs * max(int(n_episodes / self._n_envs), math.ceil(FEWEST_EPISODES / self._n_envs))
+
+    def _try(self, n_episodes: int, act: Act | None = None) -> SidePlay:
+        return self._play(act or self._act, n_episodes, JUDGING_KEY, self._keys, self._max_steps)
