@@ -102,10 +102,12 @@ def restore_model(
         )
     stored = {name: value for name, value in info.hyperparameters.items() if name not in training["left_to_preset"]}
     arguments = {"policy_kwargs": info.policy_kwargs, **stored, **hyperparameters}
+    algorithm, env = catalog.ALGORITHMS[info.algorithm], _training_env(env, info, agent, training)
     try:
-        model = catalog.ALGORITHMS[info.algorithm](
-            info.policy, _training_env(env, info, agent, training), device=device, **arguments
-        )
+        model = algorithm(info.policy, env, device=device, _init_setup_model=False, **arguments)
+        if arguments.get("preset") is not None:  # today's may add to the networks that the weights are for
+            model.policy_kwargs = dict(arguments["policy_kwargs"])
+        model._setup_model()
     except MemoryError as error:
         raise ValueError(f"The model's buffer does not fit in memory ({error}). Set buffer_size or n_steps.") from None
     _check_spaces(model, agent)
