@@ -50,7 +50,6 @@ def run_benchmark(
         elif (stored["variant"], stored["sweep"]) != (run.variant, run.sweep or stored["sweep"]):
             save_result(path, stored | {"variant": run.variant, "sweep": run.sweep or stored["sweep"]})
     print(f"{len(todo)} of {len(runs)} runs to do, in {folder}", flush=True)
-    _mention_other_setups(runs, finished)
 
     failed = []
     if todo:
@@ -86,17 +85,6 @@ def _lacks_something(stored: Result, run: Run, path: Path) -> bool:
         or (run.keep_model and not path.with_suffix("").is_dir())
         or run.rule != stored["rule"]
     )
-
-
-def _mention_other_setups(runs: Sequence[Run], finished: dict[Path, Result]) -> None:
-    planned, setups = {(run.algo, run.env_id) for run in runs}, {run.setup for run in runs}
-    others = {
-        path.parent
-        for path, result in finished.items()
-        if (result["algo"], result["env_id"]) in planned and result["setup"] not in setups
-    }
-    for other in sorted(others):
-        print(f"Not reusing {other}, which has other settings. It keeps a row of its own until you delete it.")
 
 
 def _outcome(result: Result) -> str:

@@ -101,12 +101,11 @@ def is_running(process):
         return process.status() != psutil.STATUS_ZOMBIE
 
 
-def test_other_settings_are_neither_reused_nor_replaced(tmp_path, capsys, monkeypatch):
+def test_other_settings_are_neither_reused_nor_replaced(tmp_path, monkeypatch):
     executed = in_this_process(monkeypatch)
     for flags in ((), (), ("-params", "learning_rate:lin_1e-3", "-n", "1e2")):
         run(*command(tmp_path), "--seeds", 0, *flags)
     assert [each.config["n_timesteps"] for each in executed] == [128, 100]
-    assert "Not reusing" in capsys.readouterr().out
     text = (tmp_path / "out" / "results.md").read_text()
     assert "(n_timesteps=128)" in text and "(learning_rate=lin_1e-3, n_timesteps=100)" in text
 

@@ -21,7 +21,7 @@ from sb3_hybrid.policies.on_policy import SHIFT_LIMIT, HybridPolicy
 from sb3_hybrid.tools.pretraining.steps import Step
 
 BATCH_SIZE, LEARNING_RATE, BETAS = 256, 5e-3, (0.9, 0.99)
-# With its gradient clipped, PPO's update takes this rate on layers of 64, and less on wider ones
+# With its gradient clipped, PPO's update takes this rate on layers of 64, and less on wider ones or smaller batches
 CLIPPED_RATE, N_RATES = 2e-2, 20
 # Every legal option keeps a little probability, and every parameter this spread, so that learning can go on
 SMOOTHING, LEAST_STD, MOST_STD = 0.003, 0.05, 0.3
@@ -35,7 +35,8 @@ def clone(model: Any, steps: Step, n_updates: int) -> None:
         # An optimiser of its own, so that learn() starts with the user's untouched
         own, model.policy.optimizer = model.policy.optimizer, th.optim.Adam(model.policy.parameters(), betas=BETAS)
         try:
-            _fit_on_policy(model, steps, n_updates)
+            # Entities take smaller batches, at a lower rate
+            _fit_on_policy(model, steps, n_updates * (2 if model.action_space.layout.entities else 1))
         finally:
             model.policy.optimizer = own
     else:
@@ -62,9 +63,10 @@ def _fit_on_policy(model: Any, steps: Step, n_updates: int) -> None:
     backend = _backend(model)
     credit = _credit(model, backend, buffer, steps)
     width = max(64, *(min(weight.shape) for weight in policy.parameters() if weight.ndim == 2))
+    rate = CLIPPED_RATE * 64 / width * _batch_size(policy) / BATCH_SIZE
     least_log_std = math.log(LEAST_STD) + SHIFT_LIMIT * policy.state_dependent_std
     for stage in np.array_split(np.arange(n_updates), min(N_RATES, n_updates)):
-        policy.optimizer.param_groups[0]["lr"] = CLIPPED_RATE * 64 / width * _rate_share(stage.mean(), n_updates)
+        policy.optimizer.param_groups[0]["lr"] = rate * _rate_share(stage.mean(), n_updates)
         update = backend.update(buffer, credit, settings)
         for _ in stage:
             update.evaluate(np.random.randint(size, size=settings.batch_size))
@@ -74,7 +76,7 @@ def _fit_on_policy(model: Any, steps: Step, n_updates: int) -> None:
 
 def _batch_size(policy: Any) -> int:
     """Each row of an entity is a sample for the weights that rows share."""
-    return max(int(BATCH_SIZE / math.sqrt(policy.spaces.layout.entities.n_rows or 1)), 32)
+    return max(int(BATCH_SIZE / math.sqrt(policy.spaces.layout.entities.n_rows or 1)), 64)
 
 
 def _backend(model: Any) -> Backend:
