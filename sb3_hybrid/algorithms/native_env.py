@@ -38,6 +38,7 @@ from sb3_hybrid.actions.wrappers.mismatch import describe_mismatch, differs_in_s
 from sb3_hybrid.actions.wrappers.observations import ObservationAdapter
 from sb3_hybrid.actions.wrappers.vec_wrapper import VecHybridActionWrapper
 from sb3_hybrid.fast.binding import Binding
+from sb3_hybrid.fast.devices import check_constraints
 from sb3_hybrid.files import legacy
 from sb3_hybrid.policies.base import ConstrainedPolicy
 from sb3_hybrid.policies.resizing import check_resizable, counts
@@ -274,7 +275,8 @@ class NativeEnvAlgorithm(BaseAlgorithm):
             )
             return spaces_given | dict.fromkeys(("observation_range", "_last_obs", "_last_original_obs"))
         if differs_in_size(saved["observation_space"], env.observation_space):
-            raise ValueError(describe_mismatch(saved["observation_space"], env.observation_space, ""))
+            has_entities = bool(counts(saved["action_space"]))
+            raise ValueError(describe_mismatch(saved["observation_space"], env.observation_space, "", has_entities))
         return {}
 
     def _note_env_form(self) -> None:
@@ -290,6 +292,7 @@ class NativeEnvAlgorithm(BaseAlgorithm):
                     )
         native = None if self._native_observations is None else build_space(self._native_observations)
         self._inputs = ModelInputs(self.action_space.layout, self.observation_space, native)
+        check_constraints(self.device, self._inputs.constraints.questions)
         self._roster = Roster.of(self.observation_space, self.action_space)
 
     def _added_wrapper(self) -> AddedWrapper | None:

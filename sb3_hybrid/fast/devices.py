@@ -1,6 +1,6 @@
 """Where a model runs."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Container
 
 import torch as th
 from stable_baselines3.common.utils import get_device
@@ -22,3 +22,10 @@ def choose_device(requested: th.device | str, needs_torch: Callable[[], bool], n
             "A new model can instead take normalize=False, with its envs in a VecNormalize."
         )
     return device
+
+
+def check_constraints(device: th.device, questions: Container[str]) -> None:
+    """:param questions: The env's methods whose answers travel in its observations."""
+    for name in "action_bounds", "action_totals":
+        if device.type == "mps" and name in questions:
+            raise ValueError(f'{name}() travels in float64, which the mps device lacks. Pass device="cpu".')

@@ -226,7 +226,8 @@ def check_api(env: gym.Env, error: Exception, resetting: bool) -> None:
             "the info. In place of the old gym's four values: return obs, reward, done, False, info. With a reward "
             "for each agent, make it a PettingZoo ParallelEnv"
         )
-    raise TypeError(f"{type(env.unwrapped).__name__} does not follow Gymnasium's API ({error}). Its {fix}") from error
+    name = type(getattr(env.unwrapped, "adapted", env).unwrapped).__name__
+    raise TypeError(f"{name} does not follow Gymnasium's API ({error}). Its {fix}") from error
 
 
 def empty_batch(space: spaces.Space, size: int) -> Any:

@@ -32,7 +32,9 @@ def ask_rule(
             return core.ask_rule(rule), rule if has_state else None
         if can_apply and env.has_wrapper_attr("native_observation_space"):
             observation = env.get_wrapper_attr("native_observation")
-        return rule(core, observation), rule if has_state else None
+        return rule(
+            getattr(core, "adapted", core).unwrapped if can_apply else core, observation
+        ), rule if has_state else None
 
     calls = []
     for index in indices:

@@ -1,6 +1,6 @@
 """Asking a model what it would do, and how sure it is."""
 
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 import numpy as np
@@ -9,10 +9,12 @@ from stable_baselines3.common.base_class import BaseAlgorithm
 
 from sb3_hybrid.actions.layout.layout import Layout
 from sb3_hybrid.actions.layout.routing import CompactActions
+from sb3_hybrid.actions.wrappers.adapters.roster import Roster
 from sb3_hybrid.actions.wrappers.inputs import ModelInputs
 from sb3_hybrid.policies.base import ConstrainedPolicy
 
 MAX_OPTIONS_SHOWN, MAX_PARAMETERS_SHOWN, MAX_CHOICES_SHOWN = 12, 8, 20
+ANY = "(any)"
 
 
 @dataclass(frozen=True, repr=False, eq=False)
@@ -51,17 +53,40 @@ def explain(
     """
     Return the action, each option's probability and parameters, and the value, for one observation.
 
-    It takes the arguments of ``model.predict``, and always describes the deterministic action.
+    It takes the arguments of ``model.predict``, and always describes the deterministic action. For a game, it
+    describes the agents that act.
 
     :param model: One of our algorithms, or a stock one with ``"HybridPolicy"`` or ``"HybridLstmPolicy"``.
     """
     policy: Any = getattr(model, "policy", None)
     if not isinstance(model, BaseAlgorithm) or not isinstance(policy, ConstrainedPolicy):
         raise TypeError(f'explain needs an SB3 model with "HybridPolicy" or "HybridLstmPolicy", not {model!r}.')
+    answers = {"action_masks": action_masks, "action_bounds": action_bounds, "action_totals": action_totals}
+    roster = Roster.of(model.observation_space, model.action_space)
+    if roster is None or not roster.is_by_agent(observation):
+        return _explain(model, observation, state, episode_start, answers)
+    whole: list[Explanation] = []
+
+    def predict(joint: Any, **lifted: Any) -> Any:
+        whole.append(_explain(model, joint, state, episode_start, lifted, [*map(str, observation)]))
+        return whole[0].action
+
+    actions = roster.predict(predict, observation, **answers)
+    probabilities = {path: own for path, own in whole[0].probabilities.items() if _is_of(path, [*map(str, actions)])}
+    return replace(whole[0], action=actions, probabilities=probabilities)
+
+
+def _is_of(path: str, agents: list[str] | None) -> bool:
+    return agents is None or any(path == agent or path.startswith((f"{agent}.", f"{agent}[")) for agent in agents)
+
+
+def _explain(
+    model: Any, observation: Any, state: Any, episode_start: Any, answers: Any, agents: list[str] | None = None
+) -> Explanation:
+    policy = model.policy
     layout, space = policy.spaces.layout, policy.action_space
     inputs = getattr(model, "_inputs", None) or ModelInputs(layout, model.observation_space)
     policy.set_training_mode(False)
-    answers = {"action_masks": action_masks, "action_bounds": action_bounds, "action_totals": action_totals}
     obs: Any = policy.obs_to_tensor(inputs(observation, **answers))[0]
     if (size := len(next(iter(obs.values())) if isinstance(obs, dict) else obs)) != 1:
         raise ValueError(f"explain takes one observation, not a batch of {size}. Call it for each.")
@@ -78,12 +103,12 @@ def explain(
     limits = inputs.constraints.limits({key: obs[key].cpu().numpy() for key in inputs.constraints.spaces})
     means = per_head[0].cpu().numpy()
     return Explanation(
-        action=space.build_actions(choices, _parameters(layout, choices, means, limits))[0],  # type: ignore[attr-defined]
+        action=space.build_actions(choices, _parameters(layout, choices, means, limits))[0],
         probabilities={
             choice.path: probs[layout.options_of(i)] for i, choice in enumerate(layout.tree.visible_choices)
         },
         value=_in_env_units(model, value.item()),
-        _rows=_table(layout, choices, probs, means, limits),
+        _rows=[row for row in _table(layout, choices, probs, means, limits) if row[1] == ANY or _is_of(row[1], agents)],
     )
 
 
@@ -128,4 +153,4 @@ def _table(
             setting[0, index] = option
             mark = "*" * int(option == choices[0, index])
             rows.append((mark, label, str(choice.start + option), f"{own[option]:.3f}", listed(setting, follows)))
-    return rows + [("*", "(any)", "", "", listed(choices, free))] * bool(free.any())
+    return rows + [("*", ANY, "", "", listed(choices, free))] * bool(free.any())

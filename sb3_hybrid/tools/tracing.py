@@ -2,7 +2,7 @@
 
 import math
 import re
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import ExitStack
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -73,13 +73,17 @@ def _play_rows(player: Player, describe: "_ActionColumns", seed: int | None) -> 
 
     def start_row(venv: VecEnv, observations: Any, actions: Any) -> None:
         """Given what a VecEnv last showed, and is about to be given."""
-        (observation,) = ask_rule(stepper, lambda _, observation: observation, observations, [0])
+        if is_game := venv.has_attr("game_roster"):
+            (observation,) = venv.get_attr("observations", 0)  # of the agents that are there
+        else:
+            (observation,) = ask_rule(stepper, lambda _, observation: observation, observations, [0])
         space, action = venv.action_space, actions[0]
         if isinstance(space, HybridActionSpace) and isinstance(action, np.ndarray):
             constraints = Constraints.carried_by(venv.observation_space, space.layout)
             entries = {key: np.asarray(take_row(observations, 0)[key])[None] for key in constraints.spaces}
             (action,) = space.build_actions(*constraints.decode(action[None], entries))
-        rows.append(describe(action) | dict(cells("observation", observation)))
+        absent = set(action) - set(map(str, venv.get_attr("acting", 0)[0])) if is_game else ()
+        rows.append(describe(action, absent) | dict(cells("observation", observation)))
 
     def end_row(step: Step) -> None:
         if not stepper.can_apply:
@@ -160,7 +164,7 @@ class _ActionColumns:
             entities = Entities(self._tree, parse_kinds(resolve_entities(declared, observed)[0]))
             self._rules = Rules(self._tree, reader.get("active_when"), entities)
 
-    def __call__(self, action: Any) -> dict[str, Any]:
+    def __call__(self, action: Any, absent: Iterable[str] = ()) -> dict[str, Any]:
         values = dict(_leaves(self._tree.root, action))
         taken = {
             node.first + element: value - start
@@ -168,14 +172,14 @@ class _ActionColumns:
             if node.kind != "parameter"
             for element, (value, start) in enumerate(zip(elements, node.option_starts, strict=True))
         }
-        row = {}
+        row, skipped = {}, {node for agent in absent for node in self._tree.nodes[agent].descendants()}
         for node in self._tree.nodes.values():
             names = element_names(f"action.{node.path}".rstrip("."), node.size)
             for element, rule in enumerate(self._rules.of_node(node)):
                 active = all(
                     taken.get(choice) in options for choice, options in self._rules.visible(self._rules.complete(rule))
                 )
-                row[names[element]] = values[node][element] if active else math.nan
+                row[names[element]] = values[node][element] if active and node not in skipped else math.nan
         return row
 
 

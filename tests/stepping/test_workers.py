@@ -1,18 +1,24 @@
 """Envs from an id or a callable, in this process and in workers."""
 
+import multiprocessing
 import os
+import random
+import signal
 import subprocess
 import sys
 import time
+from copy import deepcopy
 
 import gymnasium as gym
 import numpy as np
 import psutil
 import pytest
 from gymnasium import spaces
+from gymnasium.envs.registration import EnvSpec
+from stable_baselines3.common.monitor import Monitor
 
 from sb3_hybrid import HybridPPO, HybridSAC, HybridTD3, SuccessEvalCallback, check_env, evaluate, trace
-from sb3_hybrid.stepping import cores, making
+from sb3_hybrid.stepping import cores, making, workers
 from sb3_hybrid.stepping.making import make_envs
 from tests.algorithms.helpers import weights
 
@@ -58,30 +64,135 @@ Shop = shop_class()
 
 
 def test_workers_change_no_result_of_training_or_evaluation():
-    def rule(env, observation):
-        return {"item": (observation["shelf"]["item"] + 1) % 3, "spend": np.float32([0.5 * env.cash])}
+    class Saver:
+        """Spends more at each step of an episode, by chance."""
 
-    results = []
+        def reset(self):
+            self.share = 0.0
+
+        def __call__(self, env, observation):
+            assert (self.share == 0) == (env.steps == 0)
+            self.share += 0.1 + 0.1 * np.random.random()
+            return {"item": (observation["shelf"]["item"] + 1) % 3, "spend": np.float32([self.share * env.cash])}
+
+    results, rule = [], Saver()
     for n_workers in (1, 2):
-        model = HybridPPO("HybridPolicy", Shop, n_envs=3, n_workers=n_workers, **TINY).learn(96)
-        agents = model, rule, "random"
-        stats = [evaluate(agent, Shop, 7, seed=1, metrics=["spent"], n_workers=n_workers) for agent in agents]
+        model = HybridPPO("HybridPolicy", Shop, n_envs=4, n_workers=n_workers, episodes_per_seed=2, **TINY).learn(96)
+        stats = [evaluate(agent, Shop, 7, seed=1, metrics=["spent"], n_workers=n_workers) for agent in (model, rule)]
         results.append((weights(model.policy).tolist(), list(model.ep_info_buffer)[-1]["r"], stats))
         model.env.close()
     assert results[0] == results[1]
     assert results[0][2][1] == evaluate(rule, Shop(), 7, seed=1, metrics=["spent"])
 
 
-def test_a_worker_loads_no_torch_and_answers_for_its_own_envs():
-    venv = make_envs(Shop, 5, 2)
-    assert venv.apply(lambda *_: "torch" in sys.modules) == [False] * 5
-    assert len({os.getpid(), *venv.apply(lambda *_: os.getpid())}) == 3
-    venv.set_attr("steps", 7, [4, 0])
-    venv.set_attr("steps", 1, [1])
-    assert venv.get_attr("steps", [4, 1, 0]) == [7, 1, 7]
-    venv.close()
+def market_class():
+    class Receipt:
+        def limit(self):
+            return LIMIT
+
+    class Market(gym.Env):
+        """Draws from every generator, even while it is built, and goes through its days."""
+
+        observation_space, action_space = spaces.Box(-99, 99, (3,)), spaces.Discrete(2)
+        metadata, render_mode, level, day = {"render_modes": ["rgb_array"]}, "rgb_array", 0, 0
+
+        def __init__(self):
+            self.size = np.random.random() + random.random()
+
+        def look(self):
+            return np.float32([self.size + self.level, self.day, np.random.normal() + random.random()])
+
+        def reset(self, *, seed=None, options=None):
+            super().reset(seed=seed)
+            self.day += 1
+            return self.look(), {"options": options}
+
+        def step(self, action):
+            return self.look(), action * self.level, self.np_random.random() < 0.3, False, {"receipt": Receipt()}
+
+        def render(self):
+            return np.full((2, 2, 3), self.day, np.uint8)
+
+        def shock(self, scale=1):
+            self.level = scale * np.random.random()
+            return self.level
+
+    return Market
+
+
+LIMIT = 1
+
+
+def test_workers_change_nothing_that_a_vec_env_answers(monkeypatch):
+    def resize(venv, rng):
+        venv.resize(int(rng.integers(1, 6)))
+        return venv.reset()
+
+    def step(venv, rng):
+        observations, rewards, dones, infos = venv.step(rng.integers(2, size=venv.num_envs))
+        for info in infos:
+            info.get("episode", {}).pop("t", None)
+        return observations, rewards, dones, [info | {"receipt": type(info["receipt"])} for info in infos]
+
+    def some(venv, rng):
+        return [None, -1, rng.integers(venv.num_envs, size=3).tolist()][rng.integers(3)]
+
+    calls = [
+        *[step] * 6,
+        resize,
+        lambda venv, rng: (venv.reset(), venv.reset_infos, venv.metadata),
+        lambda venv, rng: venv.seed(int(rng.integers(99))),
+        lambda venv, rng: venv.set_options({"rate": rng.random()}),
+        lambda venv, rng: venv.set_attr(rng.choice(["level", "new"]).item(), rng.random(), some(venv, rng)),
+        lambda venv, rng: venv.get_attr(rng.choice(["level", "episode_lengths"]).item(), some(venv, rng)),
+        lambda venv, rng: venv.env_method("shock", scale=2, indices=some(venv, rng)),
+        lambda venv, rng: (venv.has_attr("new"), venv.get_images(), venv.render(), list(venv.reset_infos)),
+        lambda venv, rng: [venv.env_is_wrapped(kind) for kind in (Monitor, gym.Wrapper, gym.wrappers.TimeLimit)],
+    ]
+    market, answers = market_class(), []
+    for n_workers in 1, 2:
+        venv, rng = make_envs(market, 5, n_workers, seed=0), np.random.default_rng(0)
+        venv.seed(0)
+        venv.reset()
+        answers.append([deepcopy(calls[call](venv, rng)) for call in rng.integers(len(calls), size=300)])
+        assert n_workers == 1 or venv.apply(lambda *_: "torch" in sys.modules, 0) == [False]
+        receipt = venv.step(np.zeros(venv.num_envs))[3][0]["receipt"]
+        venv.close()
+    np.testing.assert_equal(*answers)
+    monkeypatch.setitem(globals(), "LIMIT", 2)
+    assert receipt.limit() == 2  # and not what a worker's copy of the class had
     with pytest.raises(RuntimeError, match="closed"):
         venv.reset()
+
+
+@pytest.mark.skipif(sys.platform == "win32", reason="stops a program by signal")
+def test_a_presets_workers_know_our_ids_keep_what_was_set_and_close_every_env(tmp_path, monkeypatch):
+    class Simulator(Shop):
+        def stop_a_program(self):
+            program = subprocess.Popen(["sleep", "9"])
+            program.send_signal(signal.SIGINT)
+            return program.wait()
+
+        def close(self):
+            time.sleep(0.02 * hasattr(self, "steps"))
+            (tmp_path / f"{os.getpid()}-{id(self)}").touch()
+
+    monkeypatch.setattr(workers, "ENDING_SECONDS", 0.01)
+    spec = EnvSpec("Simulator-v0", lambda: gym.wrappers.TransformReward(Simulator(), lambda reward: 5.0))
+    monkeypatch.setitem(gym.registry, spec.id, spec)
+    model = HybridPPO("HybridPolicy", lambda: gym.make("Simulator-v0"), preset="auto", n_workers=2)
+    model.get_env().set_attr("trouble", int)
+    venv = model.learn(16).get_env()
+    assert venv.get_attr("trouble") == [int] * 8 and venv.env_method("stop_a_program", indices=0) == [-signal.SIGINT]
+    venv.close()
+    assert len(list(tmp_path.iterdir())) == 64 + 1  # with the one that was tried out
+
+
+def test_a_daemonic_process_steps_its_envs_itself(monkeypatch):
+    monkeypatch.setitem(multiprocessing.current_process()._config, "daemon", True)
+    assert cores.workers_worth_using(1.0, 64) == 1
+    with pytest.raises(ValueError, match='n_workers="auto"'):
+        make_envs(Shop, 2, 2)
 
 
 def test_an_error_arrives_with_its_traceback_and_a_death_is_an_error():

@@ -16,7 +16,7 @@ from sb3_hybrid.actions.constraints.masks import MASK_KEY, Masks, has_mask
 from sb3_hybrid.actions.layout.layout import Layout
 from sb3_hybrid.actions.layout.tree import Tree
 from sb3_hybrid.actions.space import HybridActionSpace
-from sb3_hybrid.actions.wrappers.adapters import Game, GymnasiumVecEnv, take_row
+from sb3_hybrid.actions.wrappers.adapters import AdaptedEnv, GymnasiumVecEnv, take_row
 from sb3_hybrid.actions.wrappers.adapters.roster import DECLARATIONS, Roster
 from sb3_hybrid.actions.wrappers.observations import ObservationAdapter
 from sb3_hybrid.actions.wrappers.observed_rows import resolve_entities
@@ -37,7 +37,7 @@ class EnvReader:
     def name(self, index: int = 0) -> str:
         """What messages call an env: its id or class."""
         core = self.env.unwrapped
-        own = str(core) if isinstance(core, Game) else type(core).__name__
+        own = str(core) if isinstance(core, AdaptedEnv) else type(core).__name__
         return (self.env.spec.id if self.env.spec else own) + self.place
 
     def has(self, name: str) -> bool:

@@ -100,15 +100,22 @@ class IgnoredConstraintGuard:
 
     def __init__(self, reader: EnvReader, constraints: Constraints):
         self._reader = reader
-        self._watch_info, self._watch_space = "action_masks" not in constraints.questions, not constraints.moving_bounds
+        self._has_choices = bool(constraints.layout.tree.choices)
+        self._watch_space = not constraints.moving_bounds
+        self._watch_info = "action_masks" not in constraints.questions if self._has_choices else self._watch_space
         self._limits, self._steps = self._read_limits(), 0
 
     def check(self, info: Mapping[str, Any]) -> None:
-        if self._watch_info and MASK_KEY in info:
+        if self._watch_info and info and MASK_KEY in info:
             self._watch_info = False
+            fix = 'wrap the env with HybridActionWrapper(env, masks="info"), or a VecEnv with VecHybridActionWrapper.'
+            if not self._has_choices:
+                fix = (
+                    "give the env an action_bounds() method, in which a masked number has equal limits: "
+                    'return {"": (low * mask, high * mask)}. In a Dict or Tuple, the key is the Box\'s path.'
+                )
             warnings.warn(
-                f'{self._reader.name()} gives info["{MASK_KEY}"], which is being ignored. To honour it, wrap the env '
-                'with HybridActionWrapper(env, masks="info"), or a VecEnv with VecHybridActionWrapper.',
+                f'{self._reader.name()} gives info["{MASK_KEY}"], which is being ignored. To honour it, {fix}',
                 stacklevel=3,
             )
         self._steps += 1

@@ -12,6 +12,7 @@ from stable_baselines3.common.vec_env import VecEnv, unwrap_vec_normalize
 
 from sb3_hybrid.actions.wrappers.discovery import EnvReader, VecEnvReader
 from sb3_hybrid.actions.wrappers.mismatch import describe_mismatch
+from sb3_hybrid.policies.resizing import counts
 
 _SAME_WRAPPERS = "The evaluation env needs the same wrappers as the training env."
 
@@ -20,7 +21,10 @@ def check_observations(model: Any, env: VecEnv) -> None:
     """Refuse an env whose observations an SB3 model cannot read. Models and agents that convert them pass."""
     converts = not isinstance(model, (BaseAlgorithm, BasePolicy)) or getattr(model, "_native_observations", None)
     if not converts and not _fits(env.observation_space, model.observation_space):
-        raise ValueError(describe_mismatch(model.observation_space, env.observation_space, _SAME_WRAPPERS))
+        has_entities = bool(counts(model.action_space))
+        raise ValueError(
+            describe_mismatch(model.observation_space, env.observation_space, _SAME_WRAPPERS, has_entities)
+        )
 
 
 def check_actions(model: Any, env: VecEnv, actions: Any) -> None:

@@ -4,13 +4,11 @@ import textwrap
 import warnings
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
-from copy import deepcopy
 from itertools import islice
 from typing import Any
 
 import gymnasium as gym
 import numpy as np
-from gymnasium.utils.env_checker import data_equivalence
 from stable_baselines3.common.vec_env import VecEnv
 
 from sb3_hybrid.actions import HybridActionWrapper
@@ -18,10 +16,11 @@ from sb3_hybrid.actions.layout.layout import Layout
 from sb3_hybrid.evaluation.episodes.randomness import private_randomness
 from sb3_hybrid.evaluation.episodes.success import Success, SuccessRule
 from sb3_hybrid.stepping.making import is_recipe
+from sb3_hybrid.stepping.trial import repeats
 from sb3_hybrid.tools.checking.entities import suggest_entities
 from sb3_hybrid.tools.checking.findings import Finding, failure
 from sb3_hybrid.tools.checking.parameters import ParameterCheck
-from sb3_hybrid.tools.checking.random_play import OutOfTimeError, Player, seeded_reset
+from sb3_hybrid.tools.checking.random_play import OutOfTimeError, Player
 from sb3_hybrid.tools.checking.survey import Survey
 
 MAX_PARAMETER_FINDINGS = 10
@@ -97,7 +96,7 @@ def _build(source: gym.Env | str | Callable[[], gym.Env], cleanup: ExitStack) ->
             f"check_env takes one env, its id or a callable that returns one, not a {type(env).__name__}. "
             "To check a vectorised env, pass one of its copies."
         )
-    if env is not source:
+    if env is not source and hasattr(env, "close"):
         cleanup.callback(env.close)
     try:
         return HybridActionWrapper(env)
@@ -127,17 +126,23 @@ def _check(env: gym.Env, success: SuccessRule, seconds: float) -> Iterator[Findi
         if not can_replay:
             print("active_when was not checked: fix the errors first.")
             return
-        if _ignores_seed(player):
+        player.reset(None)  # as between the episodes of training
+        starts_alike = len({player.reset(0).fingerprint for _ in range(6)}) == 1
+        # In another order, or what one episode leaves to the next would repeat too
+        is_repeatable = starts_alike and all(map(player.repeats, reversed(survey.recordings)))
+        if not is_repeatable and not _repeats_inside_wrappers(player):
+            cause = "The same seed and actions give another episode" if starts_alike else "reset() ignores its seed"
             yield Finding(
-                "reset() ignores its seed, so runs cannot be repeated, and agents cannot be compared on the same "
-                "episodes. Call super().reset(seed=seed), and draw every random number from self.np_random."
+                f"{cause}, so agents cannot be compared on the same episodes. In reset, call super().reset(seed=seed), "
+                "clear what the last episode left, and draw every random number from self.np_random. If the env goes "
+                "on through data, start that again when a seed is given."
             )
         if unlimited:
             print("active_when was not checked: give those bounds first.")
             return
         if not survey.recordings:
             raise OutOfTimeError
-        if all(map(player.repeats, survey.recordings)):
+        if is_repeatable:
             yield from islice(ParameterCheck(player, survey.recordings).findings(), MAX_PARAMETER_FINDINGS)
             print(f"Checked active_when on {sum(len(each.actions) for each in survey.recordings):,} of these steps.")
         else:
@@ -145,7 +150,9 @@ def _check(env: gym.Env, success: SuccessRule, seconds: float) -> Iterator[Findi
     except OutOfTimeError:
         print(f"active_when was not fully checked in {seconds:g} s. Allow more with max_seconds.")
     except Exception as error:
-        yield failure(error, f"{player.doing}, in a replay with other actions,")
+        yield failure(
+            error, player.doing if player.seed is None else f"{player.doing}, in a replay with other actions,"
+        )
 
 
 def _unlimited_integers(layout: Layout) -> Iterator[Finding]:
@@ -174,15 +181,7 @@ def _length_pays(survey: Survey) -> bool:
     return False
 
 
-def _ignores_seed(player: Player) -> bool:
-    def varies(env: gym.Env) -> bool:
-        first = deepcopy(seeded_reset(env, 0)[0])
-        return not all(data_equivalence(first, seeded_reset(env, 0)[0], exact=True) for _ in range(5))
-
-    player.doing = "reset(seed=0)"
-    if not varies(player.env):
-        return False
-    try:  # a wrapper may keep running statistics
-        return varies(player.env.unwrapped)
-    except Exception:  # it works only through its wrappers
-        return True
+def _repeats_inside_wrappers(player: Player) -> bool:
+    """A wrapper may keep running statistics."""
+    player.check_time()
+    return getattr(player.env, "env", None) is not player.env.unwrapped and repeats(player.env.unwrapped)

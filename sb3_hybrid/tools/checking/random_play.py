@@ -68,17 +68,18 @@ class Player:
         self.constraints = Constraints.carried_by(env.observation_space, self.space.layout)
         self._start, self._seconds = time.monotonic(), seconds
         self.rng = np.random.default_rng(2**32)  # not an episode's seed, or the env would draw the same numbers
+        self.seed: int | None = None
         self.doing = ""  # for the report, if the env fails
 
     def play(self, seed: int) -> Iterator[Step]:
         """Play one episode at random."""
-        yield (step := self._reset(seed))
+        yield (step := self.reset(seed))
         while not step.done:
             yield (step := self._step(self._draw(step.observation)))
 
     def repeats(self, recording: Recording, actions: np.ndarray | None = None) -> bool:
         """Whether an episode goes as recorded, with its own actions or with these."""
-        if self._reset(recording.seed).fingerprint != recording.fingerprints[0]:
+        if self.reset(recording.seed).fingerprint != recording.fingerprints[0]:
             return False
         steps = zip(recording.actions if actions is None else actions, recording.fingerprints[1:], strict=True)
         return all(self._step(action).fingerprint == fingerprint for action, fingerprint in steps)
@@ -92,14 +93,14 @@ class Player:
         if self.time_used > share:
             raise OutOfTimeError
 
-    def _reset(self, seed: int) -> Step:
+    def reset(self, seed: int | None) -> Step:
         self.check_time()
-        # So that an env that draws from the global generators can be replayed too
-        random.seed(seed)
-        np.random.seed(seed)
-        self._seed, self._steps, self.doing = seed, 0, f"reset(seed={seed})"
+        if seed is not None:  # as in training and evaluation
+            random.seed(seed)
+            np.random.seed(seed)
+        self.seed, self._steps, self.doing = seed, 0, f"reset(seed={seed})"
         try:
-            observation, info = seeded_reset(self.env, seed)
+            observation, info = self.env.reset(seed=seed)
         except Exception as error:
             check_api(self.env, error, resetting=True)
             raise
@@ -108,7 +109,7 @@ class Player:
     def _step(self, action: np.ndarray) -> Step:
         self.check_time()
         self._steps += 1
-        self.doing = f"Step {self._steps} after reset(seed={self._seed})"
+        self.doing = f"Step {self._steps} after reset(seed={self.seed})"
         try:
             observation, reward, terminated, truncated, info = self.env.step(action)
         except Exception as error:
@@ -123,13 +124,3 @@ class Player:
         slots = self.space.layout.parameter_slot
         action[slots] = np.clip(1.1 * action[slots], -1, 1)
         return action
-
-
-def seeded_reset(env: gym.Env, seed: int) -> tuple[Any, dict[str, Any]]:
-    """Reset with a seed, unless this is an old ``gym`` env with no ``seed()`` method, which trains without one."""
-    try:
-        return env.reset(seed=seed)
-    except AttributeError as error:
-        if error.name != "seed":
-            raise
-        return env.reset()

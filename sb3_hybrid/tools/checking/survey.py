@@ -10,6 +10,7 @@ from gymnasium import spaces
 
 from sb3_hybrid.actions.wrappers.observed_rows import read_own_rewards
 from sb3_hybrid.evaluation import Episode, EpisodeAccumulator
+from sb3_hybrid.evaluation.episodes.checks import time_limit_advice
 from sb3_hybrid.evaluation.episodes.success import SuccessRule
 from sb3_hybrid.tools.checking.findings import Finding, failure
 from sb3_hybrid.tools.checking.random_play import OutOfTimeError, Player, Recording, Step
@@ -63,8 +64,7 @@ class Survey:
         if self._unfinished >= max(MIN_ENDLESS_STEPS, 10 * longest) and not _has_time_limit(self.player.env):
             yield Finding(
                 f"An episode had not ended after {self._unfinished:,} steps. If episodes never end, nothing is logged "
-                "and no evaluation finishes. Return terminated or truncated from step(), or add a time limit: "
-                "gymnasium.wrappers.TimeLimit(env, max_episode_steps=...)."
+                f"and no evaluation finishes. {time_limit_advice(self.player.env)}"
             )
         if self.has_no_flag and self.success.expects_flag:
             yield Finding(f"There is no success flag. {self.success.missing_flag_message(self.episodes)}")

@@ -106,17 +106,9 @@ def test_a_constant_reward_is_sound_if_actions_decide_the_length():
 
 def test_a_reset_that_ignores_its_seed():
     own_generator = np.random.default_rng(0)
-    for draw in own_generator.random, np.random.random, random.random:
-        assert only_finding(Thrower(start=lambda env, draw=draw: draw())).startswith("reset() ignores its seed")
-
-
-def test_an_env_with_no_seed_method_is_played_all_the_same():
-    def reset(env, *, seed=None, options=None):  # as shimmy does for an old gym env
-        if seed is not None:
-            env.seed(seed)
-        return Thrower.reset(env)
-
-    assert only_finding(Thrower(reset=reset, np_random=np.random.default_rng(0))).startswith("reset() ignores its seed")
+    assert only_finding(Thrower(start=lambda env: own_generator.random())).startswith("reset() ignores its seed")
+    for draw in np.random.random, random.random:
+        assert check_env(Thrower(start=lambda env, draw=draw: draw())) == []
 
 
 def test_a_wrapper_with_running_statistics_is_no_fault():

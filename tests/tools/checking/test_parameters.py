@@ -81,7 +81,7 @@ def test_noise_that_cannot_be_seeded_is_no_effect(period):
         call = next(calls)
         return Thrower.reward(env, action) + call * (call % period == 0)
 
-    assert check_env(Thrower(reward=reward)) == []
+    assert all(each.startswith("The same seed") for each in check_env(Thrower(reward=reward)))
 
 
 def test_the_report_says_when_episodes_cannot_be_replayed(capsys):

@@ -1,19 +1,28 @@
 """Envs of other libraries, as the Gymnasium envs and VecEnvs that SB3 takes."""
 
-import importlib.util
 from typing import Any
 
 import gymnasium as gym
 from gymnasium.vector import VectorEnv
 from stable_baselines3.common.vec_env import VecEnv
-from stable_baselines3.common.vec_env.patch_gym import _patch_env
 
-from sb3_hybrid.actions.wrappers.adapters.base import as_batch, stack, take_row, takes_batches
+from sb3_hybrid.actions.wrappers.adapters.base import AdaptedEnv, as_batch, stack, take_row, takes_batches
 from sb3_hybrid.actions.wrappers.adapters.games import GodotVecEnv, SuperSuitVecEnv
 from sb3_hybrid.actions.wrappers.adapters.gymnasium_vector import GymnasiumVecEnv
+from sb3_hybrid.actions.wrappers.adapters.old_gym import OldGymEnv
 from sb3_hybrid.actions.wrappers.adapters.pettingzoo import Game
 
-__all__ = ["Game", "GymnasiumVecEnv", "adapt_env", "as_batch", "not_an_env", "stack", "take_row", "takes_batches"]
+__all__ = [
+    "AdaptedEnv",
+    "Game",
+    "GymnasiumVecEnv",
+    "adapt_env",
+    "as_batch",
+    "not_an_env",
+    "stack",
+    "take_row",
+    "takes_batches",
+]
 
 
 def adapt_env(env: Any) -> Any:
@@ -30,11 +39,7 @@ def adapt_env(env: Any) -> Any:
         return GodotVecEnv(env)
     if "pettingzoo" in packages:
         return Game(env)
-    if "gym" not in packages:
-        return env
-    if importlib.util.find_spec("shimmy") is None:
-        raise ImportError(f"{type(env).__name__} uses the old gym package. To convert it, run: pip install shimmy")
-    return _patch_env(env)
+    return OldGymEnv(env) if "gym" in packages else env
 
 
 def not_an_env(given: Any) -> TypeError:

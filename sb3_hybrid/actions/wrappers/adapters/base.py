@@ -1,6 +1,6 @@
 """Batches of nested values, and what the adapters of vector envs share."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Container, Mapping, Sequence
 from typing import Any
 
 import gymnasium as gym
@@ -44,6 +44,39 @@ def takes_batches(venv: VecEnv) -> bool:
         "batched_actions = False if it takes a list with an action for each env, or batched_actions = True if it "
         "takes a tuple or dict of arrays with a row for each. VecHybridActionWrapper takes this as an argument too."
     )
+
+
+def allows_any(mask: Any) -> bool:
+    """False for a mask whose flags are all 0, as games give an agent that cannot act."""
+    if isinstance(mask, Mapping | tuple | list):
+        return not mask or any(map(allows_any, mask.values() if isinstance(mask, Mapping) else mask))
+    return mask is None or bool(np.any(mask))
+
+
+class AdaptedEnv(gym.Env):
+    """An env of another library as a Gymnasium env. Its own attributes can be read and set through this one."""
+
+    adapted: Any
+    #: Those that are not passed on, since they would have to be translated.
+    _withheld: Container[str] = ()
+
+    def __getattr__(self, name: str) -> Any:
+        if name.startswith("__") or name == "adapted" or name in self._withheld:
+            raise AttributeError(name)
+        return getattr(self.adapted if hasattr(self.adapted, name) else self.adapted.unwrapped, name)
+
+    def set_wrapper_attr(self, name: str, value: Any, *, force: bool = True) -> bool:
+        for holder in self.adapted.unwrapped, self.adapted:
+            if hasattr(holder, name):
+                setattr(holder, name, value)
+                return True
+        return super().set_wrapper_attr(name, value, force=force)
+
+    def close(self) -> None:
+        self.adapted.close()
+
+    def __str__(self) -> str:
+        return type(self.adapted.unwrapped).__name__
 
 
 class AdaptedVecEnv(VecEnv):

@@ -2,14 +2,14 @@
 
 import copy
 import warnings
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
 from stable_baselines3.common.vec_env.base_vec_env import VecEnvIndices, VecEnvStepReturn
 
 from sb3_hybrid.actions.constraints.masks import MASK_KEY
-from sb3_hybrid.actions.wrappers.adapters.base import AdaptedVecEnv, stack, take_row
+from sb3_hybrid.actions.wrappers.adapters.base import AdaptedVecEnv, allows_any, stack, take_row
 from sb3_hybrid.utils.infos import SB3_INFO_KEYS, SUCCESS_KEYS
 
 Info = dict[str, Any]
@@ -61,7 +61,7 @@ class SuperSuitVecEnv(AdaptedVecEnv):
             if info.keys() <= SB3_INFO_KEYS and isinstance(seen, np.ndarray) and not seen.any():
                 kept = self._latest[index]
                 info.update({key: kept[key] for key in kept.keys() & {*SUCCESS_KEYS, MASK_KEY} - lost})
-            if MASK_KEY in info and not _any_flag(info[MASK_KEY]):  # its action will be ignored, so allow any
+            if MASK_KEY in info and not allows_any(info[MASK_KEY]):  # its action will be ignored, so allow any
                 info[MASK_KEY] = {}
             self._latest[index] = self.reset_infos[index] if dones[index] else info
         return observations, rewards, dones, infos
@@ -111,12 +111,6 @@ class _Game:
 
     def __getattr__(self, name: str) -> Any:
         return getattr(super().__getattribute__("game"), name)
-
-
-def _any_flag(mask: Any) -> bool:
-    if isinstance(mask, Mapping | tuple | list):
-        return any(map(_any_flag, mask.values() if isinstance(mask, Mapping) else mask))
-    return mask is None or bool(np.any(mask))
 
 
 class GodotVecEnv(AdaptedVecEnv):

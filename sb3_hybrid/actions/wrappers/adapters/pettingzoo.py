@@ -6,7 +6,6 @@ from functools import partial
 from numbers import Real
 from typing import Any
 
-import gymnasium as gym
 import numpy as np
 from gymnasium import spaces
 from stable_baselines3.common.preprocessing import is_image_space
@@ -15,22 +14,25 @@ from sb3_hybrid.actions.constraints.constraints import QUESTIONS
 from sb3_hybrid.actions.constraints.masks import MASK_KEY, has_mask
 from sb3_hybrid.actions.layout.entities import describe_kinds
 from sb3_hybrid.actions.layout.tree import Tree
+from sb3_hybrid.actions.wrappers.adapters.base import AdaptedEnv
 from sb3_hybrid.actions.wrappers.adapters.roster import DECLARATIONS, Roster, group_agents
 from sb3_hybrid.utils.infos import LOWEST_KEY, SUCCESS_KEYS, cells
 
 
-class Game(gym.Env):
+class Game(AdaptedEnv):
     """
     A step is a step of the game, and the reward and the numbers in ``info`` are sums over the agents.
 
     The observation is one array: each agent's flattened observation, flags for those in the game, and its ``state()``.
-    The action is a dict by agent.
+    The action is a dict by agent. An agent whose mask allows nothing is waiting for its turn, and is sent none.
 
     :param game: A ``ParallelEnv``. It is reset here, which shows whether it has a state, and masks in its infos.
     """
 
+    _withheld = QUESTIONS
+
     def __init__(self, game: Any):
-        self.game, self.metadata = game, {"render_modes": []} | dict(getattr(game, "metadata", {}))
+        self.adapted, self.metadata = game, {"render_modes": []} | dict(getattr(game, "metadata", {}))
         self.render_mode = getattr(game, "render_mode", None)
         pairs = _spaces_by_agent(game)
         self._kinds, self._state_start = group_agents(pairs)
@@ -43,7 +45,8 @@ class Game(gym.Env):
         infos = game.reset()[1]
         self._state = np.zeros(0)
         with contextlib.suppress(NotImplementedError):
-            self._state = self._read_state()
+            if callable(getattr(game.unwrapped, "state", None)):  # some keep data under this name
+                self._state = self._read_state()
         self.observation_space = spaces.Box(-np.inf, np.inf, (self._state_start + len(self._state),))
         self.game_roster = Roster(self._kinds, Tree(self.action_space), self.observation_space.shape[0])
         for option in DECLARATIONS:
@@ -55,15 +58,15 @@ class Game(gym.Env):
             self.action_masks = self._given_masks
 
     def reset(self, *, seed: int | None = None, options: dict | None = None) -> tuple[np.ndarray, dict[str, Any]]:
-        observations, infos = self.game.reset(seed=seed, **({} if options is None else {"options": options}))
+        observations, infos = self.adapted.reset(seed=seed, **({} if options is None else {"options": options}))
         self._latest: dict[str, dict[Any, Any]] = {}
-        return self._observe(observations, infos, self.game.agents), self._summarize(infos)
+        return self._observe(observations, infos, self.adapted.agents), self._summarize(infos)
 
     def step(self, action: Mapping[str, Any]) -> tuple[np.ndarray, float, bool, bool, dict[str, Any]]:
-        observations, rewards, terminated, truncated, infos = self.game.step(
-            {agent: action[str(agent)] for agent in self._observations}
+        observations, rewards, terminated, truncated, infos = self.adapted.step(
+            {agent: action[str(agent)] for agent in self.acting}
         )
-        playing = [agent for agent in self.game.agents if not (terminated.get(agent) or truncated.get(agent))]
+        playing = [agent for agent in self.adapted.agents if not (terminated.get(agent) or truncated.get(agent))]
         # Those that a time limit stopped stay in the last observation, whose value is then theirs
         stopped = [agent for agent in observations if truncated.get(agent) and not terminated.get(agent)]
         info = self._summarize(infos) | {str(kind.reward): np.zeros(kind.count) for kind in self._kinds.values()}
@@ -75,23 +78,17 @@ class Game(gym.Env):
 
     def ask_rule(self, rule: Callable[[Any, Any], Any]) -> dict[str, Any]:
         """The joint action for what ``rule(game, observations)`` returns."""
-        actions = rule(self.game.unwrapped, dict(self._observations))
-        if not isinstance(actions, Mapping) or not actions.keys() >= self._observations.keys():
+        actions = rule(self.adapted.unwrapped, dict(self.observations))
+        if not isinstance(actions, Mapping) or not actions.keys() >= set(self.acting):
             raise ValueError(f"The rule returned {actions!r}. Return a dict with an action for each agent.")
-        given = {str(agent): actions[agent] for agent in self._observations}
+        given = {str(agent): actions[agent] for agent in self.acting}
         return {agent: given[agent] if agent in given else _first(space) for agent, space in self.action_space.items()}  # type: ignore[attr-defined]
 
     def render(self) -> Any:
-        return self.game.render()
-
-    def close(self) -> None:
-        self.game.close()
-
-    def __str__(self) -> str:
-        return type(self.game.unwrapped).__name__
+        return self.adapted.render()
 
     def _own(self, name: str) -> Any:
-        return getattr(self.game, name, getattr(self.game.unwrapped, name, None))
+        return getattr(self.adapted, name, getattr(self.adapted.unwrapped, name, None))
 
     def _ask(self, question: str) -> Any:
         return self.game_roster.lift(question, self._own(question)())
@@ -101,15 +98,18 @@ class Game(gym.Env):
 
     def _read_state(self) -> np.ndarray:
         space = self._own("state_space")
-        return np.ravel(self.game.state() if space is None else spaces.flatten(space, self.game.state()))  # type: ignore[arg-type]
+        return np.ravel(self.adapted.state() if space is None else spaces.flatten(space, self.adapted.state()))  # type: ignore[arg-type]
 
     def _observe(self, observations: Any, infos: Any, agents: list[Any], is_over: bool = False) -> np.ndarray:
         if missing := [agent for agent in agents if agent not in observations]:
             raise ValueError(f"{self} gave no observation for {missing}, which are among its agents.")
-        self._observations = {agent: observations[agent] for agent in agents}
-        joint = self.game_roster.pack(self._observations)
-        self._masks = {str(agent): infos[agent][MASK_KEY] for agent in agents if MASK_KEY in infos.get(agent, ())}
-        self._masks |= self.game_roster.masks_in(self._observations)
+        self.observations = {agent: observations[agent] for agent in agents}
+        joint = self.game_roster.pack(self.observations)
+        masks = {str(agent): infos[agent][MASK_KEY] for agent in agents if MASK_KEY in infos.get(agent, ())}
+        self._masks, waiting = self.game_roster.split_waiting(masks | self.game_roster.masks_in(self.observations))
+        self.acting = [agent for agent in agents if str(agent) not in waiting]
+        if not self.acting and not is_over:
+            raise ValueError(f"In {self}, no agent's {MASK_KEY!r} allows anything. Allow an option, or end the game.")
         if self._masks and not hasattr(self, "action_masks"):
             raise ValueError(f"{self} has an {MASK_KEY!r} in the infos of a step. Give one in those of reset() too.")
         if len(self._state):
@@ -133,10 +133,11 @@ class Game(gym.Env):
 
 
 def _spaces_by_agent(game: Any) -> dict[str, tuple[spaces.Space, spaces.Space]]:
-    if hasattr(game, "last"):
+    if any(kind.__name__ == "AECEnv" for kind in type(game).__mro__):
+        at_once = getattr(game, "metadata", {}).get("is_parallelizable")
         raise TypeError(
-            f"In {game}, agents take turns (it is an AECEnv). Build it with parallel_env(), or convert it with "
-            "pettingzoo.utils.aec_to_parallel(env), or with turn_based_aec_to_parallel(env) if only one acts at a time."
+            f"In {game}, agents take turns (it is an AECEnv). Convert it with "
+            f"pettingzoo.utils.{'aec_to_parallel' if at_once else 'turn_based_aec_to_parallel'}(env)."
         )
     if not getattr(game, "possible_agents", None):
         raise TypeError(f"{game} has no possible_agents. List there every agent that can join the game.")

@@ -11,6 +11,7 @@ from sb3_hybrid.actions.layout.entities import Kind, split_part
 from sb3_hybrid.actions.layout.positional import looks_positional, positional_rules
 from sb3_hybrid.actions.layout.schema import build_space, describe_space
 from sb3_hybrid.actions.layout.tree import Tree
+from sb3_hybrid.actions.wrappers.adapters.base import allows_any
 
 # What the policy calls an observation that is one array
 KEY = "observation"
@@ -117,28 +118,35 @@ class Roster:
     def masks_in(self, observations: Mapping[Any, Any]) -> dict[str, Any]:
         return {str(agent): own[MASK_KEY] for agent, own in observations.items() if self.seats[str(agent)].has_mask}
 
+    def split_waiting(self, masks: Mapping[str, Any]) -> tuple[dict[str, Any], set[str]]:
+        """Masks that can be met, and the agents whose own allow nothing. Left one option, those learn nothing."""
+        waiting = {agent for agent, mask in masks.items() if agent in self.seats and not allows_any(mask)}
+        spaces_of = {agent: self._tree.nodes[agent].space for agent in waiting}
+        stand_ins = {a: np.arange(s.n) == 0 if isinstance(s, spaces.Discrete) else None for a, s in spaces_of.items()}
+        return {**masks, **stand_ins}, waiting
+
     def is_by_agent(self, observation: Any) -> bool:
         """Whether this is what the game gives, and not a joint observation."""
         return isinstance(observation, Mapping) and (KEY not in observation or KEY in self.seats)
 
     def predict(self, predict: Callable[..., Any], observations: Mapping[Any, Any], **answers: Any) -> dict[Any, Any]:
         """
-        Return these agents' actions.
+        Return the actions of those of these agents that can act.
 
         :param predict: Gives the joint native action for a joint observation.
         :param answers: ``predict``'s ``action_masks`` and the like, as the game gives them.
         """
-        joint = self.pack(observations)
-        answers = {name: self.lift(name, given) for name, given in answers.items()}
-        if self.observes_masks:
-            answers["action_masks"] = self.masks_in(observations) | (answers["action_masks"] or {})
-        elif self._has_masks and answers["action_masks"] is None:
+        joint, masks, waiting = self.pack(observations), answers.get("action_masks"), set[str]()
+        if masks is None and self._has_masks and not self.observes_masks:
             raise ValueError(
                 "This game has masks outside its observations, so predict needs them too: "
                 f"action_masks={{agent: infos[agent][{MASK_KEY!r}] for agent in observations}}."
             )
-        actions = predict(joint, **answers)
-        return {agent: actions[str(agent)] for agent in observations}
+        if self.observes_masks or isinstance(masks, Mapping):
+            given = {str(key): mask for key, mask in (masks or {}).items()}
+            answers["action_masks"], waiting = self.split_waiting(self.masks_in(observations) | given)
+        actions = predict(joint, **{name: self.lift(name, given) for name, given in answers.items()})
+        return {agent: actions[str(agent)] for agent in observations if str(agent) not in waiting}
 
     def lift(self, option: str, given: Any) -> Any:
         """
@@ -155,9 +163,9 @@ class Roster:
             return given
         lifted: dict[Any, Any] = {}
         for key, value in given.items():
-            if (agents := self._owners.get(str(key))) is None:
-                leaf = str(key).partition("[")[0]
-                agents, value = [agent for agent in self.seats if _join(agent, leaf) in self._tree.nodes], {key: value}
+            agents = self._owners.get(str(key))
+            if agents is None or (self._having(key) and not self._is_nested(option, agents[0], value)):
+                agents, value = self._having(key), {key: value}
                 if not agents:  # it is a joint path already, or the layout will say what is wrong with it
                     lifted |= value
             for agent in agents:
@@ -165,6 +173,16 @@ class Roster:
                 for path, part in own.items() if isinstance(own, Mapping) else [("", own)]:
                     lifted[_join(agent, path)] = _lift_paths(option, agent, part)
         return lifted
+
+    def _having(self, path: Any) -> list[str]:
+        return [agent for agent in self.seats if _join(agent, str(path).partition("[")[0]) in self._tree.nodes]
+
+    def _is_nested(self, option: str, agent: str, value: Any) -> bool:
+        """Whether a key that names both agents and a path means the agents: its value has paths of their action."""
+        if not isinstance(value, Mapping):
+            return _is_by_position(value) or (option == "action_masks" and self._tree.nodes[agent].kind != "container")
+        has_rules = option != "active_when" or all(isinstance(part, Mapping) for part in value.values())
+        return has_rules and all(agent in self._having(path) for path in value)
 
     def _tree_of(self, agent: str) -> Tree:
         return Tree(self._tree.nodes[agent].space, integer_bits=False)
