@@ -370,15 +370,14 @@ class NativeEnvAlgorithm(BaseAlgorithm):
 
     def _to_native(self, flat: np.ndarray, observation: Any) -> Any:
         """The native action or actions, for an observation in the model's own space."""
-        with _PREDICTING:
-            if self._acting.is_bound and self._has_plain_decoding:
-                actions = self._acting.cached(self._make_decoder, 1 if flat.ndim == 1 else len(flat))(flat)
-                if flat.ndim == 1:
-                    return actions[0]
-                return actions if self.action_space.native_space.shape is None else np.array(actions)
-        space, single, constraints = self.action_space, flat.ndim == 1, self._inputs.constraints
-        entries = {key: np.asarray(observation[key])[None if single else ...] for key in constraints.spaces}
-        actions = space.build_actions(*constraints.decode(flat[None] if single else flat, entries))
+        space, constraints, single = self.action_space, self._inputs.constraints, flat.ndim == 1
+        flat = flat[None] if single else flat
+        if self._acting.is_bound and self._has_plain_decoding:
+            with _PREDICTING:
+                actions = self._acting.cached(self._make_decoder, len(flat))(flat)
+        else:
+            entries = {key: np.asarray(observation[key])[None if single else ...] for key in constraints.spaces}
+            actions = space.build_actions(*constraints.decode(flat, entries))
         if single:
             return actions[0]
         return actions if space.native_space.shape is None else np.array(actions)

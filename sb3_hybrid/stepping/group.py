@@ -5,6 +5,7 @@ Workers are sent the code of this module and of those that it imports. The rest 
 """
 
 import pickle
+import re
 import traceback
 from collections.abc import Callable, Sequence
 from contextlib import suppress
@@ -18,16 +19,8 @@ from gymnasium import spaces
 from sb3_hybrid.stepping.streams import GlobalStreams, attributes, own_generators, reset_with_luck
 
 _IMMUTABLE = {bool, int, float, str, type(None), np.bool_, np.int64, np.float32, np.float64}
-_UNPACKERS = {
-    "reset",
-    "step",
-    "_reset",
-    "_step",
-    "call",
-    "reset_with_luck",
-    "env_reset_passive_checker",
-    "env_step_passive_checker",
-}
+# The functions that call an env's reset or step and unpack the result: ours, the wrappers', and Gymnasium's checks
+_CALLERS = re.compile(r"_?(reset|step)|run|reset_with_luck|env_\w+_passive_checker")
 
 #: Observations, rewards in float64, dones and infos
 Outcome = tuple[Any, np.ndarray, np.ndarray, list[dict[str, Any]]]
@@ -105,12 +98,12 @@ class EnvGroup:
         batch, latest, is_array = self._batch, self.observations, type(self._batch) is np.ndarray
         rewards, dones, infos = np.empty(len(latest)), np.zeros(len(latest), bool), []
         streams, self.failure = self.streams, None
-        outer, swap = np.random.get_bit_generator(), np.random.set_bit_generator
+        callers, swap = streams.save(), np.random.set_bit_generator
         try:
             for index, env in enumerate(self.envs):
                 swap(streams.bit_generators[index])
                 observation, rewards[index], terminated, truncated, info = (
-                    streams.call(index, env.step, actions[index]) if streams.swaps_random else env.step(actions[index])
+                    streams.run(index, env.step, actions[index]) if streams.swaps_random else env.step(actions[index])
                 )
                 done = terminated or truncated
                 shallow = not (copy_infos or done) or _IMMUTABLE.issuperset(map(type, info.values()))
@@ -133,7 +126,7 @@ class EnvGroup:
             check_api(env, error, resetting=bool(dones[index]))
             raise
         finally:
-            swap(outer)
+            streams.restore(callers)
         streams.count(len(infos))
         return batch.copy() if is_array else _copy_batch(batch), rewards, dones, infos
 
@@ -147,7 +140,11 @@ class EnvGroup:
         if as_rule:
             streams = self._rule_streams = self._rule_streams or GlobalStreams([~seed for seed in self._seeds])
             streams.count(len(calls))
-        return [streams.call(index, function, self.envs[index], self.observations[index]) for index, function in calls]
+        callers = streams.save()
+        try:
+            return [streams.run(i, function, self.envs[i], self.observations[i]) for i, function in calls]
+        finally:
+            streams.restore(callers)
 
     def find_rewinding(self, seed: int, after_episode: bool) -> bool:
         """
@@ -210,7 +207,7 @@ def check_api(env: gym.Env, error: Exception, resetting: bool) -> None:
     """If the error came of calling the env or of unpacking its result, and not from its own code, raise the fix."""
     frames = [frame for frame, _ in traceback.walk_tb(error.__traceback__)]
     package, function = frames[-1].f_globals.get("__name__", "").partition(".")[0], frames[-1].f_code.co_name
-    in_library = package in ("gymnasium", "stable_baselines3", "sb3_hybrid") and function in _UNPACKERS
+    in_library = package in ("gymnasium", "stable_baselines3", "sb3_hybrid") and _CALLERS.fullmatch(function)
     if not in_library or not isinstance(error, TypeError | ValueError | AttributeError | AssertionError):
         return
     if any(frame.f_locals.get("self") is env.unwrapped for frame in frames):

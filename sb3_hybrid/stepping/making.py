@@ -96,6 +96,9 @@ class EnvFactory:
             raise not_an_env(self.first)
         if self.is_single:  # before any more are built
             check_spaces(self.first)
+        if isinstance(source, str):  # a worker is spared our imports
+            can_film = self.first.render_mode in self.first.metadata.get("render_modes", ())
+            self._make = partial(gym.make, source, **({"render_mode": self.first.render_mode} if can_film else {}))
 
     @classmethod
     def of(cls, source: Any, seed: int | None = None) -> "EnvFactory | None":
@@ -123,7 +126,6 @@ class EnvFactory:
         if n_envs == 1 and "_trial" not in vars(self):
             return LocalVecEnv([_monitored(self.first)], seed=self._seed)
         make, adapts, has_monitor = self._make, self._adapts, is_wrapped(self.first, Monitor)
-        # A worker is spared our imports, unless it needs an adapter
         adapted = (lambda: adapt_env(make())) if adapts else make
         return self.spread([adapted if has_monitor else lambda: Monitor(adapted())] * n_envs, n_workers)
 

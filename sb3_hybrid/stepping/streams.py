@@ -26,7 +26,7 @@ class GlobalStreams:
     """
 
     def __init__(self, seeds: Sequence[int], uses_random: bool = False):
-        #: For ``np.random.set_bit_generator``. While :attr:`swaps_random` is false, that does the work of ``call``.
+        #: For ``np.random.set_bit_generator``. While :attr:`swaps_random` is false, that does the work of ``run``.
         self.bit_generators = [np.random.MT19937(0) for _ in seeds]
         self.uses_random, self.swaps_random = uses_random, True
         self._states: list[Any] = [None] * len(seeds)
@@ -42,20 +42,34 @@ class GlobalStreams:
         self._states[index] = int(seed) % 2**64
 
     def call(self, index: int, function: Callable[..., Any], *args: Any, **kwargs: Any) -> Any:
-        outer = np.random.get_bit_generator()
-        np.random.set_bit_generator(self.bit_generators[index])
-        if swaps := self.swaps_random:
-            outer_state, own = random.getstate(), self._states[index]
-            random.seed(own) if isinstance(own, int) else random.setstate(own)
-            before = None if self.uses_random else random.getstate() if isinstance(own, int) else own
+        """Call a function on an env's streams."""
+        callers = self.save()
         try:
-            return function(*args, **kwargs)
+            return self.run(index, function, *args, **kwargs)
         finally:
-            np.random.set_bit_generator(outer)
-            if swaps:
-                self._states[index] = state = random.getstate()
-                self.uses_random = state != before
-                random.setstate(outer_state)
+            self.restore(callers)
+
+    def save(self) -> tuple[Any, Any]:
+        return np.random.get_bit_generator(), random.getstate() if self.swaps_random else None
+
+    @staticmethod
+    def restore(saved: tuple[Any, Any]) -> None:
+        np.random.set_bit_generator(saved[0])
+        if saved[1] is not None:
+            random.setstate(saved[1])
+
+    def run(self, index: int, function: Callable[..., Any], *args: Any, **kwargs: Any) -> Any:
+        """:meth:`call`, for a loop that is between one :meth:`save` and :meth:`restore`."""
+        np.random.set_bit_generator(self.bit_generators[index])
+        if not self.swaps_random:
+            return function(*args, **kwargs)
+        random.seed(before) if isinstance(before := self._states[index], int) else random.setstate(before)
+        if isinstance(before, int) and not self.uses_random:
+            before = random.getstate()
+        result = function(*args, **kwargs)
+        self._states[index] = random.getstate()
+        self.uses_random = self.uses_random or self._states[index] != before
+        return result
 
     def count(self, n_steps: int) -> None:
         """Call after each batch of steps, and with 0 after a pause in which others may have drawn from ``random``."""
@@ -108,7 +122,10 @@ def reset_with_luck(env: gym.Env, seed: int, generators: Sequence[Any], **option
 
     :param generators: The env's own, which it made when it was last given a seed.
     """
-    gym.Env.reset(env.unwrapped, seed=seed)
+    if isinstance(usual := vars(env.unwrapped).get("_np_random"), np.random.Generator | None):
+        gym.Env.reset(env.unwrapped, seed=seed)
+    elif isinstance(usual, np.random.RandomState):  # which has other methods
+        generators = [usual, *generators]
     others = itertools.count(seed + 2**32, 2**32)
     for generator, other in zip(generators, others, strict=False):
         if isinstance(generator, np.random.Generator):

@@ -174,7 +174,7 @@ class WorkerVecEnv(SeededVecEnv):
         try:
             try:
                 spaces = self._ask("build", [makers, seeds], habits)[0]
-            except (gym.error.UnregisteredEnv, AttributeError):  # an id, or its entry point, is this process's own
+            except gym.error.UnregisteredEnv:  # only this process knows the id
                 self._ask("register", [], _registered_specs())
                 spaces = self._ask("build", [makers, seeds], habits)[0]
         except BaseException:

@@ -90,6 +90,8 @@ class Lottery(gym.Env):
         if self.source == "simulator" and seed is not None:
             self.simulator = type("Simulator", (), {})()
             self.simulator.rng = np.random.RandomState(seed)
+        if self.source == "old style" and seed is not None:
+            self.np_random = np.random.RandomState(seed)
         if self.source == "reseeded":
             random.seed(seed)
             np.random.seed(seed)
@@ -100,6 +102,8 @@ class Lottery(gym.Env):
     def draw(self):
         if self.source == "reseeded":
             return random.random() * np.random.random()
+        if self.source == "old style":
+            return self.np_random.rand()
         if self.source == "simulator":
             return self.simulator.rng.random()
         return {"np_random": self.np_random, "numpy": np.random, "random": random}.get(self.source, self).random()
@@ -113,7 +117,7 @@ class Lottery(gym.Env):
 
 
 sources = pytest.mark.parametrize(
-    "source", ["np_random", "numpy", "random", "reseeded", "own", "own if seeded", "simulator"]
+    "source", ["np_random", "numpy", "random", "reseeded", "own", "own if seeded", "simulator", "old style"]
 )
 
 

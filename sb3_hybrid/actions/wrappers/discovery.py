@@ -58,12 +58,18 @@ class EnvReader:
 
     def has_bounds_method(self) -> bool:
         """Whether ``action_bounds`` is there, and can be called with no argument."""
-        attribute = self.get("action_bounds")
-        try:
-            inspect.signature(attribute).bind()
-        except (TypeError, ValueError):
-            return False
-        return True
+
+        def takes_no_argument(attribute: Any) -> bool:
+            try:
+                inspect.signature(attribute).bind()
+            except (TypeError, ValueError):
+                return False
+            return True
+
+        return self._look_at("action_bounds", takes_no_argument)
+
+    def _look_at(self, name: str, look: Callable[[Any], Any]) -> Any:
+        return look(self.get(name))
 
     def first_answer(self, name: str, understand: Callable[[Any], Any]) -> Any:
         """``understand`` what a method returns. Many have no answer before the first reset, and then get one."""
@@ -133,13 +139,14 @@ class VecEnvReader(EnvReader):
         return self.env.env_method(name)
 
     def has_bounds_method(self) -> bool:
-        if self._can_apply:
-            return (
-                self.has("action_bounds") and self._base.apply(lambda env, _: EnvReader(env).has_bounds_method(), 0)[0]
-            )
         if self.has_sub_envs or self.get("action_bounds") is not None:
             return super().has_bounds_method()
         return self.serves("action_bounds")  # other VecEnvs can only be asked through env_method
+
+    def _look_at(self, name: str, look: Callable[[Any], Any]) -> Any:
+        if self._can_apply and self.has(name):  # fetching a method from a worker would pickle its whole env
+            return self._base.apply(lambda env, _: look(env.get_wrapper_attr(name)), 0)[0]
+        return super()._look_at(name, look)
 
     def first_answer(self, name: str, understand: Callable[[Any], Any]) -> Any:
         if self._in_workers:  # an error would end the worker

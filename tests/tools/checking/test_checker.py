@@ -153,4 +153,4 @@ def test_the_manual_shows_the_real_report(capsys):
     page = (Path(__file__).parents[3] / "docs/check.md").read_text(encoding="utf-8")
     code, report = re.findall(r"```\w+\n(.*?)```", page, re.DOTALL)
     exec(code, {})
-    assert re.sub("(Played|Checked).*", "", capsys.readouterr().out) == re.sub("(Played|Checked).*", "", report)
+    assert capsys.readouterr().out.endswith(report)
