@@ -21,7 +21,7 @@ def drawing(draw) -> gym.Env:
 def shared(work) -> int:
     """The same work, with every env on the script's own streams."""
     with ExitStack() as stack:
-        stack.enter_context(patch.object(np.random, "set_bit_generator", id))
+        stack.enter_context(patch.object(np.random.mtrand, "set_bit_generator", id))
         stack.enter_context(patch.object(GlobalStreams, "seed", lambda *_: None))
         stack.enter_context(patch.object(GlobalStreams, "count", lambda self, _: setattr(self, "swaps_random", False)))
         return work()

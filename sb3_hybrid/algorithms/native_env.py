@@ -47,7 +47,7 @@ from sb3_hybrid.stepping.episodes import Episodes, SharedLuck
 from sb3_hybrid.stepping.making import EnvFactory, EnvSource, Workers, as_vec_env, make_envs
 from sb3_hybrid.stepping.seeds import training_seed
 from sb3_hybrid.stepping.side_play import SidePlay, play_aside
-from sb3_hybrid.stepping.stepper import Stepper, can_reset_early, can_seed
+from sb3_hybrid.stepping.stepper import Stepper, can_seed
 from sb3_hybrid.stepping.vec_env import LocalVecEnv, SeededVecEnv
 from sb3_hybrid.utils.settings import check_ranges
 
@@ -200,17 +200,14 @@ class NativeEnvAlgorithm(BaseAlgorithm):
         cost_keys: Sequence[str] = (),
         max_steps: int = 10_000,
         keep_observations: bool = False,
-    ) -> SidePlay | None:
+    ) -> SidePlay:
         """
         Between rollouts, :func:`play_aside` on the model's own envs, and then start training's episodes afresh.
 
         :param key: Trials with equal keys have equal luck.
-        :return: None if a ``Monitor`` forbids resetting the envs.
         """
         stepper = self._stepper
         assert stepper is not None
-        if not can_reset_early(stepper.venv):
-            return None
         first_seed = training_seed(self.seed or 0, key, 2**31)
         played = play_aside(stepper, act, n_episodes, first_seed, cost_keys, max_steps, keep_observations)
         self._last_obs, self._last_episode_starts = stepper.reset(), np.ones(self.n_envs, bool)  # type: ignore[assignment]

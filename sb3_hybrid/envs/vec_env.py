@@ -143,8 +143,8 @@ class BatchedVecEnv(VecEnv):
         dones = self._statuses.astype(bool)  # RUNNING is 0
         if ended := dones.nonzero()[0].tolist():
             self._report_episodes(ended, infos, final_observations)
-            for index in ended if self.next_seeds else ():
-                if (seed := self.next_seeds[index]) is not None:
+            for index in ended:
+                if self.next_seeds and (seed := self.next_seeds[index]) is not None:
                     dynamics, generator = self._tasks[index].dynamics, self._tasks[index].np_random
                     generator.bit_generator.state = _seeded_state(seed)  # in place, since the kernel shares it
                     self._states[index] = state = dynamics.start(generator)

@@ -63,7 +63,7 @@ class EnvGroup:
         """Step only the first envs from now on: one for each of these places in a VecEnv."""
         self._places, self._n_places = places, n_places
         self.envs, self._batch = self._built[: len(places)], empty_batch(self.space, len(places))
-        self.reset_infos: list[dict[str, Any]] = [{} for _ in places]
+        self.reset_infos: list[Any] = [{} for _ in places]
         #: What each env last returned, before it joined the batch.
         self.observations: list[Any] = [None] * len(places)
 
@@ -98,7 +98,7 @@ class EnvGroup:
         batch, latest, is_array = self._batch, self.observations, type(self._batch) is np.ndarray
         rewards, dones, infos = np.empty(len(latest)), np.zeros(len(latest), bool), []
         streams, self.failure = self.streams, None
-        callers, swap = streams.save(), np.random.set_bit_generator
+        callers, swap = streams.save(), np.random.mtrand.set_bit_generator
         try:
             for index, env in enumerate(self.envs):
                 swap(streams.bit_generators[index])

@@ -43,6 +43,8 @@ def play_aside(
     totals, todo, n_steps, seen = np.zeros((n_episodes, 1 + len(cost_keys))), list(range(n_episodes)), 0, []
     with ExitStack() as undo:
         undo.callback(setattr, stepper, "episodes", stepper.episodes)
+        undo.callback(setattr, stepper, "has_stepped", stepper.has_stepped)  # so training may start its data again
+        stepper.has_stepped = True
         if normalizer is not None:
             undo.callback(setattr, normalizer, "training", normalizer.training)
             normalizer.training = False

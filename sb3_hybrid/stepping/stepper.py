@@ -40,15 +40,15 @@ class Stepper(VecEnvWrapper):
         super().__init__(venv)
         #: The plan of seeds, which may be replaced. Unless :func:`can_seed` holds, only a reset of all envs follows it.
         self.episodes = Episodes(self.num_envs)
-        #: Whether every ``reset`` of an env gets its seed. Otherwise only the first does, as in SB3, and the later
-        #: ones get the luck that it stands for.
-        self.always_passes_seeds = False
+        #: Whether every ``reset`` of an env gets its seed. Otherwise only one before the first step does, as in SB3,
+        #: and later ones get the luck that it stands for.
+        self.always_passes_seeds = self.has_stepped = False
         #: The innermost VecEnv that is stepped.
         self.base: Any = venv.unwrapped
         self._top: Any = venv
         self._holder: VecEnvWrapper | None = None
         self._decode: Decode | None = None
-        self._evaluating, self._can_seed, self._was_reset = evaluating, can_seed(venv), False
+        self._evaluating, self._can_seed = evaluating, can_seed(venv)
         self._layers = _layers(venv)
         if self._can_seed and type(self.base) is DummyVecEnv:
             self._stand_in(self.base)
@@ -88,8 +88,8 @@ class Stepper(VecEnvWrapper):
         """Episodes are counted from 0 again."""
         own, base = self.venv.unwrapped, self.base
         pending = getattr(own, "_seeds", [None] * self.num_envs)
-        passes = self.always_passes_seeds or not self._was_reset or any(seed is not None for seed in pending)
-        seeds, self._was_reset = self.episodes.restart(pending), True
+        passes = self.always_passes_seeds or not self.has_stepped or any(seed is not None for seed in pending)
+        seeds = self.episodes.restart(pending)
         if own is not base:
             base._options = own._options
             own._reset_seeds()
@@ -102,6 +102,7 @@ class Stepper(VecEnvWrapper):
 
     def step(self, actions: Any) -> VecEnvStepReturn:
         outcome = self._call(self._step_decoded if self._decode else self._top.step, actions)
+        self.has_stepped = True
         self.episodes.step(np.asarray(outcome[2]).nonzero()[0].tolist())
         return outcome
 
@@ -130,7 +131,7 @@ class Stepper(VecEnvWrapper):
             return method(*actions)
         except Exception as error:
             if failure := getattr(base, "failure", None):
-                add_note(error, self.episodes.describe_failure(*failure, stepping=bool(actions)))
+                add_note(error, self.episodes.describe_failure(failure[0], failure[1], stepping=bool(actions)))
             raise
         finally:
             base.next_seeds, base.evaluating, base.passes_next_seeds, base.passes_seeds = None, False, False, True

@@ -11,6 +11,7 @@ from typing import Any
 
 import gymnasium as gym
 import numpy as np
+from numpy.random import mtrand
 
 # Swapping `random` costs as much as a cheap step. So it is swapped for good only if it is used in this many first
 # steps, or is found to have moved in a check that is made at this interval.
@@ -30,15 +31,15 @@ class GlobalStreams:
         self.bit_generators = [np.random.MT19937(0) for _ in seeds]
         self.uses_random, self.swaps_random = uses_random, True
         self._states: list[Any] = [None] * len(seeds)
-        self._n_steps, self._due, self._last_seen = 0, WATCHED_STEPS, None
+        self._n_steps, self._due, self._last_seen = 0, WATCHED_STEPS, random.getstate()
         for index, seed in enumerate(seeds):
             self.seed(index, seed)
 
     def seed(self, index: int, seed: int) -> None:
-        outer = np.random.get_bit_generator()
-        np.random.set_bit_generator(self.bit_generators[index])
+        outer = mtrand.get_bit_generator()
+        mtrand.set_bit_generator(self.bit_generators[index])
         np.random.seed(seed % 2**32)
-        np.random.set_bit_generator(outer)
+        mtrand.set_bit_generator(outer)
         self._states[index] = int(seed) % 2**64
 
     def call(self, index: int, function: Callable[..., Any], *args: Any, **kwargs: Any) -> Any:
@@ -50,17 +51,17 @@ class GlobalStreams:
             self.restore(callers)
 
     def save(self) -> tuple[Any, Any]:
-        return np.random.get_bit_generator(), random.getstate() if self.swaps_random else None
+        return mtrand.get_bit_generator(), random.getstate() if self.swaps_random else None
 
     @staticmethod
     def restore(saved: tuple[Any, Any]) -> None:
-        np.random.set_bit_generator(saved[0])
+        mtrand.set_bit_generator(saved[0])
         if saved[1] is not None:
             random.setstate(saved[1])
 
     def run(self, index: int, function: Callable[..., Any], *args: Any, **kwargs: Any) -> Any:
         """:meth:`call`, for a loop that is between one :meth:`save` and :meth:`restore`."""
-        np.random.set_bit_generator(self.bit_generators[index])
+        mtrand.set_bit_generator(self.bit_generators[index])
         if not self.swaps_random:
             return function(*args, **kwargs)
         random.seed(before) if isinstance(before := self._states[index], int) else random.setstate(before)
@@ -83,7 +84,7 @@ class GlobalStreams:
 
 def seed_from_global_stream() -> int:
     """A seed that follows ``np.random.seed``, and draws nothing from the user's stream."""
-    source = np.random.get_bit_generator()
+    source = mtrand.get_bit_generator()
     copy = type(source)(0)
     copy.state = source.state
     return int(copy.random_raw()) % 2**31
@@ -129,7 +130,7 @@ def reset_with_luck(env: gym.Env, seed: int, generators: Sequence[Any], **option
     others = itertools.count(seed + 2**32, 2**32)
     for generator, other in zip(generators, others, strict=False):
         if isinstance(generator, np.random.Generator):
-            generator.bit_generator.state = type(generator.bit_generator)(other).state  # type: ignore[call-arg]
+            generator.bit_generator.state = type(generator.bit_generator)(other).state
         else:
             generator.seed(other if isinstance(generator, random.Random) else divmod(other, 2**32))
     # Many envs pass on a seed of None, as in default_rng(seed), which asks the operating system for one

@@ -138,7 +138,7 @@ class LocalVecEnv(SeededVecEnv, DummyVecEnv):
         seed: int | None = None,
         habits: Habits | None = None,
     ):
-        makers = [(lambda env=env: env) if isinstance(env, gym.Env) else env for env in envs]  # type: ignore[misc]
+        makers = [(lambda env=env: env) if isinstance(env, gym.Env) else env for env in envs]
         self._group = group = EnvGroup(makers, first_seeds(seed, len(envs)), habits or Habits(), observation_space)
         self.envs, self.rewinds = group.envs, group.habits.rewinds or None
         if len({id(env.unwrapped) for env in self.envs}) < len(envs):

@@ -69,7 +69,7 @@ def _registered_specs() -> dict[str, bytes]:
         with suppress(Exception):  # it may be one that the env does not need
             if isinstance(spec.entry_point, str) and spec.entry_point.startswith("__main__:"):
                 spec = copy.copy(spec)
-                spec.entry_point = load_env_creator(spec.entry_point)  # type: ignore[arg-type]
+                spec.entry_point = load_env_creator(spec.entry_point)  # type: ignore[arg-type, assignment]
             specs[name] = _dumps(spec)
     return specs
 

@@ -59,12 +59,13 @@ def days_trained_on(model):
 @family
 @pytest.mark.filterwarnings("ignore:Each episode of this env")
 def test_training_covers_the_days_that_stock_sb3_would(make):
-    stock = PPO("MlpPolicy", make(), **TINY).learn(128).learn(128)
+    stock = days_trained_on(PPO("MlpPolicy", make(), **TINY).learn(128).learn(128))
     for env in make(), make, VecNormalize(make_vec_env(make, 1)):
-        steps = {"n_steps": 16, "batch_size": 16} if env is make else TINY
-        model = HybridPPO("HybridPolicy", env, preset="auto", **TINY | steps).learn(128).learn(128)
-        ours, theirs = days_trained_on(model), days_trained_on(stock)
-        assert len(ours) == len(theirs) == 64 and min(ours) == 0
+        model = HybridPPO("HybridPolicy", env, preset="auto", trial_share=0, **TINY).learn(128).learn(128)
+        assert len(days_trained_on(model)) == len(stock) == 64 and min(days_trained_on(model)) == 0
+    # The preset's own trials play days too
+    days = days_trained_on(HybridPPO("HybridPolicy", make, preset="auto", **TINY).learn(256))
+    assert len(days) >= 64 and (max(days) == 63 or not make().rewinds)
 
 
 @family

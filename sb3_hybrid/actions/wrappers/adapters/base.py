@@ -18,7 +18,7 @@ def stack(space: spaces.Space, values: Sequence[Any]) -> Any:
     return concatenate(space, values, empty)
 
 
-def take_row(batch: Any, index: int) -> Any:
+def take_row(batch: Any, index: int | slice | np.ndarray) -> Any:
     """One env's part of an array, or of nested tuples and dicts of arrays."""
     if isinstance(batch, dict):
         return {key: take_row(part, index) for key, part in batch.items()}
