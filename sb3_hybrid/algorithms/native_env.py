@@ -400,8 +400,10 @@ def _batch_size(observation: Any, space: Any) -> int | None:
             return None
         size, *others = {_batch_size(observation[key], part) for key, part in space.spaces.items()}
         return None if others else size
+    if isinstance(observation, int | float):
+        return None if space.shape else 0
     if type(observation) is not np.ndarray and not isinstance(observation, np.generic):
         return None
     if observation.shape == space.shape:
         return 0
-    return (np.size(observation, 0) or None) if observation.ndim and observation.shape[1:] == space.shape else None
+    return (observation.shape[0] or None) if observation.ndim and observation.shape[1:] == space.shape else None

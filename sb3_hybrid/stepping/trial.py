@@ -10,6 +10,8 @@ import numpy as np
 
 from sb3_hybrid.actions import HybridActionSpace, VecHybridActionWrapper
 from sb3_hybrid.actions.constraints.constraints import Constraints
+from sb3_hybrid.actions.constraints.masks import MASK_KEY
+from sb3_hybrid.actions.layout.tree import Tree
 from sb3_hybrid.stepping.group import Habits
 from sb3_hybrid.stepping.vec_env import LocalVecEnv
 
@@ -24,7 +26,9 @@ class RandomPlay:
         self.base, self.step_seconds = LocalVecEnv([env], seed=0), [0.0]
         self._env: Any = self.base
         if not isinstance(env.action_space, HybridActionSpace):
-            self._env = VecHybridActionWrapper(self.base, bounds=(-1, 1))
+            self.reset(0, True)
+            has_masks = MASK_KEY in (self.base.reset_infos[0] or {}) and Tree(env.action_space).choices
+            self._env = VecHybridActionWrapper(self.base, bounds=(-1, 1), masks="info" if has_masks else None)
         self._constraints = Constraints.carried_by(self._env.observation_space, self._env.action_space.layout)
         self._observations: Any = None  # if an episode has just begun
 

@@ -6,6 +6,7 @@ from stable_baselines3.common.env_util import make_vec_env
 from stable_baselines3.common.vec_env import DummyVecEnv, SubprocVecEnv, VecMonitor
 
 from sb3_hybrid import HybridActionWrapper, VecHybridActionWrapper
+from sb3_hybrid.stepping.trial import repeats
 from tests.actions.helpers import SIMPLE, UNIT, env_having, tiny_ppo
 from tests.toy_envs import AnySpaceEnv, HandWrittenVecEnv, MaskedEnv
 
@@ -34,6 +35,10 @@ class InfoMaskEnv(MaskedEnv):
 )
 def test_masks_in_info_are_honoured(make):
     assert len(tiny_ppo(make()).learn(32).get_env().get_attr("actions")[0]) >= 16  # the env fails on a masked option
+
+
+def test_the_copy_that_is_tried_out_honours_them_too():
+    assert repeats(InfoMaskEnv())  # the env fails on a masked option
 
 
 def test_masks_in_info_have_to_be_there():

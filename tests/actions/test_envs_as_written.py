@@ -194,3 +194,10 @@ def test_a_game_is_reached_explained_and_traced_like_any_env():
         table = trace(agent, game, seed=0)
         assert table[["observation.mode", "action.mode.mode"]].notna().sum(axis=1).tolist() == [0, 0, 2, 2]
         assert table["observation.power"].tolist() == [7] * 4
+
+
+def test_a_python_number_in_an_observation_stays_on_the_engine(monkeypatch):
+    model = HybridPPO("HybridPolicy", variant(observation_space=Dict(clock=Discrete(5), level=UNIT)), seed=0)
+    expected = model.policy.predict({"clock": np.int64(3), "level": np.float32([1])}, deterministic=True)[0]
+    monkeypatch.setattr("stable_baselines3.common.policies.obs_as_tensor", None)  # the way into torch
+    assert model.predict({"clock": 3, "level": np.float32([1])}, deterministic=True)[0] == expected.argmax()

@@ -66,7 +66,7 @@ class ModelPlayer(Player):
         self._statistics = statistics
         self._deterministic = deterministic
         known_range = getattr(model, "observation_range", None) if warn else None
-        self._watch = RangeWatch(known_range) if known_range else None
+        self._watch = RangeWatch(known_range, stacklevel=6) if known_range else None
 
     @contextmanager
     def playing(self, seed: Seed) -> Iterator[None]:

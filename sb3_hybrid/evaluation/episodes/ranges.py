@@ -21,7 +21,8 @@ class RangeWatch:
     :param observation_range: A model's ``observation_range``. With None, it never warns.
     """
 
-    def __init__(self, observation_range: ObservationRange | None) -> None:
+    def __init__(self, observation_range: ObservationRange | None, stacklevel: int = 4) -> None:
+        self._stacklevel = stacklevel
         self._ranges: dict[str, np.ndarray] = {}
         for key, ends in (observation_range or {}).items():
             low, high = np.array(ends, np.float64)
@@ -45,7 +46,7 @@ class RangeWatch:
                     f"An observation is far outside the range met in training: {name} is {values[where]:.4g}, and was "
                     f"between {low[element]:.4g} and {high[element]:.4g}. The model may act badly here. Check the "
                     "env's arguments and units, or train on these conditions too.",
-                    stacklevel=6,
+                    stacklevel=self._stacklevel,
                 )
                 return
 

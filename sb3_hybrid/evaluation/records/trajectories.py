@@ -8,6 +8,7 @@ from typing import Any
 
 import numpy as np
 
+from sb3_hybrid.actions.wrappers.adapters import take_row
 from sb3_hybrid.evaluation.episodes.playing import Step
 from sb3_hybrid.evaluation.records.nested_arrays import pack, unpack
 from sb3_hybrid.evaluation.records.storage import reading
@@ -67,10 +68,10 @@ class TrajectoryCollector:
 
     def __call__(self, step: Step) -> None:
         for index, steps in enumerate(self._running):
-            steps.append((_row(step.observations, index), step.actions[index], float(step.rewards[index])))
+            steps.append((take_row(step.observations, index), step.actions[index], float(step.rewards[index])))
         for index, episode in step.ended.items():
             if episode.success:
-                self._successful.append(self._running[index])
+                self._successful.append(self._running[index][-episode.length :])  # without any that was abandoned
             self._running[index] = []
 
     def save(self, folder: Path, timesteps: int) -> None:
@@ -87,12 +88,6 @@ class TrajectoryCollector:
         for path in files[: -self.limit]:
             with suppress(PermissionError):  # it is in use, so the next save deletes it
                 path.unlink()
-
-
-def _row(batch: Any, index: int) -> Any:
-    if isinstance(batch, dict):
-        return {key: _row(part, index) for key, part in batch.items()}
-    return tuple(_row(part, index) for part in batch) if isinstance(batch, tuple) else batch[index]
 
 
 def _number(path: Path) -> str:
