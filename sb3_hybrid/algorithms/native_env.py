@@ -18,8 +18,6 @@ from stable_baselines3.common.off_policy_algorithm import OffPolicyAlgorithm
 from stable_baselines3.common.save_util import load_from_zip_file
 from stable_baselines3.common.type_aliases import GymEnv, MaybeCallback
 from stable_baselines3.common.vec_env import (
-    DummyVecEnv,
-    SubprocVecEnv,
     VecEnv,
     VecMonitor,
     unwrap_vec_normalize,
@@ -48,7 +46,7 @@ from sb3_hybrid.stepping.making import EnvFactory, EnvSource, Workers, as_vec_en
 from sb3_hybrid.stepping.seeds import training_seed
 from sb3_hybrid.stepping.side_play import SidePlay, play_aside
 from sb3_hybrid.stepping.stepper import Stepper, can_seed
-from sb3_hybrid.stepping.vec_env import LocalVecEnv, SeededVecEnv
+from sb3_hybrid.stepping.vec_env import LocalVecEnv
 from sb3_hybrid.utils.settings import check_ranges
 
 SelfAlgorithm = TypeVar("SelfAlgorithm", bound="NativeEnvAlgorithm")
@@ -381,15 +379,11 @@ class NativeEnvAlgorithm(BaseAlgorithm):
 
 
 def _check_wrapped(venv: VecEnv) -> VecEnv:
-    reader = VecEnvReader(venv)
-    if not has_mask(venv.observation_space) and reader.serves("action_masks"):
+    if not has_mask(venv.observation_space) and VecEnvReader(venv).serves("action_masks"):
         raise ValueError(
             f"This env has action_masks(), but its observations have no {MASK_KEY!r}, so the policy would not see "
             "them. Put ActionMasker, and wrappers that change observations, inside HybridActionWrapper."
         )
-    if reader.has("set_index_in_vec_env") and isinstance(venv.unwrapped, DummyVecEnv | SubprocVecEnv | SeededVecEnv):
-        for index in range(venv.num_envs):
-            venv.env_method("set_index_in_vec_env", index, indices=index)
     return venv
 
 

@@ -1,6 +1,6 @@
 """How training and evaluation step a VecEnv, and say which seed each episode starts from."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
@@ -79,10 +79,6 @@ class Stepper(VecEnvWrapper):
     @property
     def can_apply(self) -> bool:
         return isinstance(self.base, SeededVecEnv)
-
-    def apply(self, function: Callable[[Any, Any], Any], indices: Sequence[int] | None = None) -> list[Any]:
-        """Call ``function(env, the observation that it last returned)``, in the process where each env is."""
-        return self.base.apply(function, indices)
 
     def reset(self) -> VecEnvObs:
         """Episodes are counted from 0 again."""

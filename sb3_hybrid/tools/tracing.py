@@ -92,7 +92,7 @@ def _play_rows(player: Player, describe: "_ActionColumns", seed: int | None) -> 
         rows[-1] |= {"reward": float(step.rewards[0])} | dict(cells("info", info))
 
     def before_step(actions: Any) -> None:
-        (observation,) = stepper.apply(lambda _, observation: observation, [0])
+        (observation,) = stepper.base.apply(lambda _, observation: observation, 0)
         start_row(player.env.unwrapped, [observation], actions)
 
     with ExitStack() as undo:

@@ -53,8 +53,11 @@ STACKS = {
 def test_a_bad_value_stops_training_before_anything_is_spoilt(stack, where, value):
     env = STACKS[stack](where, value)
     model = tiny_ppo(env)
-    with pytest.raises(ValueError, match=rf"Glitch \(env 1 .* {'reward' if where == 'reward' else 'observation'}"):
+    with pytest.raises(
+        ValueError, match=rf"Glitch .*gave an? {'reward' if where == 'reward' else 'observation'}"
+    ) as caught:
         model.learn(32)
+    assert "env 1" in str(caught.getrepr(style="native")).lower()
     env.close()
     moments = [env.obs_rms, env.ret_rms] if isinstance(env, VecNormalize) else []
     assert all(np.isfinite([each.mean, each.var]).all() for each in moments)

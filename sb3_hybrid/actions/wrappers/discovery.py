@@ -28,8 +28,6 @@ class EnvReader:
     """Asks one env for its attributes."""
 
     has_sub_envs = True
-    #: What follows the env's name in messages.
-    place = ""
 
     def __init__(self, env: Any):
         self.env = env
@@ -38,7 +36,7 @@ class EnvReader:
         """What messages call an env: its id or class."""
         core = self.env.unwrapped
         own = str(core) if isinstance(core, AdaptedEnv) else type(core).__name__
-        return (self.env.spec.id if self.env.spec else own) + self.place
+        return self.env.spec.id if self.env.spec else own
 
     def has(self, name: str) -> bool:
         return self.env.has_wrapper_attr(name)

@@ -70,12 +70,12 @@ class HybridActionWrapper(gym.Wrapper, gym.utils.RecordConstructorArgs):
         options |= {"sums_to": sums_to, "entities": entities, "all_different": all_different}
         gym.utils.RecordConstructorArgs.__init__(self, masks=masks, **options)
         gym.Wrapper.__init__(self, env)
-        self._reader = EnvReader(env)
+        reader = EnvReader(env)
         self._converts = not isinstance(env.action_space, HybridActionSpace)
         if not self._converts:
-            check_rewrapping(self._reader, masks, options)
+            check_rewrapping(reader, masks, options)
             return
-        self._codec, self.native_observation = Codec(self._reader, masks, options), None
+        self._codec, self.native_observation = Codec(reader, masks, options), None
         self.action_space, self.observation_space = self._codec.action_space, self._codec.adapter.space
 
     @property
@@ -84,10 +84,6 @@ class HybridActionWrapper(gym.Wrapper, gym.utils.RecordConstructorArgs):
         if self._converts:
             return self._codec.adapter.native_space
         return self.env.get_wrapper_attr("native_observation_space")
-
-    def set_index_in_vec_env(self, index: int) -> None:
-        """Let error messages say which env of a VecEnv this is. sb3_hybrid's algorithms call it."""
-        self._reader.place = f" (env {index} of the VecEnv)"
 
     def reset(self, *, seed: int | None = None, options: dict[str, Any] | None = None) -> tuple[Any, dict[str, Any]]:
         # As a VecEnv does, so that an env need not take options
