@@ -353,6 +353,10 @@ class NativeEnvAlgorithm(BaseAlgorithm):
 
     def _predict_flat(self, observation: Any, deterministic: bool) -> np.ndarray:
         """The flat action or actions, for an observation in the model's own space."""
+        if isinstance(observation, dict):
+            observation = {key: np.asarray(part) if type(part) is int else part for key, part in observation.items()}
+        elif type(observation) is int:
+            observation = np.asarray(observation)
         with _PREDICTING:
             n = _batch_size(observation, self.observation_space)
             if n is not None and n <= MAX_ENGINE_BATCH and self._runs_on_engine():
@@ -394,8 +398,6 @@ def _batch_size(observation: Any, space: Any) -> int | None:
             return None
         size, *others = {_batch_size(observation[key], part) for key, part in space.spaces.items()}
         return None if others else size
-    if isinstance(observation, int | float):
-        return None if space.shape else 0
     if type(observation) is not np.ndarray and not isinstance(observation, np.generic):
         return None
     if observation.shape == space.shape:
