@@ -11,7 +11,7 @@ from sb3_hybrid.fast.entity_layers import Array, Dense, Edges, Messages, Pairs, 
 from sb3_hybrid.fast.maths import ZERO
 from sb3_hybrid.fast.network import ACTIVATIONS, LINEAR, Gradients, Mlp, memory, zeros
 from sb3_hybrid.fast.structs import IndexMatrix, Indices, Matrix, Struct, count, item
-from sb3_hybrid.policies.entity_network import PLACE_GAIN
+from sb3_hybrid.policies.entity_network import N_PLACE_FEATURES, N_STATISTICS, PLACE_GAIN
 from sb3_hybrid.policies.wiring import ALWAYS_1
 
 # A batch goes through in chunks whose layers have about this many numbers. To act, they fit the processor's cache.
@@ -76,6 +76,10 @@ class EntityTwin(Mlp):
         self.shared_at = np.array(wiring.shared[: 0 if network.alone else None])
         self.kinds = [self._kind(network, number) for number in range(len(wiring.kinds))]
         self.links = list(map(self._edges, network.links))
+        for kind in self.kinds:
+            offset = kind.features_at.shape[1] + N_PLACE_FEATURES * kind.ordered
+            for edges in (edges for edges in self.links if edges.inputs is kind.inputs):
+                edges.offset, offset = offset, offset + N_STATISTICS * edges.features.shape[1]
         # A head whose outputs are all unused, such as a placeholder's, is left out, and perhaps the last summary too
         starts = np.cumsum([0, *(group.indices.size for group in network.groups)])
         head_of = np.where(network.unused, -1, np.searchsorted(starts, network.sources, "right") - 1)
@@ -139,6 +143,7 @@ class EntityTwin(Mlp):
     def _edges(self, link: Any) -> Edges:
         target, source, n_edges = self.kinds[link.target], self.kinds[link.source], self.chunk * len(link.flags)
         edges = Edges(target_present=target.present, source_present=source.present, flags_at=link.flags)
+        edges.inputs = target.inputs
         edges.features_at, edges.features = np.ascontiguousarray(link.features), zeros(n_edges, link.features.shape[1])
         edges.starts, edges.sources = np.zeros(self.chunk * target.inputs.count + 1, int), np.zeros(n_edges, int)
         if link.ends is not None:
@@ -219,6 +224,7 @@ def forward(network: EntityTwin, features: Matrix, start: int, stop: int) -> Non
         _read(network, item(network.kinds, index), batch)
     for index in range(count(network.links)):
         layers.list_edges(item(network.links, index), batch)
+        layers.describe_edges(item(network.links, index), n)
     for depth in range(count(network.hidden)):
         layer = item(network.hidden, depth)
         for index in range(count(layer.rows)):

@@ -191,6 +191,8 @@ class Edges(Struct):
     starts: Indices
     sources: Indices
     features: Matrix
+    inputs: Array  # the first layer's, which get the features' statistics from ``offset`` on
+    offset: int
 
 
 @inline
@@ -226,6 +228,20 @@ def list_edges(edges: Edges, batch: Matrix) -> None:
             at = starts[0]
             for target in range(0 if is_placing else n_targets):
                 starts[target + 1], at = at, at + starts[target + 1]
+
+
+@routine
+def describe_edges(edges: Edges, n: int) -> None:
+    inputs, features, n_features = edges.inputs.values, edges.features, edges.features.shape[1]
+    for row in range(n * edges.inputs.count):
+        first, stop, own = edges.starts[row], edges.starts[row + 1], inputs[row, edges.offset :]
+        for k in range(n_features):
+            total = highest = lowest = features[first, k] if stop > first else ZERO
+            for edge in range(first + 1, stop):
+                value = features[edge, k]
+                total, highest, lowest = total + value, max(highest, value), min(lowest, value)
+            own[k] = total / math.sqrt(np.float32(max(stop - first, 1)))
+            own[n_features + k], own[2 * n_features + k] = highest, -lowest
 
 
 @inline

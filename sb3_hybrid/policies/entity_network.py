@@ -17,6 +17,8 @@ DEFAULT_WIDTHS = [32, 32, 32]
 ABSENT = -1e9
 # What a row sees of its place in a list: how near the start it is, how near the end, and how far along
 N_PLACE_FEATURES, PLACE_GAIN = 3, 3.0
+# What its first layer sees of each feature of its pairs: their sum, the greatest and the least
+N_STATISTICS = 3
 
 
 class Edges(NamedTuple):
@@ -25,6 +27,22 @@ class Edges(NamedTuple):
     features: th.Tensor
     linked: th.Tensor
     ends: th.Tensor | None
+    n_targets: int
+
+    def total(self, values: th.Tensor) -> th.Tensor:
+        """The sum over each row's pairs, of values that are 0 where there is no link, by the root of their number."""
+        return self._reduce(values, "sum", 0.0) / self._reduce(self.linked, "sum", 0.0).clamp(min=1).sqrt()
+
+    def greatest(self, values: th.Tensor) -> th.Tensor:
+        """The maximum over each row's pairs, or 0 if it has none."""
+        highest = self._reduce(th.where(self.linked != 0, values, ABSENT), "amax", ABSENT)
+        return highest * (highest > ABSENT)
+
+    def _reduce(self, values: th.Tensor, how: str, start: float) -> th.Tensor:
+        if self.ends is None:
+            return values.sum(2) if how == "sum" else values.max(2).values
+        result = values.new_full((values.shape[0], self.n_targets, values.shape[2]), start)
+        return result.scatter_reduce(1, self.ends[..., :1].expand_as(values), values, how)
 
 
 class RowLayer(nn.Module):
@@ -56,21 +74,13 @@ class MessageLayer(nn.Module):
         self.weight = _edge_weight(n_features, width) if n_features else None
 
     def forward(self, rows: th.Tensor, edges: Edges) -> th.Tensor:
-        (features, linked, ends), split = edges, self.n_summed
+        ends, split = edges.ends, self.n_summed
         others = rows[:, None] if ends is None else rows.gather(1, ends[..., 1:].expand(-1, -1, rows.shape[2]))
-
-        def reduce(values: th.Tensor, how: str, start: float = 0.0) -> th.Tensor:
-            if ends is None:
-                return values.sum(2) if how == "sum" else values.max(2).values
-            result, targets = th.full_like(rows[..., :1], start).repeat(1, 1, values.shape[2]), ends[..., :1]
-            return result.scatter_reduce(1, targets.expand_as(values), values, how)
-
-        degree, sums = reduce(linked, "sum"), []
-        if self.weight is not None:
-            terms = features @ self.weight
-            sums = [reduce(others[..., :split] * terms[..., :split], "sum") / degree.clamp(min=1).sqrt()]
-            others = others[..., split:] + terms[..., split:]
-        return th.cat([*sums, reduce(th.where(linked != 0, others, ABSENT), "amax", ABSENT) * (degree > 0)], 2)
+        if self.weight is None:
+            return edges.greatest(others)
+        terms = edges.features @ self.weight
+        sums = edges.total(others[..., :split] * terms[..., :split])
+        return th.cat([sums, edges.greatest(others[..., split:] + terms[..., split:])], 2)
 
 
 class PairLayer(nn.Module):
@@ -83,7 +93,7 @@ class PairLayer(nn.Module):
 
     def forward(self, first: th.Tensor, second: th.Tensor, links: Sequence[Edges]) -> th.Tensor:
         pairs = (self.first(first)[:, :, None] + self.second(second)[:, None]).flatten(1, 2)
-        for (features, _, ends), weight in zip(links, self.edges, strict=True):
+        for (features, _, ends, _), weight in zip(links, self.edges, strict=True):
             terms = features @ weight
             if ends is None:
                 pairs = pairs + terms.flatten(1, 2)
@@ -125,6 +135,7 @@ class EntityNetwork(nn.Module):
         for kind, features in enumerate(wiring.rows):
             n_links = sum(link.target == kind for link in self.links)
             n_features = features.shape[1] + N_PLACE_FEATURES * wiring.kinds[kind].ordered
+            n_features += N_STATISTICS * sum(link.features.shape[1] for link in self.links if link.target == kind)
             n_own = [n_features, *(width * (1 + n_links) for width in widths)]
             identities = [wiring.kinds[kind].count * wiring.kinds[kind].identity] + [0] * len(widths)
             self.layers.append(nn.ModuleList(map(RowLayer, n_own, summary_sizes, widths, identities)))
@@ -176,6 +187,9 @@ class EntityNetwork(nn.Module):
             if wiring.kinds[kind].ordered and flags is not None:
                 inputs[kind] = th.cat([inputs[kind], _places_in_list(flags)], 2)
         edges = [self._edges(link, padded, present) for link in self.links]
+        for link, own in ((link, own) for link, own in zip(self.links, edges, strict=True) if link.features.size):
+            statistics = own.total(own.features), own.greatest(own.features), own.greatest(-own.features)
+            inputs[link.target] = th.cat([inputs[link.target], *statistics], 2)
         stacks: Any = self.layers
         for layers, messages in zip_longest(zip(*stacks, strict=True), self.messages):
             rows = [self.activation(layer(own, summary)) for layer, own in zip(layers, inputs, strict=True)]
@@ -200,16 +214,16 @@ class EntityNetwork(nn.Module):
         return rows
 
     def _edges(self, link: Link, padded: th.Tensor, present: list[Any]) -> Edges:
+        shape = self.wiring.kinds[link.target].count, self.wiring.kinds[link.source].count
         if link.ends is not None:
             ends = _take(padded, link.ends).long()
             linked = (ends.amin(2, keepdim=True) >= 0).to(padded.dtype)
-            return Edges(_take(padded, link.features) * linked, linked, ends.clamp(min=0))
-        shape = self.wiring.kinds[link.target].count, self.wiring.kinds[link.source].count
+            return Edges(_take(padded, link.features) * linked, linked, ends.clamp(min=0), shape[0])
         linked = (_take(padded, link.flags.reshape(*shape, 1)) != 0).to(padded.dtype)
         for axis, flags in (2, present[link.target]), (1, present[link.source]):
             linked = linked if flags is None else linked * flags.unsqueeze(axis)
         features = link.features.reshape(*shape, link.features.shape[1])
-        return Edges(_take(padded, features) * linked if features.size else linked, linked, None)
+        return Edges(_take(padded, features) * linked if features.size else linked, linked, None, shape[0])
 
 
 def _places_in_list(present: th.Tensor) -> th.Tensor:
