@@ -1,5 +1,6 @@
 """A policy together with all it needs to act in a raw env."""
 
+import threading
 from collections.abc import Mapping
 from functools import partial
 from typing import Any
@@ -16,8 +17,13 @@ from sb3_hybrid.actions.wrappers.adapters.roster import Roster
 from sb3_hybrid.agent.actions import HybridActions, PlainActions
 from sb3_hybrid.agent.inputs import Arrays, Inputs
 from sb3_hybrid.evaluation.episodes.ranges import RangeWatch
+from sb3_hybrid.fast.binding import Binding
+from sb3_hybrid.policies.on_policy import HybridPolicy
 
 State = tuple[np.ndarray, ...] | None
+
+MAX_ENGINE_BATCH = 1024
+_PREDICTING = threading.Lock()  # the engine has one workspace for each batch size
 
 
 class Agent:
@@ -36,7 +42,7 @@ class Agent:
         )
         self.observation_space = inputs.raw_space
         self.action_space = self.actions.space
-        self._watch = RangeWatch(inputs.ranges)
+        self._watch, self._binding = RangeWatch(inputs.ranges), Binding()
         self.roster = Roster.of(inputs.policy_space, space)
 
     def predict(
@@ -83,12 +89,32 @@ class Agent:
         carried = observation.get(MASK_KEY) if is_carried else None
         converted = self.inputs.convert(raw)
         constraints = self.actions.read_constraints(answers, converted, size, carried)
-        output, state = run_policy(self, converted, constraints, state, episode_start, deterministic)
+        if (output := self._on_engine(converted | constraints, size or 1, deterministic)) is None:
+            output, state = run_policy(self, converted, constraints, state, episode_start, deterministic)
         actions = self.actions.decode(output, constraints)
         return actions if batched else actions[0], state
 
+    def _on_engine(self, parts: Arrays, size: int, deterministic: bool) -> np.ndarray | None:
+        """The flat actions, if the engine can act for this policy on these inputs as they are."""
+        if type(self.policy) is not HybridPolicy or self.inputs.steps or size > MAX_ENGINE_BATCH:
+            return None
+        with _PREDICTING:
+            if self._binding.check(self.policy) is not None:
+                return None
+            actor = self._binding.cached(_make_actor, self.policy, size)
+            if not deterministic:
+                actor.reseed()
+            actor.act(self.inputs.assemble(parts), deterministic)
+            return actor.draws.clipped.copy()
+
     def __repr__(self) -> str:
         return f"Agent({type(self.policy).__name__}, {self.observation_space} -> {self.action_space})"
+
+
+def _make_actor(policy: HybridPolicy, n: int) -> Any:
+    from sb3_hybrid.fast.actor import OnPolicyActor
+
+    return OnPolicyActor(policy, n)
 
 
 def run_policy(

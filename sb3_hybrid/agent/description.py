@@ -155,7 +155,7 @@ class SavedAgent:
         actions = self.description["action_space"] if layout is None else layout["space"]
         if weights_size is not None:
             for space in actions, observations["raw_space"], observations["policy_space"]:
-                limits.check_space(space, weights_size)
+                limits.check_space(space, weights_size, bool(layout and layout.get("entities")))
         space = (
             build_space(actions) if layout is None else HybridActionSpace.from_layout(Layout.from_description(layout))
         )

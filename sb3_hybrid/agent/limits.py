@@ -1,7 +1,8 @@
 """
 Refusing a description that asks for more memory than its weights account for, before that memory is allocated.
 
-Every input and output of a network has weights, so the size of the weights' file bounds all honest sizes.
+Every input and output of a network has weights, so the size of the weights' file bounds all honest sizes. Entities
+share theirs, and get room for their own limits.
 """
 
 import math
@@ -16,7 +17,7 @@ from torch.overrides import TorchFunctionMode
 from sb3_hybrid.actions.constraints.masks import TABLES_KEY
 from sb3_hybrid.actions.layout.order import MAX_TABLE_FLAGS
 
-SPARE_ELEMENTS = 2**16
+SPARE_ELEMENTS, SPARE_FOR_ENTITIES = 2**16, 2**21
 SPARE_BYTES = 2**24
 # Building a network also makes tensors that it drops: copies for target networks, and work for initialisation
 BYTES_PER_STORED_BYTE = 16
@@ -26,11 +27,12 @@ LEAST_TENSOR_BYTES = 2**12
 _FACTORIES = (th.empty, th.zeros, th.ones, th.full, th.rand, th.randn, th.arange, th.eye)
 
 
-def check_space(description: Any, weights_size: int) -> None:
+def check_space(description: Any, weights_size: int, has_entities: bool = False) -> None:
     """Refuse the description of a space with more elements than the weights could serve."""
     # No network sees the followers' packed tables, which have a limit of their own
     tables = sum(_count_elements(child) for key, child in description.get("items", ()) if key == TABLES_KEY)
-    if (size := _count_elements(description)) - min(tables, MAX_TABLE_FLAGS // 8) > weights_size + SPARE_ELEMENTS:
+    spare = SPARE_FOR_ENTITIES if has_entities else SPARE_ELEMENTS
+    if (size := _count_elements(description)) - min(tables, MAX_TABLE_FLAGS // 8) > weights_size + spare:
         raise ValueError(
             f"it describes a space of {size:.3g} elements, too large for {weights_size:,} bytes of weights"
         )
@@ -42,6 +44,9 @@ def _count_elements(description: Any) -> float:
         return sum(_count_elements(child) for _, child in description["items"])
     if kind == "Sequence":
         return abs(operator.index(description["count"])) * (1 + _count_elements(description["space"]))
+    if kind == "Graph":
+        parts = (description["count"], description["nodes"]), (description["max_edges"], description["edges"])
+        return sum(abs(operator.index(n)) * (2 + (_count_elements(space) if space else 0)) for n, space in parts)
     if kind in ("Tuple", "OneOf"):
         return sum(map(_count_elements, description["spaces"]))
     # A type such as "U1000000000" has a size of its own

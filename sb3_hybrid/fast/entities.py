@@ -11,7 +11,7 @@ from sb3_hybrid.fast.entity_layers import Array, Dense, Edges, Messages, Pairs, 
 from sb3_hybrid.fast.maths import ZERO
 from sb3_hybrid.fast.network import ACTIVATIONS, LINEAR, Gradients, Mlp, memory, zeros
 from sb3_hybrid.fast.structs import IndexMatrix, Indices, Matrix, Struct, count, item
-from sb3_hybrid.policies.entity_network import N_PLACE_FEATURES, N_STATISTICS, PLACE_GAIN
+from sb3_hybrid.policies.entity_network import N_EXTREMES, N_PLACE_FEATURES, PLACE_GAIN
 from sb3_hybrid.policies.wiring import ALWAYS_1
 
 # A batch goes through in chunks whose layers have about this many numbers. To act, they fit the processor's cache.
@@ -79,7 +79,7 @@ class EntityTwin(Mlp):
         for kind in self.kinds:
             offset = kind.features_at.shape[1] + N_PLACE_FEATURES * kind.ordered
             for edges in (edges for edges in self.links if edges.inputs is kind.inputs):
-                edges.offset, offset = offset, offset + N_STATISTICS * edges.features.shape[1]
+                edges.offset, offset = offset, offset + N_EXTREMES * edges.features.shape[1]
         # A head whose outputs are all unused, such as a placeholder's, is left out, and perhaps the last summary too
         starts = np.cumsum([0, *(group.indices.size for group in network.groups)])
         head_of = np.where(network.unused, -1, np.searchsorted(starts, network.sources, "right") - 1)

@@ -1,6 +1,5 @@
 """The layers of :mod:`sb3_hybrid.policies.entity_network` in the engine, each with its way forward and back."""
 
-import math
 from typing import Any
 
 import numpy as np
@@ -191,7 +190,7 @@ class Edges(Struct):
     starts: Indices
     sources: Indices
     features: Matrix
-    inputs: Array  # the first layer's, which get the features' statistics from ``offset`` on
+    inputs: Array  # the first layer's, which get the features' extremes from ``offset`` on
     offset: int
 
 
@@ -236,12 +235,16 @@ def describe_edges(edges: Edges, n: int) -> None:
     for row in range(n * edges.inputs.count):
         first, stop, own = edges.starts[row], edges.starts[row + 1], inputs[row, edges.offset :]
         for k in range(n_features):
-            total = highest = lowest = features[first, k] if stop > first else ZERO
+            highest = lowest = features[first, k] if stop > first else ZERO
             for edge in range(first + 1, stop):
-                value = features[edge, k]
-                total, highest, lowest = total + value, max(highest, value), min(lowest, value)
-            own[k] = total / math.sqrt(np.float32(max(stop - first, 1)))
-            own[n_features + k], own[2 * n_features + k] = highest, -lowest
+                highest, lowest = max(highest, features[edge, k]), min(lowest, features[edge, k])
+            own[k], own[n_features + k] = highest, -lowest
+
+
+@inline
+def _scale(edges: Edges, degree: int) -> np.float32:
+    share = ONE / np.float32(max(degree, 1))
+    return np.sqrt(share) if len(edges.ends_at) else share
 
 
 @inline
@@ -279,7 +282,7 @@ def messages_forward(layer: Messages, n: int) -> None:
     width, split, offset, features, sources = layer.width, layer.n_summed, layer.offset, edges.features, edges.sources
     for row in range(n * layer.target.count):
         first, stop = edges.starts[row], edges.starts[row + 1]
-        scale = ONE / math.sqrt(np.float32(max(stop - first, 1)))
+        scale = _scale(edges, stop - first)
         for j in range(0, split, LANES):
             total = full(ZERO)
             for k in range(len(weight)):
@@ -300,7 +303,7 @@ def messages_backward(layer: Messages, n: int) -> None:
     width, split, offset, features, sources = layer.width, layer.n_summed, layer.offset, edges.features, edges.sources
     for row in range(n * layer.target.count):
         first, stop = edges.starts[row], edges.starts[row + 1]
-        scale = ONE / math.sqrt(np.float32(max(stop - first, 1)))
+        scale = _scale(edges, stop - first)
         for j in range(0, split, LANES):
             own = load(gradients, row, offset + j, offset + split) * scale
             for edge in range(first, stop):

@@ -17,8 +17,8 @@ DEFAULT_WIDTHS = [32, 32, 32]
 ABSENT = -1e9
 # What a row sees of its place in a list: how near the start it is, how near the end, and how far along
 N_PLACE_FEATURES, PLACE_GAIN = 3, 3.0
-# What its first layer sees of each feature of its pairs: their sum, the greatest and the least
-N_STATISTICS = 3
+# What its first layer sees of each feature of its pairs: the greatest and the least. A sum misleads at other sizes.
+N_EXTREMES = 2
 
 
 class Edges(NamedTuple):
@@ -30,8 +30,13 @@ class Edges(NamedTuple):
     n_targets: int
 
     def total(self, values: th.Tensor) -> th.Tensor:
-        """The sum over each row's pairs, of values that are 0 where there is no link, by the root of their number."""
-        return self._reduce(values, "sum", 0.0) / self._reduce(self.linked, "sum", 0.0).clamp(min=1).sqrt()
+        """
+        The mean over each row's pairs, of values that are 0 where there is no link. It holds best at other sizes.
+
+        In a graph the number of edges matters, so their sum is divided by its root only.
+        """
+        degree = self._reduce(self.linked, "sum", 0.0).clamp(min=1)
+        return self._reduce(values, "sum", 0.0) / (degree if self.ends is None else degree.sqrt())
 
     def greatest(self, values: th.Tensor) -> th.Tensor:
         """The maximum over each row's pairs, or 0 if it has none."""
@@ -68,10 +73,12 @@ class MessageLayer(nn.Module):
     the best offer. Links without features have only those.
     """
 
-    def __init__(self, n_features: int, width: int):
+    def __init__(self, link: Link, width: int, n_sources: int):
         super().__init__()
-        self.n_summed = width // 2 if n_features else 0
-        self.weight = _edge_weight(n_features, width) if n_features else None
+        self.n_summed = width // 2 if link.features.size else 0
+        self.weight = _edge_weight(link.features.shape[1], width) if link.features.size else None
+        if self.weight is not None and link.ends is None:
+            self.weight.data[:, : self.n_summed] *= math.sqrt(n_sources)  # or a mean of many would start near 0
 
     def forward(self, rows: th.Tensor, edges: Edges) -> th.Tensor:
         ends, split = edges.ends, self.n_summed
@@ -135,12 +142,13 @@ class EntityNetwork(nn.Module):
         for kind, features in enumerate(wiring.rows):
             n_links = sum(link.target == kind for link in self.links)
             n_features = features.shape[1] + N_PLACE_FEATURES * wiring.kinds[kind].ordered
-            n_features += N_STATISTICS * sum(link.features.shape[1] for link in self.links if link.target == kind)
+            n_features += N_EXTREMES * sum(link.features.shape[1] for link in self.links if link.target == kind)
             n_own = [n_features, *(width * (1 + n_links) for width in widths)]
             identities = [wiring.kinds[kind].count * wiring.kinds[kind].identity] + [0] * len(widths)
             self.layers.append(nn.ModuleList(map(RowLayer, n_own, summary_sizes, widths, identities)))
         self.messages = nn.ModuleList(
-            nn.ModuleList(MessageLayer(link.features.shape[1], width) for link in self.links) for width in widths[:-1]
+            nn.ModuleList(MessageLayer(link, width, wiring.kinds[link.source].count) for link in self.links)
+            for width in widths[:-1]
         )
 
         named = [index for index, (_, name) in enumerate(outputs) if name is not None]
@@ -188,8 +196,8 @@ class EntityNetwork(nn.Module):
                 inputs[kind] = th.cat([inputs[kind], _places_in_list(flags)], 2)
         edges = [self._edges(link, padded, present) for link in self.links]
         for link, own in ((link, own) for link, own in zip(self.links, edges, strict=True) if link.features.size):
-            statistics = own.total(own.features), own.greatest(own.features), own.greatest(-own.features)
-            inputs[link.target] = th.cat([inputs[link.target], *statistics], 2)
+            extremes = own.greatest(own.features), own.greatest(-own.features)
+            inputs[link.target] = th.cat([inputs[link.target], *extremes], 2)
         stacks: Any = self.layers
         for layers, messages in zip_longest(zip(*stacks, strict=True), self.messages):
             rows = [self.activation(layer(own, summary)) for layer, own in zip(layers, inputs, strict=True)]

@@ -2,9 +2,11 @@ import itertools
 
 import numpy as np
 import pytest
-from gymnasium.spaces import Box, Dict, Discrete
+import torch as th
+from gymnasium.spaces import Box, Dict, Discrete, MultiBinary
 
 from sb3_hybrid import HybridActionSpace, HybridActionWrapper
+from sb3_hybrid.distributions.tensor_layout import TensorLayout
 from tests.actions.helpers import env_having, random_flat
 
 
@@ -100,3 +102,14 @@ def test_a_total_out_of_reach_gives_the_values():
 def test_bad_declarations_are_explained(sums_to, message):
     with pytest.raises((ValueError, TypeError), match=message):
         HybridActionSpace(Dict(n=Box(0, 3, (2,), int), w=Box(0, 1, (2,))), sums_to=sums_to)
+
+
+@pytest.mark.parametrize("dtype", [np.float64, np.int64])
+@pytest.mark.parametrize("total", [7, (2, 9), {"total": (4, 6), "axis": 1}])
+def test_the_compiled_decoding_is_that_of_exported_graphs(dtype, total):
+    native = Dict(on=MultiBinary(2), w=Box(-1, 8, (2, 4), dtype))
+    layout = HybridActionSpace(native, {"w[1]": {"on[0]": [1]}, "w[6]": {"on[1]": [1]}}, sums_to={"w": total}).layout
+    rng = np.random.default_rng(0)
+    flat, bounds = rng.uniform(-1.3, 1.3, (200, layout.n_slots)), rng.integers([[-1], [3]], [[1], [9]], (200, 2, 8))
+    expected = TensorLayout(layout).decode_arrays(th.tensor(flat), th.tensor(bounds))[1]
+    np.testing.assert_allclose(layout.decode_arrays(flat, 1.0 * bounds)[1], expected, atol=1e-9)

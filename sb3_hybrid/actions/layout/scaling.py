@@ -1,6 +1,7 @@
 """Parameters from their slots in [-1, 1] to native units, and back."""
 
 import copy
+import functools
 from collections.abc import Callable, Iterator
 from typing import Any, NamedTuple
 
@@ -15,7 +16,7 @@ class _Lines(NamedTuple):
     """The sums of one key of ``sums_to``, which are worked out together. ``at`` is their place among the totals."""
 
     total: Sum
-    at: slice | int
+    at: slice
     columns: Any
     table: RuleTable[Any]
     rule: Any
@@ -24,13 +25,12 @@ class _Lines(NamedTuple):
     def of(cls, sums: list[Sum], at: slice, rules: Rules) -> "_Lines":
         numbers = np.array([total.numbers for total in sums])
         table, rule = RuleTable.build([rules.complete(rules.of_parameter[each]) for each in numbers.flat])
-        if len(sums) == 1:  # slicing is quicker
-            return cls(sums[0], at.start, sums[0].columns, table, rule)
         return cls(sums[0], at, numbers, table, rule.reshape(numbers.shape))
 
     def convert(self, function: Callable[[np.ndarray], Any]) -> "_Lines":
-        columns = self.columns if isinstance(self.columns, slice) else function(self.columns)
-        return self._replace(columns=columns, table=self.table.convert(function), rule=function(self.rule))
+        return self._replace(
+            columns=function(self.columns), table=self.table.convert(function), rule=function(self.rule)
+        )
 
     def limits(self, low: Any, high: Any, active: Any, totals: Any) -> Limits:
         least, most = totals[:, 0, self.at, None], totals[:, 1, self.at, None]
@@ -58,6 +58,7 @@ class Scaling:
         self.rows: tuple[Any, ...] = tuple(row[None] for row in (scale, middle, low, high, is_integer))
         self._has_integers = bool(is_integer.any())
         self._sums = [_Lines.of(sums[at], at, rules) for at in by_path(sums).values()]
+        self._bounds = np.array([[low, high]])
         self._totals = np.array([[[total.least for total in sums], [total.most for total in sums]]])
 
     def convert(self, function: Callable[[np.ndarray], Any]) -> "Scaling":
@@ -85,11 +86,27 @@ class Scaling:
         if self._has_integers:
             values = xp.where(is_integer, xp.floor(values), values)
         values = xp.minimum(xp.maximum(values, low), high)
+        if xp is np and self._sums and self._decode_sums(values, slots, choices, bounds, totals):
+            return values
         for (total, _, columns, *_), limits in self._limits(choices, low, high, totals):
             if xp is np:
                 total.check_reach(limits)
             values[:, columns] = total.decode(xp, slots[:, columns].clip(-1, 1), limits)
         return values
+
+    def _decode_sums(self, values: np.ndarray, slots: np.ndarray, choices: np.ndarray, *limits: Any) -> bool:
+        """Decode them in compiled code. False leaves it to NumPy, which also says what is out of reach."""
+        if (decode := _compiled_decoding()) is None or any(type(lines.total) is not Sum for lines in self._sums):
+            return False
+        bounds, totals = (
+            own if each is None else each for each, own in zip(limits, (self._bounds, self._totals), strict=True)
+        )
+        arrays = [values, *(np.ascontiguousarray(each, np.float64) for each in (slots, bounds, totals))]
+        for total, at, columns, table, rule in self._sums:
+            active = table.rules_hold(choices).take(rule, 1) if len(table.rule_size) > 1 else rule[None] == 0
+            if not decode(*arrays, columns, active, at.start, total.is_integer, total.axis is not None):
+                return False
+        return True
 
     def encode(self, values: np.ndarray, choices: np.ndarray, bounds: Any = None, totals: Any = None) -> np.ndarray:
         """Return the slots that decode to ``values``, or to the nearest values in range."""
@@ -115,3 +132,12 @@ class Scaling:
         for lines in self._sums:
             active = lines.table.rules_hold(choices)[:, lines.rule]
             yield lines, lines.limits(low, high, active, self._totals if totals is None else totals)
+
+
+@functools.cache
+def _compiled_decoding() -> Any:
+    try:
+        from sb3_hybrid.actions.layout.compiled_sums import decode_lines
+    except ImportError:  # of Numba
+        return None
+    return decode_lines

@@ -30,7 +30,7 @@ MAX_COUNTS = 1_000_000
 
 
 class Limits(NamedTuple):
-    """What binds a sum: ``(batch, size)`` for its elements, ``(batch, 1)`` for the total. Lines add a middle axis."""
+    """What binds a sum: ``(..., size)`` for its elements, and ``(..., 1)`` for the total."""
 
     low: Any
     high: Any
@@ -141,14 +141,14 @@ class ShiftedSum(Sum):
         base = _total(start)
         rise = _clip(xp, base + _total(width * share.clip(0, 1)), limits.least, limits.most) - base
         # Solve sum(width * clip(share + shift, 0, 1)) = rise, which is piecewise linear in the shift
-        kinks = xp.concatenate([-share, 1 - share], 1)
-        order = kinks.argsort(1)
+        kinks = xp.concatenate([-share, 1 - share], -1)
+        order = kinks.argsort(-1)
         kinks = take_in_rows(kinks, order)
-        slopes = take_in_rows(xp.concatenate([width, -width], 1), order).cumsum(1)[:, :-1]
-        gaps = kinks[:, 1:] - kinks[:, :-1]
+        slopes = take_in_rows(xp.concatenate([width, -width], -1), order).cumsum(-1)[..., :-1]
+        gaps = kinks[..., 1:] - kinks[..., :-1]
         gains = (slopes * gaps).clip(min=TINY)
-        crossed = xp.minimum((rise - gains.cumsum(1) + gains).clip(min=0), gains) / gains
-        shift = kinks[:, :1] + _total(gaps * crossed)
+        crossed = xp.minimum((rise - gains.cumsum(-1) + gains).clip(min=0), gains) / gains
+        shift = kinks[..., :1] + _total(gaps * crossed)
         return _clip(xp, start + width * (share + shift).clip(0, 1), limits.low, limits.high)
 
     def encode(self, values: np.ndarray, limits: Limits) -> np.ndarray:

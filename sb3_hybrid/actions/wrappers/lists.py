@@ -24,6 +24,8 @@ def map_leaves(space: Any, function: Callable[[Any, tuple[Any, ...]], Any], addr
 
 
 def has_lists(space: Any) -> bool:
+    if space.shape is not None:  # quickly, as each observation comes here
+        return False
     parts = space.values() if isinstance(space, spaces.Dict) else space if isinstance(space, spaces.Tuple) else ()
     return isinstance(space, LISTS) or any(map(has_lists, parts))
 
@@ -104,14 +106,14 @@ def _pad_graphs(space: BoundedGraph, graphs: Any, name: str) -> dict[str, np.nda
 
 def _stacked(feature: Any, lists: list[Any], count: int, subject: str, items: str, key: str) -> np.ndarray:
     """Each list, filled up to ``count`` with the member of ``feature`` that is nearest to 0."""
-    rows = np.empty((len(lists), count, *feature.shape), feature.dtype)
-    rows[:] = np.clip(0, feature.low, feature.high) if hasattr(feature, "low") else getattr(feature, "start", 0)
+    rows, is_box = np.empty((len(lists), count, *feature.shape), feature.dtype), hasattr(feature, "low")
+    rows[:] = np.minimum(np.maximum(feature.low, 0), feature.high) if is_box else getattr(feature, "start", 0)
     for own, values in zip(rows, lists, strict=True):
         if len(values) > count:
             raise ValueError(
                 f"{subject} has {len(values)} {items}, and its entities allow at most {count}. Raise their {key}."
             )
-        own[: len(values)] = np.reshape(values, (len(values), *feature.shape))
+        own[: len(values)] = np.asarray(values).reshape(len(values), *feature.shape)
     return rows
 
 
