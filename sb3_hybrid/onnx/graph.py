@@ -18,6 +18,9 @@ from sb3_hybrid.onnx.ports import BATCH, Port, port_name
 from sb3_hybrid.onnx.probabilities import option_probabilities
 from sb3_hybrid.onnx.traceable import traceable_copy
 
+# Looking ahead for dead ends takes a number of operations that grows with the square of this
+MAX_MASKED_ENTRIES = 16
+
 
 class AgentGraph(nn.Module):
     """
@@ -29,8 +32,14 @@ class AgentGraph(nn.Module):
 
     def __init__(self, agent: Agent, float32: bool, probabilities: bool):
         super().__init__()
-        self.policy = traceable_copy(agent.policy)
         self._inputs, actions = agent.inputs, agent.actions
+        if isinstance(actions, HybridActions) and "action_masks" in actions.constraints.questions:
+            for each in (each for each in actions.layout.all_different if len(each.choices) > MAX_MASKED_ENTRIES):
+                raise ValueError(
+                    f"With masks, an ONNX file can keep at most {MAX_MASKED_ENTRIES} entries all_different, and "
+                    f"{each.name} has {len(each.choices)}. Share the model with save_for_hub instead."
+                )
+        self.policy = traceable_copy(agent.policy)
         self.decoder = (
             HybridDecoder(actions.layout, float32)
             if isinstance(actions, HybridActions)
