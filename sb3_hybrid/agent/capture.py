@@ -25,7 +25,6 @@ from sb3_hybrid.agent.preprocessing import Normalize, Stack, Step, Transpose, by
 from sb3_hybrid.evaluation.episodes.normalization import resolve_vec_normalize, shows_normalization
 from sb3_hybrid.files.writing import PathLike
 from sb3_hybrid.stepping.making import as_vec_env
-from sb3_hybrid.stepping.vec_env import GroupedVecEnv
 
 Statistics = VecNormalize | PathLike | bool | None
 
@@ -196,7 +195,7 @@ def _missing_wrapper(training_env: VecEnv | None, env: VecEnv | None) -> str | N
 
 def _is_closed(env: VecEnv) -> bool:
     """A SubprocVecEnv answers no questions once its workers are gone."""
-    return isinstance(env.unwrapped, vec_env.SubprocVecEnv | GroupedVecEnv) and env.unwrapped.closed
+    return getattr(env.unwrapped, "closed", False) is True
 
 
 def _own_space(model: BaseAlgorithm) -> spaces.Space:
