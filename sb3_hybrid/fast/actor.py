@@ -113,20 +113,24 @@ class Actor:
             )
 
 
-def twin_of(policy: Any, which: int, capacity: int, gradients: Gradients | None = None) -> Mlp:
-    """The twin of an on-policy network: the ``ACTOR`` or the ``CRITIC``."""
+def compiled_network(policy: Any, which: int, capacity: int, gradients: Gradients | None = None) -> Mlp:
+    """An on-policy network in the engine: the ``ACTOR`` or the ``CRITIC``."""
     if type(policy.mlp_extractor) is not EntityNetworks:
         return Mlp.of(on_policy_networks(policy)[which], capacity, gradients)
-    from sb3_hybrid.fast.entities import EntityTwin
+    from sb3_hybrid.fast.entities import CompiledEntityNetwork
 
-    return EntityTwin((policy.mlp_extractor.policy_net, policy.mlp_extractor.value_net)[which], capacity, gradients)
+    return CompiledEntityNetwork(
+        (policy.mlp_extractor.policy_net, policy.mlp_extractor.value_net)[which], capacity, gradients
+    )
 
 
 class OnPolicyActor(Actor):
-    """The twin of :class:`~sb3_hybrid.policies.on_policy.HybridPolicy`'s actor."""
+    """:class:`~sb3_hybrid.policies.on_policy.HybridPolicy`'s actor in the engine."""
 
     def __init__(self, policy: Any, n: int):
-        super().__init__(policy, twin_of(policy, ACTOR, n), policy.pi_features_extractor, policy.follower_net, n)
+        super().__init__(
+            policy, compiled_network(policy, ACTOR, n), policy.pi_features_extractor, policy.follower_net, n
+        )
         self.draws.head_stds = policy.head_stds
         self.draws.log_std, self.draws.state_dependent_std = memory(policy.log_std), policy.state_dependent_std
 
@@ -136,12 +140,12 @@ class OnPolicyActor(Actor):
 
 
 class Critic:
-    """The twin of its value function, for any number of observations."""
+    """Its value function, for any number of observations."""
 
     CHUNK = 256
 
     def __init__(self, policy: Any):
-        self._network, self._heads = twin_of(policy, CRITIC, self.CHUNK), policy.value_heads()
+        self._network, self._heads = compiled_network(policy, CRITIC, self.CHUNK), policy.value_heads()
         self._encoding = Encoding(policy, policy.vf_features_extractor)
 
     def __call__(self, observations: Any) -> np.ndarray:

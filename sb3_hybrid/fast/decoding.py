@@ -11,7 +11,7 @@ from sb3_hybrid.fast.structs import DoubleMatrix, IndexMatrix, Indices, Matrix, 
 
 
 class Decoder(Struct):
-    """The twin of ``HybridActionSpace.decode_batch``, for ``n`` sound flat actions at a time."""
+    """``HybridActionSpace.decode_batch`` in the engine, for ``n`` sound flat actions at a time."""
 
     choice_first_option: Indices
     choice_size: Indices

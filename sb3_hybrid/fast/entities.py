@@ -43,7 +43,7 @@ class Head(Struct):
     positions: Indices
 
 
-class EntityTwin(Mlp):
+class CompiledEntityNetwork(Mlp):
     """Has the ``outputs`` and ``deltas`` of an :class:`Mlp`, with room for ``capacity`` observations."""
 
     chunk: int
@@ -196,7 +196,7 @@ class EntityTwin(Mlp):
 
 
 @routine
-def _read(network: EntityTwin, kind: Kind, batch: Matrix) -> None:
+def _read(network: CompiledEntityNetwork, kind: Kind, batch: Matrix) -> None:
     (n_rows, width), inputs = kind.features_at.shape, kind.inputs.values
     for i in range(len(batch)):
         features, present, n_present = batch[i], kind.present.values[i], ZERO
@@ -213,7 +213,7 @@ def _read(network: EntityTwin, kind: Kind, batch: Matrix) -> None:
 
 
 @kernel
-def forward(network: EntityTwin, features: Matrix, start: int, stop: int) -> None:
+def forward(network: CompiledEntityNetwork, features: Matrix, start: int, stop: int) -> None:
     batch, n = features[start:stop], stop - start
     for index in range(count(network.summaries)):
         summary = item(network.summaries, index).values
@@ -254,7 +254,7 @@ def _clear(arrays: Any, n: int) -> None:
 
 
 @kernel
-def backward(network: EntityTwin, start: int, n: int, is_first: bool) -> None:
+def backward(network: CompiledEntityNetwork, start: int, n: int, is_first: bool) -> None:
     """Add to the weights' gradients those of the chunk that :func:`forward` saw last."""
     if is_first:
         _clear(network.weights, n)

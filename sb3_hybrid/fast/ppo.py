@@ -22,9 +22,9 @@ from sb3_hybrid.fast.actor import (
     SHIFT_LIMIT,
     Critic,
     OnPolicyActor,
+    compiled_network,
     squash,
     squash_slope,
-    twin_of,
 )
 from sb3_hybrid.fast.both import Both
 from sb3_hybrid.fast.compiler import inline, kernel
@@ -124,7 +124,7 @@ class CompiledUpdate:
 
     def __init__(self, policy: HybridPolicy, rollout_size: int, batch_size: int):
         self.gradients = gradients = Gradients()
-        self.actor, self.critic = (twin_of(policy, which, batch_size, gradients) for which in (ACTOR, CRITIC))
+        self.actor, self.critic = (compiled_network(policy, which, batch_size, gradients) for which in (ACTOR, CRITIC))
         encoding, tables = Encoding(policy, policy.pi_features_extractor), Tables(policy.spaces.layout)
         self.rollout, self.batch = Inputs(encoding, rollout_size), Inputs(encoding, batch_size)
         self.loss = Loss(
@@ -287,7 +287,7 @@ def _descend(loss: Loss, i: int, row: int, share: np.float32) -> None:
             slopes[actions.choices[row, choice]] += by_log_prob
             categorical.add_slopes(distribution, i, choice, actions, row)
     if len(distribution.sets.first):
-        sets.carry_back(distribution.sets, actions, deltas[i])
+        sets.backward(distribution.sets, actions, deltas[i])
     # With the standard score u: d log p / d mean = u / std, d log p / d log std = u² - 1, d H / d log std = 1
     for column in range(tables.n_columns):
         head = actions.heads[row, column]

@@ -126,8 +126,8 @@ def add_slope(sets: Sets, choice: int, slope: float) -> bool:
 
 
 @routine
-def carry_back(sets: Sets, actions: Actions, deltas: Vector) -> None:
-    """Carry the slopes through the tables to the logits' ``deltas``, and clear them."""
+def backward(sets: Sets, actions: Actions, logit_gradients: Vector) -> None:
+    """Backpropagate the tables' gradients to the logits, and clear them."""
     for number in range(len(sets.first)):
         start, widest = sets.start[number], sets.widest[number]
         ways, slopes = sets.ways[start:], sets.slopes[start:]
@@ -141,7 +141,7 @@ def carry_back(sets: Sets, actions: Actions, deltas: Vector) -> None:
                 slopes[bit + 1, count] += slope - raised
                 by_gain += raised
             option = actions.tables.choice_first_option[sets.first[number] + bit * sets.step[number]]
-            deltas[option] -= by_gain
-            deltas[option + 1] += by_gain
+            logit_gradients[option] -= by_gain
+            logit_gradients[option + 1] += by_gain
         for count in range(widest + 2):
             slopes[sets.size[number], count] = 0

@@ -164,18 +164,18 @@ def _read_extra_files(extra_files: Mapping[str, bytes | PathLike]) -> dict[str, 
 
 def _archive(model: BaseAlgorithm) -> bytes:
     # A Path is pickled part by part, which cleaning the zip would not recognise
-    twin = copy.copy(model)
-    vars(twin).update({name: value.name for name, value in vars(model).items() if isinstance(value, PurePath)})
+    stripped = copy.copy(model)
+    vars(stripped).update({name: value.name for name, value in vars(model).items() if isinstance(value, PurePath)})
     archive = io.BytesIO()
-    twin.save(archive)
+    stripped.save(archive)
     return privacy.clean_archive(archive.getvalue())
 
 
 def _pickle_statistics(statistics: VecNormalize) -> bytes:
     # One that was read from a file lacks the attributes that pickling starts by dropping
-    twin = object.__new__(VecNormalize)
-    vars(twin).update(vars(statistics), venv=None, class_attributes=None, returns=None)
-    return pickle.dumps(twin)
+    stripped = object.__new__(VecNormalize)
+    vars(stripped).update(vars(statistics), venv=None, class_attributes=None, returns=None)
+    return pickle.dumps(stripped)
 
 
 def _plot(training_record: PathLike, title: str) -> bytes:

@@ -128,8 +128,8 @@ def test_the_description_holds_the_constraints(space):
 
 def test_a_wrapped_env_can_be_pickled_and_copied():
     env = HybridActionWrapper(RefereedEnv(TANGLED))
-    for twin in pickle.loads(pickle.dumps(env)), copy.deepcopy(env):
-        np.testing.assert_equal(twin.reset(seed=0), env.reset(seed=0))
+    for duplicate in pickle.loads(pickle.dumps(env)), copy.deepcopy(env):
+        np.testing.assert_equal(duplicate.reset(seed=0), env.reset(seed=0))
 
 
 def test_training_may_go_on_in_envs_that_are_not_reset():

@@ -91,9 +91,9 @@ def test_predict_never_serves_stale_weights(algorithm, change):
 def test_a_copy_of_a_model_acts_on_its_own_weights():
     model = build(HybridPPO, HybridActionWrapper(CueEnv())).learn(16)
     assert_acts_as_torch(model)
-    for twin in copy.deepcopy(model), pickle.loads(cloudpickle.dumps(model)):
-        disturb(twin.policy, 0.3)
-        assert_acts_as_torch(twin)
+    for duplicate in copy.deepcopy(model), pickle.loads(cloudpickle.dumps(model)):
+        disturb(duplicate.policy, 0.3)
+        assert_acts_as_torch(duplicate)
 
 
 @pytest.mark.parametrize("algorithm", [HybridPPO, *OURS])

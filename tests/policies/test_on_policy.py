@@ -31,8 +31,8 @@ def test_a_policy_can_be_copied_and_saved_alone(tmp_path, algorithm, policy, opt
     policy = algorithm(policy, env, policy_kwargs=options, **TINY).learn(8).policy
     policy.save(tmp_path / "policy.pt")
     observation = env.reset()[0]
-    for twin in (copy.deepcopy(policy), type(policy).load(tmp_path / "policy.pt")):
-        np.testing.assert_equal(*(p.predict(observation, deterministic=True) for p in (policy, twin)))
+    for duplicate in (copy.deepcopy(policy), type(policy).load(tmp_path / "policy.pt")):
+        np.testing.assert_equal(*(p.predict(observation, deterministic=True) for p in (policy, duplicate)))
 
 
 def test_the_prior_sets_the_first_probabilities():
