@@ -222,7 +222,9 @@ class HybridAlgorithm(NativeEnvAlgorithm):
     def _judge_policy(self) -> None:
         """After the last update: see that deterministic play keeps its limits, and is no worse than it should be."""
         n_episodes, self._trial_steps = self._trial_steps / max(self._episode_length.steps, 1), 0.0
-        if n_episodes < max(self.n_envs, trials.FEWEST_EPISODES):
+        # Limits and a clone are promises, which are worth more than their share where a round of episodes is long
+        allowance = 4 if self.cost_limits or self._weights_before is not None else 1
+        if allowance * n_episodes < max(self.n_envs, trials.FEWEST_EPISODES):
             return
         limits, length = self.cost_limits or {}, self._episode_length.steps
         act = partial(self._predict_flat, deterministic=True)
@@ -232,7 +234,7 @@ class HybridAlgorithm(NativeEnvAlgorithm):
         if self._weights_before is not None:
             judge.keep_the_better(self._weights_before)
         elif not limits and not far_below(self._diagnosis.first_returns, judge.returns):
-            judge.check_against_random_play(self._reward_guard.largest)
+            judge.check_against_random_play(self._reward_guard.largest.item())
         if self._multipliers is not None:
             self._multipliers.note_trial(judge.costs)
         self.logger.record("trial/return", judge.returns.mean())
@@ -278,7 +280,7 @@ class HybridAlgorithm(NativeEnvAlgorithm):
             warnings.warn(
                 f"A reward of {rewards[limited != rewards][0]:.3g} is over {REWARD_GLITCH:,.0f} times as large as any "
                 f"other, so it was taken for a glitch, and counts as {limited[limited != rewards][0]:.3g}. Check the "
-                "env. Should such a reward come again, it will count in full.",
+                "env. Should such rewards keep coming, they will count in full.",
                 stacklevel=2,
             )
         return limited

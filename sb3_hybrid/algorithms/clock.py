@@ -71,4 +71,5 @@ def final_observation(info: Mapping[str, Any]) -> Any:
 
 def _numbers(observations: Any) -> np.ndarray:
     parts = [observations[key] for key in sorted(observations)] if isinstance(observations, dict) else [observations]
-    return np.hstack([part.reshape(len(part), -1) for part in parts])
+    # A picture holds no clock, and is costly to compare
+    return np.hstack([part.reshape(len(part), -1)[:, : None if part.ndim < 4 else 0] for part in parts])

@@ -9,16 +9,24 @@ MEMORY = 0.9
 
 
 class EpisodeLength(Learned):
-    """The mean length of recent episodes. Saved models refer to this class."""
+    """The mean length of recent episodes, which need not have ended. Saved models refer to this class."""
 
-    _learned = ("_counts",)
+    _learned = ("_counts", "_shortest", "_longest")
 
     def __init__(self) -> None:
         self._counts = np.zeros(2)
+        self._shortest = self._longest = 0
 
     def update(self, boundaries: np.ndarray) -> None:
         """Take in a batch of steps, with a flag on one step of each episode."""
         self._counts = MEMORY * self._counts + [boundaries.size, boundaries.sum()]
+
+    def add_ended(self, length: int) -> None:
+        self._shortest, self._longest = min(self._shortest or length, length), max(self._longest, length)
+
+    @property
+    def varies(self) -> bool:
+        return self._shortest < self._longest
 
     @property
     def steps(self) -> float:

@@ -26,7 +26,9 @@ SHORT_EPISODES, SHORT_STEPS = 16, 16
 STARTS = (0.0, 0.6, 0.9, -0.6)
 FEWEST_EPISODES, FEWEST_STEPS, MOST_EPISODES = 4, 32, 1000
 # How many policies to try, in search of one that keeps its limits
-FEWEST_TRIES, MOST_TRIES = 4, 12
+FEWEST_TRIES, MOST_TRIES = 5, 12
+# How many times as far as the cautious update the search may go
+FARTHEST = 30
 
 
 class Play(Protocol):
@@ -103,6 +105,7 @@ class Judge:
     ):
         self._play, self._policy, self._act, self._keys = play, policy, act, list(limits)
         self._limits, self._n_envs, self._max_steps = np.array(list(limits.values())), n_envs, int(10 * length) + 100
+        self._highest = self._limits + TOLERANCE * abs(self._limits)
         self._n_episodes = self._whole_rounds(min(n_episodes / 3, MOST_EPISODES))
         self._n_probes = self._whole_rounds(self._n_episodes / 4)
         self._n_tries = int(np.clip(2 / 3 * n_episodes / self._n_probes, FEWEST_TRIES, MOST_TRIES))
@@ -117,44 +120,49 @@ class Judge:
         :param lower_costs: Changes the weights so as to lower the costs, with these prices.
         """
         # The true mean should stay within the tolerance, even if these episodes were lucky
-        highest = (
-            self._limits + TOLERANCE * abs(self._limits) - self._costs.std(0, ddof=1) / math.sqrt(len(self._costs))
-        )
+        highest = self._highest - self._costs.std(0, ddof=1) / math.sqrt(len(self._costs))
         if (self.costs <= highest).all():
             return
-        aim = np.minimum(highest, self._limits)
-        trained = snapshot(self._policy)
-        lower_costs((self.costs > aim) / np.maximum(abs(self._limits), abs(self.costs)).clip(1e-300))
-        cautious, near, far, best = snapshot(self._policy), 0.0, math.inf, trained
-        offset = self.costs - self._costs[: self._n_probes].mean(0)  # the probes' own luck
-        for _ in range(self._n_tries):
-            share = (near + far) / 2 if far < math.inf else max(3 * near, 0.25)
-            between = {name: start + share * (cautious[name] - start) for name, start in trained.items()}
-            self._policy.load_state_dict(between)
-            costs = offset + self._try(self._n_probes).costs.mean(0)
-            if (costs <= aim).all():
-                far, best, self.costs = share, snapshot(self._policy), costs
-            else:
-                near = share
-        self._policy.load_state_dict(best)
+        aim, near, far = np.minimum(highest, self._limits), 0.0, math.inf
+        returns, costs = self.returns.copy(), self._costs
+        trained = best = snapshot(self._policy)
+        try:
+            lower_costs((self.costs > aim) / np.maximum(abs(self._limits), abs(self.costs)).clip(1e-300))
+            step = {name: cautious - trained[name] for name, cautious in self._policy.state_dict().items()}
+            for _ in range(self._n_tries):
+                if (share := (near + far) / 2 if far < math.inf else max(3 * near, 0.25)) > FARTHEST:
+                    break
+                self._policy.load_state_dict({name: start + share * step[name] for name, start in trained.items()})
+                # A few episodes tell the change well, since they are paired
+                probe = self._try(self._n_probes)
+                if ((changed := costs.mean(0) + (probe.costs - costs[: self._n_probes]).mean(0)) > aim).any():
+                    near = share
+                    continue
+                far, best, self.costs = share, snapshot(self._policy), changed
+                self.returns = returns + (probe.returns - returns[: self._n_probes]).mean()
+        finally:
+            self._policy.load_state_dict(best)
 
     def keep_the_better(self, before: Weights) -> None:
-        """Go back to the weights that the run began with, if they return more and keep the limits."""
-        trained = snapshot(self._policy)
-        self._policy.load_state_dict(before)
-        returns, costs, *_ = self._try(self._n_episodes)
-        if (
-            returns.mean() <= self.returns.mean()
-            or (costs.mean(0) > self._limits + TOLERANCE * abs(self._limits)).any()
-        ):
-            self._policy.load_state_dict(trained)
-            return
-        warnings.warn(
-            f"This run did not improve on the pretrained policy, which is kept: on the same {len(returns)} episodes it "
-            f"returns {returns.mean():.5g}, and the trained one {self.returns.mean():.5g}. Train for longer.",
-            stacklevel=2,
-        )
-        self.returns, self.costs = returns, costs.mean(0)
+        """Go back to the weights that the run began with, if they keep the limits and are clearly better."""
+        best = snapshot(self._policy)
+        try:
+            self._policy.load_state_dict(before)
+            returns, costs, *_ = self._try(self._n_episodes)
+            leads = returns - self.returns
+            returns_more = leads.mean() > leads.std(ddof=1) / math.sqrt(len(leads))
+            if (costs.mean(0) <= self._highest).all() and (returns_more or (self.costs > self._highest).any()):
+                best = before
+        finally:
+            self._policy.load_state_dict(best)
+        if best is before:
+            warnings.warn(
+                f"This run did not improve on the pretrained policy, which is kept: on the same {len(returns)} "
+                f"episodes it returns {returns.mean():.5g}, and the trained one {self.returns.mean():.5g}"
+                f"{'' if returns_more else ' at too high a cost'}. Train for longer.",
+                stacklevel=2,
+            )
+            self.returns, self.costs = returns, costs.mean(0)
 
     def check_against_random_play(self, largest_reward: float) -> None:
         """:param largest_reward: A rare one of this size may be missing from the episodes, a few times over."""

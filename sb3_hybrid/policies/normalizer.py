@@ -20,7 +20,7 @@ CLIP = 10.0
 # A lone value that is this many times as far out as any other stays out of the statistics
 GLITCH = 1e3
 # A feature is nearly linear over this many of its usual changes in a step, and of its usual distances at a reset
-LINEAR_CHANGES, LINEAR_DISTANCES = 4.0, 10.0
+LINEAR_CHANGES, LINEAR_DISTANCES = 2.0, 10.0
 # A number counts time if this share of steps changes it by the same amount
 STEADY = 0.75
 # A spread this small beside the mean is rounding error

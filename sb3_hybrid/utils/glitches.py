@@ -1,38 +1,44 @@
-"""Keeping one wild number from setting the scale of all others."""
+"""Keeping a wild number from setting the scale of all others."""
 
 import numpy as np
+
+# One glitch can show this many times: in each episode that shares its luck, and in two streams of reward
+MOST_ECHOES = 8
 
 
 class GlitchGuard:
     """
-    A glitch is a lone value that is ``far`` times as large as any other so far. One that comes again is believed.
+    A glitch is ``far`` times as large as all but a few other values so far. Values that keep coming are believed.
 
     Saved models refer to this class.
 
-    :param trusts_first: Whether to believe a value when all others have been 0.
+    :param trusts_first: Whether to believe a value when nearly all others have been 0.
     """
 
     def __init__(self, far: float, trusts_first: bool):
         self._far, self._trusts_first = far, trusts_first
-        self._two_largest: np.ndarray | None = None
+        #: The largest sizes so far in each column, rising.
+        self._sizes = np.zeros((MOST_ECHOES + 1, 1))
 
     @property
-    def largest(self) -> float:
-        """The greatest size that has been reached twice."""
-        return 0.0 if self._two_largest is None else float(self._two_largest[0].max())
+    def largest(self) -> np.ndarray:
+        """For each column, the largest size that is no glitch."""
+        return (self._sizes * ~self._are_glitches()).max(0)
 
     @property
     def limit(self) -> np.ndarray:
-        """For each column, the size to which its glitch is cut, or infinity."""
-        second, first = np.zeros((2, 1)) if self._two_largest is None else self._two_largest
-        return np.where((first > self._far * second) & ((second > 0) | (not self._trusts_first)), second, np.inf)
+        """For each column, the size to which its glitches are cut, or infinity."""
+        return np.where(self._are_glitches()[-1], self.largest, np.inf)
 
     def __call__(self, values: np.ndarray) -> np.ndarray:
-        """Take in a batch, ``(n, n_columns)``, and return it without glitches. It is not copied unless it has one."""
-        sizes = np.abs(values)
-        known = np.zeros((2, sizes.shape[1])) if self._two_largest is None else self._two_largest
-        rising = np.flatnonzero(sizes.max(0) > known[0])
-        known[:, rising] = np.partition(np.vstack([known[:, rising], sizes[:, rising]]), -2, 0)[-2:]
-        self._two_largest = known
-        limit = self.limit
-        return values.clip(-limit, limit) if (sizes[:, rising] > limit[rising]).any() else values
+        """Take in a batch, ``(n, n_columns)``, and return it without glitches."""
+        sizes, self._sizes = np.abs(values), self._sizes + np.zeros(values.shape[1])
+        rising = np.flatnonzero(sizes.max(0) > self._sizes[0])
+        if not len(rising):
+            return values
+        self._sizes[:, rising] = np.sort(np.vstack([self._sizes[:, rising], sizes[:, rising]]), 0)[-MOST_ECHOES - 1 :]
+        return values.clip(-self.limit, self.limit).astype(values.dtype)
+
+    def _are_glitches(self) -> np.ndarray:
+        usual = self._sizes[0]
+        return (self._sizes > self._far * usual) & ((usual > 0) | (not self._trusts_first))

@@ -43,7 +43,7 @@ class MeasuredLambda(Learned):
         :param scores: The gradient of the action's log-probability by the ``outputs``.
         :param shared: For each output, a number that it shares with those that have the same weights.
         """
-        outputs = outputs - outputs.mean(0)
+        outputs = outputs - outputs.mean(0, np.float64).astype(np.float32)
         scores = np.hstack([_pooled(each, shared) for each in (scores, scores * outputs / (outputs.std(0) + 1e-9))])
         spreads = np.tile(scores[:, : scores.shape[1] // 2].std(0), 2)
         scores /= spreads + 1e-3 * spreads.mean() + 1e-12

@@ -36,6 +36,7 @@ from sb3_hybrid.fast.support import Reason
 from sb3_hybrid.policies.normalizer import ValueHead
 from sb3_hybrid.policies.on_policy import HybridPolicy
 from sb3_hybrid.policies.wiring import head_places, option_places, shared_numbers
+from sb3_hybrid.stepping.episodes import Episodes
 from sb3_hybrid.stepping.making import Workers
 from sb3_hybrid.utils.settings import check_ranges
 
@@ -45,8 +46,8 @@ SelfHybridPPO = TypeVar("SelfHybridPPO", bound="HybridPPO")
 RETURN_STATISTICS_SHARE = 0.1
 PRETRAINED_TARGET_KL = 0.02
 AUTO_GAMMA = 0.99
-# The rate of the update that shows which way costs fall
-CAUTIOUS_RATE = 1e-3
+# Of the update that shows which way costs fall. It has no critic.
+CAUTIOUS_RATE, CAUTIOUS_DISCOUNT = 1e-3, 0.9
 # The share of the luck that is taken out of the critic's targets too. The rest still tells it the values' level.
 CRITICS_LUCK = 0.8
 # A row learns from its own reward at first, and from the env's total after this share of a run
@@ -88,7 +89,7 @@ class HybridPPO(HybridAlgorithm, PPO):
     :param choice_noise_steps: For how many steps, on average, an env keeps the noise that samples its choices in
         training, or a schedule. Above 1, a choice repeats in a state that does not change, as it does in deterministic
         play, so the agent learns not to stall. ``"auto"`` is 20 in the second half of a run, and ``"sparse"`` is that
-        only where rewards are rare, where it also holds the noise early, to explore.
+        only where episodes differ in length. It also holds the noise early in a run with long episodes, to explore.
     :param parameter_noise_steps: The same for the parameters' noise, which then explores further. ``"auto"`` holds it
         early in a run with long episodes. It multiplies ``ent_coef_continuous``.
     :param bounds_coef: The weight of a penalty on a mean outside its parameter's range, and on noise wider than that
@@ -254,7 +255,7 @@ class HybridPPO(HybridAlgorithm, PPO):
         if buffer_class not in (None, HybridRolloutBuffer):
             return Reason(f"the buffer is a {buffer_class.__name__}")
         if self.update_class is not AutogradUpdate:
-            return Reason(f"the update is a {self.update_class.__name__}")
+            return Reason(f"update_class is {self.update_class.__name__}")
         return super()._own_unsupported_reason()
 
     def _backend(self) -> Backend:
@@ -307,11 +308,12 @@ class HybridPPO(HybridAlgorithm, PPO):
         rollout = Rollout(rollout_buffer, backend, has_own_rewards=len(self.policy.value_heads()) > 1)
         shows_outputs = any(getattr(listener, "reads_policy_outputs", True) for listener in listeners)
         backend.hold_noise(*self._noise_steps())
+        episodes = getattr(stepped, "episodes", None) or Episodes(env.num_envs)
 
         for n_steps in range(n_rollout_steps):
             if self._episodes is not None:
                 rollout_buffer.luck_keys[n_steps] = luck_keys(self._episodes.groups, self._episodes.steps)
-            sample = backend.act(self._last_obs)
+            sample, ages = backend.act(self._last_obs), episodes.steps
             clipped_actions = sample.clipped.copy()
             new_obs, rewards, dones, infos = stepped.step(clipped_actions)
             self.num_timesteps += env.num_envs
@@ -329,6 +331,8 @@ class HybridPPO(HybridAlgorithm, PPO):
             self._update_info_buffer(infos, dones)
             if ended := dones.nonzero()[0].tolist():
                 backend.renew_noise(ended)
+                for index in ended:
+                    self._episode_length.add_ended(int(ages[index]) + 1)
             rollout.add(self._last_obs, sample, rewards, self._last_episode_starts, infos, ended)
             self._last_obs, self._last_episode_starts = new_obs, dones  # type: ignore[assignment]
 
@@ -352,7 +356,7 @@ class HybridPPO(HybridAlgorithm, PPO):
         settings = {name: getattr(self, name) for name in usual}
         steps = {
             name: self._scheduled(
-                partial(usual[name], value, self._episode_length.steps) if isinstance(value, str) else value
+                partial(usual[name], value, self._episode_length) if isinstance(value, str) else value
             )
             for name, value in settings.items()
         }
@@ -400,7 +404,7 @@ class HybridPPO(HybridAlgorithm, PPO):
         buffer, optimizer = self.rollout_buffer, self.policy.optimizer
         savings = -self._last_costs @ prices
         savings = (savings - savings.mean())[..., None]
-        accumulate_backwards(savings, (self.gamma * self.gae_lambda * (1 - buffer.episode_starts[1:]))[..., None])
+        accumulate_backwards(savings, CAUTIOUS_DISCOUNT * (1 - buffer.episode_starts[1:, :, None]))
         savings -= 0 if self._episodes is None else LuckBaseline()(savings, buffer.luck_keys)
         credit = Credit.of(self.policy, buffer, buffer.streams, self.separate_clipping, mixing=1.0)
         advantages = np.ones_like(credit.advantages) * np.float32(merge_steps(AdvantageScale()(savings)))

@@ -37,15 +37,6 @@ def arguments(layout: Layout, n_envs: int, run: Run, given: Mapping[str, Any]) -
     last_share = min(n_steps * n_envs / (run.budget + 1), 1)
     # The agent is judged on its likeliest options, and only a mix of them may keep a limit on cost
     decisiveness = 0.12 if given.get("cost_limits") else 0.03
-    choice_entropy: dict[str, Any]
-    if layout.entities.is_team and not given.get("cost_limits"):
-        choice_entropy = {"ent_coef_discrete": 0.01}  # agents learn to ignore a teammate whose choices are kept random
-    else:
-        choice_entropy = {
-            "ent_coef_discrete": "auto",
-            "target_entropy_discrete": run.linear(0.9 * run.exploration, 0, 0.4),
-            "ent_coef_offset": run.linear(0.1 * run.exploration, -decisiveness * (last_share < 0.5)),
-        }
     return {
         "n_steps": n_steps,
         "batch_size": max(n_steps * n_envs // N_MINIBATCHES, 2),
@@ -59,9 +50,11 @@ def arguments(layout: Layout, n_envs: int, run: Run, given: Mapping[str, Any]) -
         "critic_learning_rate": run.linear(critic_rate, critic_rate * last_share),
         "kl_coef": 1.5,
         "max_grad_norm": 5.0,
-        **choice_entropy,
+        "ent_coef_discrete": "auto",
+        "target_entropy_discrete": run.linear(0.9 * run.exploration, 0, 0.4),
+        "ent_coef_offset": run.linear(0.1 * run.exploration, -decisiveness * (last_share < 0.5)),
         # A short run has no time to narrow the noise again
-        "ent_coef_continuous": run.linear(0.1 * min(run.budget / 1e6, 1) * spread * run.exploration, 0, 0.8),
+        "ent_coef_continuous": run.linear(min(run.budget / 1e7, 0.04) * spread * run.exploration, 0, 0.8),
         "choice_noise_steps": "sparse",
         "parameter_noise_steps": "auto" if run.exploration > 0.5 else 1,
         "bounds_coef": 1.0,

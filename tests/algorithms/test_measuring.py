@@ -1,0 +1,123 @@
+"""What the preset measures of an env, and how it judges the policy that it returns."""
+
+import gymnasium as gym
+import numpy as np
+import pytest
+import torch as th
+from gymnasium.spaces import Box, Dict, Discrete
+
+from examples.a2c import HybridA2C
+from sb3_hybrid import HybridPPO, evaluate, pretrain
+from tests.algorithms.helpers import weights
+from tests.toy_envs import AnySpaceEnv, CueEnv
+
+
+class Delayed(gym.Env):
+    """An order costs 1 at once, and brings 2 after `delay` steps. Nothing shows what is on its way."""
+
+    observation_space, action_space = Box(0, 1, (1,)), Dict(order=Box(0, 1, (1,)))
+
+    def __init__(self, delay):
+        self.delay = delay
+
+    def reset(self, *, seed=None, options=None):
+        super().reset(seed=seed)
+        self.time, self.due = 0, [0.0] * self.delay
+        return np.float32([0]), {}
+
+    def step(self, action):
+        self.time += 1
+        self.due.append(float(action["order"][0]))
+        return np.float32([0]), -self.due[-1] + 2 * self.due.pop(0), self.time == 60, False, {}
+
+
+@pytest.mark.parametrize(("delay", "is_long"), [(0, False), (12, True)])
+def test_lambda_is_long_only_where_effects_come_late(delay, is_long):
+    settings = {"n_steps": 480, "batch_size": 480, "n_epochs": 1, "learning_rate": 0, "seed": 0}
+    model = HybridPPO("HybridPolicy", Delayed(delay), gae_lambda="auto", **settings).learn(7000)
+    assert (model.gae_lambda > 0.9) == is_long
+
+
+def test_both_backends_give_the_same_scores():
+    model = HybridPPO("HybridPolicy", CueEnv(), n_steps=40, batch_size=16, policy_kwargs={"state_dependent_std": True})
+    buffer, scores = model.learn(40).rollout_buffer, []
+    for model.force_autograd in False, True:
+        batches = model._backend().scores(buffer, model._credit(buffer.streams), model._current_settings())
+        scores.append([np.vstack(each) for each in zip(*batches, strict=True)])
+    assert scores[0][1].any()
+    np.testing.assert_allclose(*scores, atol=1e-4)
+
+
+class Backlog(gym.Env):
+    """Random orders pile up. The second number counts the steps, and the third drifts slowly from anywhere."""
+
+    observation_space, action_space = Box(-np.inf, np.inf, (3,)), Dict(order=Box(0, 8, (1,)))
+
+    def reset(self, *, seed=None, options=None):
+        super().reset(seed=seed)
+        self.state = np.array([0, 0, self.np_random.uniform(-1, 1)])
+        return np.float32(self.state), {}
+
+    def step(self, action):
+        self.state += [action["order"][0] - 1, 1, self.np_random.normal(0, 0.001)]
+        return np.float32(self.state), 0.0, self.state[1] == 256, False, {}
+
+
+def test_only_a_feature_that_runs_away_is_bent(tmp_path):
+    HybridPPO("HybridPolicy", Backlog(), preset="auto", seed=0).learn(1000).save(tmp_path / "model")
+    normalizer = HybridPPO.load(tmp_path / "model").policy.normalizer
+    seen = normalizer(th.tensor([[2, 0, -1], [6, 100, -0.5], [500, 200, 0]])).numpy()
+    assert seen[1, 0] - seen[0, 0] > 0.2  # by its spread alone, it would be 0.02
+    np.testing.assert_allclose(seen[1, 1:] - seen[0, 1:], seen[2, 1:] - seen[1, 1:], rtol=0.05)
+
+
+@pytest.mark.parametrize("best", [0.05, 0.5, 0.8])
+def test_parameters_start_near_where_they_do_best(best):
+    def make_env():
+        return AnySpaceEnv(Box(0, 1, (20,)), reward=lambda action: -np.square(action - best).sum())
+
+    model = HybridPPO("HybridPolicy", make_env, preset="auto", seed=0).learn(20_000, lambda *_: False)
+    assert model.predict(np.zeros(2, np.float32), deterministic=True)[0] == pytest.approx([best] * 20, abs=0.02)
+
+
+class Turbo(gym.Env):
+    """Turbo earns 1 and costs 1 on each of ten steps. Any mix keeps a limit when sampled, and few do when not."""
+
+    observation_space, action_space = Box(0, 1, (1,)), Discrete(2)
+
+    def reset(self, *, seed=None, options=None):
+        super().reset(seed=seed)
+        self.time = 0
+        return np.float32([0]), {}
+
+    def step(self, action):
+        self.time += 1
+        return np.float32([self.time / 10]), float(action), self.time == 10, False, {"wear": float(action)}
+
+
+@pytest.mark.filterwarnings("error:The limit")
+def test_deterministic_play_keeps_a_limit_and_uses_most_of_it():
+    model = HybridPPO("HybridPolicy", Turbo, preset="auto", cost_limits={"wear": 7}, ent_coef_discrete=0.05, seed=0)
+    assert evaluate(model.learn(30_000), Turbo(), 1, warn=False).metrics["wear"].mean in (6, 7)
+
+
+def test_a_taught_agent_ends_no_worse_than_its_clone():
+    model = HybridPPO("HybridPolicy", Delayed(12), n_steps=256, gae_lambda=0, learning_rate=0.01, seed=0)
+    clone = weights(pretrain(model, lambda env, obs: {"order": np.float32([0.9])}, 600, verbose=0).policy)
+    with pytest.warns(UserWarning, match="pretrained policy, which is kept"):
+        model.learn(9000)  # too short-sighted to see that orders pay
+    np.testing.assert_array_equal(weights(model.policy), clone)
+
+
+def test_an_agent_that_ends_worse_than_random_play_is_told_so_and_not_to_widen_a_range(capsys):
+    model = HybridPPO("HybridPolicy", lambda: Delayed(12), preset="auto", gae_lambda=0, verbose=1, seed=0)
+    with pytest.warns(UserWarning, match="worse than random play"):
+        model.learn(20_000, log_interval=None)
+    said = capsys.readouterr().out
+    assert "stuck at its lower bound" in said and "higher gae_lambda" in said and "Widen" not in said
+
+
+def test_another_rule_needs_one_method():
+    model = HybridA2C("HybridPolicy", CueEnv, preset="auto", seed=0).learn(4000)
+    assert model.update_path == "autograd: update_class is A2CUpdate"
+    assert evaluate(model, CueEnv(), 20, seed=1).returns.mean > 1.5
