@@ -230,7 +230,7 @@ class HybridAlgorithm(NativeEnvAlgorithm):
         act = partial(self._predict_flat, deterministic=True)
         judge = trials.Judge(self._play_trial, self.policy, act, limits, self.n_envs, n_episodes, length)
         if self._multipliers is not None:
-            judge.keep_limits(self._lower_costs)
+            judge.meet_limits(self._lower_costs, self._multipliers.values > 0)
         if self._weights_before is not None:
             judge.keep_the_better(self._weights_before)
         elif not limits and not far_below(self._diagnosis.first_returns, judge.returns):

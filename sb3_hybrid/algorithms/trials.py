@@ -26,9 +26,11 @@ SHORT_EPISODES, SHORT_STEPS = 16, 16
 STARTS = (0.0, 0.6, 0.9, -0.6)
 FEWEST_EPISODES, FEWEST_STEPS, MOST_EPISODES = 4, 32, 1000
 # How many policies to try, in search of one that keeps its limits
-FEWEST_TRIES, MOST_TRIES = 5, 12
+FEWEST_TRIES, MOST_TRIES = 8, 12
 # How many times as far as the cautious update the search may go
 FARTHEST = 30
+# The share of a limit that may go unused
+SLACK = 0.05
 
 
 class Play(Protocol):
@@ -113,33 +115,36 @@ class Judge:
         self.returns, self._costs, *_ = self._try(self._n_episodes)
         self.costs = self._costs.mean(0)
 
-    def keep_limits(self, lower_costs: Callable[[np.ndarray], None]) -> None:
+    def meet_limits(self, lower_costs: Callable[[np.ndarray], None], is_priced: np.ndarray) -> None:
         """
-        Where a cost may be past its limit, move the weights just far enough toward ones that cost less.
+        Where a cost may be past its limit, or a priced one is far below it, bisect along a direction in which it falls.
 
         :param lower_costs: Changes the weights so as to lower the costs, with these prices.
         """
         # The true mean should stay within the tolerance, even if these episodes were lucky
         highest = self._highest - self._costs.std(0, ddof=1) / math.sqrt(len(self._costs))
-        if (self.costs <= highest).all():
+        aim, is_over = np.minimum(highest, self._limits), (self.costs > highest).any()
+        wrong = self.costs > aim if is_over else is_priced & (self.costs < aim - SLACK * abs(self._limits))
+        if not wrong.any():
             return
-        aim, near, far = np.minimum(highest, self._limits), 0.0, math.inf
-        returns, costs = self.returns.copy(), self._costs
+        returns, costs, near, far = self.returns, self._costs, 0.0, math.inf
         trained = best = snapshot(self._policy)
         try:
-            lower_costs((self.costs > aim) / np.maximum(abs(self._limits), abs(self.costs)).clip(1e-300))
-            step = {name: cautious - trained[name] for name, cautious in self._policy.state_dict().items()}
+            lower_costs(wrong / np.maximum(abs(self._limits), abs(self.costs)).clip(1e-300))
+            sign = 1 if is_over else -1
+            step = {name: sign * (cautious - trained[name]) for name, cautious in self._policy.state_dict().items()}
             for _ in range(self._n_tries):
                 if (share := (near + far) / 2 if far < math.inf else max(3 * near, 0.25)) > FARTHEST:
                     break
                 self._policy.load_state_dict({name: start + share * step[name] for name, start in trained.items()})
                 # A few episodes tell the change well, since they are paired
                 probe = self._try(self._n_probes)
-                if ((changed := costs.mean(0) + (probe.costs - costs[: self._n_probes]).mean(0)) > aim).any():
-                    near = share
-                    continue
-                far, best, self.costs = share, snapshot(self._policy), changed
-                self.returns = returns + (probe.returns - returns[: self._n_probes]).mean()
+                new_returns = returns + (probe.returns - returns[: self._n_probes]).mean()
+                new_costs = costs.mean(0) + (probe.costs - costs[: self._n_probes]).mean(0)
+                keeps = (new_costs <= aim).all()
+                near, far = (near, share) if keeps == is_over else (share, far)
+                if keeps and ((is_over and best is trained) or new_returns.mean() > self.returns.mean()):
+                    best, self.returns, self.costs = snapshot(self._policy), new_returns, new_costs
         finally:
             self._policy.load_state_dict(best)
 

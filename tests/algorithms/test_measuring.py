@@ -96,9 +96,10 @@ class Turbo(gym.Env):
 
 
 @pytest.mark.filterwarnings("error:The limit")
-def test_deterministic_play_keeps_a_limit_and_uses_most_of_it():
-    model = HybridPPO("HybridPolicy", Turbo, preset="auto", cost_limits={"wear": 7}, ent_coef_discrete=0.05, seed=0)
-    assert evaluate(model.learn(30_000), Turbo(), 1, warn=False).metrics["wear"].mean in (6, 7)
+@pytest.mark.parametrize("seed", range(2))
+def test_deterministic_play_keeps_a_limit_and_uses_most_of_it(seed):
+    model = HybridPPO("HybridPolicy", Turbo, preset="auto", cost_limits={"wear": 7}, ent_coef_discrete=0.05, seed=seed)
+    assert evaluate(model.learn(15_000), Turbo(), 1, warn=False).metrics["wear"].mean in (6, 7)
 
 
 def test_a_taught_agent_ends_no_worse_than_its_clone():
