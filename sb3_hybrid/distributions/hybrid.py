@@ -77,11 +77,6 @@ class HybridDistribution:
         scores = replace(self.scores, mask=mask, tables=self.scores.tables if tables is None else tables, totals=totals)
         return HybridDistribution(self.layout, scores, self.mean, self.log_std)
 
-    @property
-    def option_log_probs(self) -> th.Tensor:
-        """Each option's log-probability. A follower's are given the likeliest options of its leaders."""
-        return self.scores.log_probs(self.scores.pick()) if self._log_probs is None else self._log_probs
-
     def option_log_probs_given(self, choices: th.Tensor) -> th.Tensor:
         """Each option's log-probability when the leaders take the options in ``choices``."""
         return self.scores.log_probs(choices) if self._log_probs is None else self._log_probs

@@ -10,7 +10,6 @@ from hypothesis import given
 import sb3_hybrid.actions.layout.layout
 from sb3_hybrid import HybridActionSpace
 from sb3_hybrid.actions.layout.layout import Layout
-from tests.actions.helpers import random_flat
 from tests.random_spaces import TANGLED, hybrid_spaces, seeded
 
 
@@ -64,16 +63,10 @@ def test_the_worked_example_holds():
 
 @seeded(30)
 @given(hybrid_spaces())
-def test_an_options_parameters_include_all_that_are_active_with_it(space):
+def test_a_space_without_constraints_is_stored_in_the_first_format(space):
     layout = space.layout
-    choices = layout.choices(random_flat(space, 10))
     assert layout.description.keys() == {"format_version", "space", "active_when"}
     assert layout.description["format_version"] == 1
-    for taken, active in zip(choices, layout.active_parameters(choices), strict=True):
-        possible = np.ones(len(active), bool)
-        for choice, option in enumerate(taken):
-            possible &= np.isin(np.arange(len(active)), layout.parameters_of(choice, option))
-        assert possible.tolist() == active.tolist()
 
 
 def test_a_stored_space_with_constraints_opens_and_a_newer_one_says_so():

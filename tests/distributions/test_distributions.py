@@ -80,7 +80,7 @@ def test_by_monte_carlo_with_nested_rules_and_a_mask():
     taken = p.layout.choices(actions) + p.layout.routing.choice_first_option
     shares = th.bincount(taken.ravel()) / n
     assert shares[5] == 0
-    th.testing.assert_close(shares, p.option_log_probs[0].exp(), atol=0.01, rtol=0)
+    th.testing.assert_close(shares, p.option_log_probs_given(taken)[0].exp(), atol=0.01, rtol=0)
 
 
 @pytest.mark.parametrize("verb", [0, 1])

@@ -39,7 +39,7 @@ def test_the_prior_sets_the_first_probabilities():
     def probabilities(prior):
         env = AnySpaceEnv(Dict(a=Discrete(2), b=Discrete(3), x=Box(0, 1, (1,))))
         policy = HybridPPO("HybridPolicy", env, policy_kwargs={"option_prior": prior}).policy
-        return policy.get_distribution(th.zeros(1, 2)).option_log_probs.exp()[0].tolist()
+        return policy.get_distribution(th.zeros(1, 2)).option_log_probs_given(None).exp()[0].tolist()
 
     assert probabilities({"b": [8, 1, 1]}) == pytest.approx([0.5, 0.5, 0.8, 0.1, 0.1])
     for prior, message in [([1, 2], "which choice"), ({"b": [1, 0, 1]}, "3 positive"), ({"x": [1]}, "not a single")]:

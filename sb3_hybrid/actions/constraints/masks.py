@@ -134,10 +134,6 @@ class Masks:
             return np.zeros((1, len(first))), np.ones((1, len(first)))
         return 1.0 * (flags[:, first] == 0), 1.0 * (flags[:, first + 1] != 0)
 
-    def read(self, masks: Any, in_layout_order: bool = False) -> np.ndarray:
-        """The flags among :meth:`entries`."""
-        return self.entries(masks, in_layout_order)[MASK_KEY]
-
     def best_legal(self, scores: np.ndarray, flags: np.ndarray, tables: np.ndarray | None = None) -> np.ndarray:
         """Each choice's best legal option, taken in turn, from ``(batch, n_options)`` scores."""
         scores = scores.copy()

@@ -34,8 +34,6 @@ class Layout:
 
     >>> space = spaces.Dict(verb=spaces.Discrete(3), speed=spaces.Box(0, 10, (1,)), angle=spaces.Box(0, 90, (1,)))
     >>> layout = Layout(space, active_when={"speed": {"verb": [1, 2]}, "angle": {"verb": [2]}})
-    >>> [layout.parameters_of(choice=0, option=verb).tolist() for verb in range(3)]
-    [[], [1], [0, 1]]
     >>> flat = np.float32([[0.0, 0.5, -1, 1, -1]])
     >>> choices, values = layout.decode_arrays(flat)
     >>> choices.tolist(), values.tolist()
@@ -188,11 +186,6 @@ class Layout:
         """Where a choice's options lie in an array with a value for each option."""
         first = int(self.routing.choice_first_option[choice])
         return slice(first, first + int(self.routing.choice_size[choice]))
-
-    def parameters_of(self, choice: int, option: int) -> np.ndarray:
-        """The parameters that can be active when a choice takes an option, counted from 0."""
-        table, rule = self._parameter_rules
-        return np.flatnonzero(table.rules_allow(choice, option)[rule])
 
     def parameters_following(self, choice: int) -> np.ndarray:
         """Flags for the parameters that have a head for each option of a choice, and so a value for each."""

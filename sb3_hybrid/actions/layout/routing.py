@@ -64,13 +64,6 @@ class RuleTable(Generic[Array]):
             conditions[int(self.term_choice[term])].append(int(self.term_option[term]))
         return dict(conditions)
 
-    def rules_allow(self, choice: int, option: int) -> np.ndarray:
-        """Which rules can hold when a choice takes an option."""
-        on_choice = (self.term_choice == choice) & (self.term_option >= 0)
-        met = self.term_condition[on_choice & (self.term_option == option)]
-        broken = self.condition_rule[np.setdiff1d(self.term_condition[on_choice], met)]
-        return ~np.isin(np.arange(len(self.rule_size)), broken)
-
     def rules_hold(self, choices: Array) -> Array:
         """Which rules hold, ``(batch, n_rules)``."""
         # At most one term of a condition is true, so a rule holds when it has as many true terms as conditions

@@ -105,23 +105,6 @@ class ObservationAdapter:
         converted = {key: leaf.read_batch(observations) for key, leaf in self._leaves.items()}
         return converted if self._is_dict else converted[OBSERVATION_KEY]
 
-    def restore(self, converted: dict[str, Any]) -> Any:
-        """The inverse of :meth:`convert`, apart from the padding of lists."""
-        keys = {address: key for key, address in self.addresses.items()}
-
-        def build(space: Any, address: tuple[Any, ...]) -> Any:
-            if address in keys:
-                value = converted[keys[address]]
-                is_array = isinstance(space, spaces.Box) and space.shape
-                return value if is_array else np.reshape(value, space.shape) + getattr(space, "start", 0)
-            if address == (MASK_KEY,):
-                return converted[MASK_KEY]
-            if isinstance(space, spaces.Dict):
-                return {key: build(child, (*address, key)) for key, child in space.items()}
-            return tuple(build(child, (*address, index)) for index, child in enumerate(space))
-
-        return build(padded_space(self.native_space), ())
-
     def is_batch(self, observation: Any) -> bool:
         """Whether a native observation has a batch axis."""
         observation = pad(self.native_space, observation) if self._has_lists else observation
