@@ -238,8 +238,8 @@ class AutogradUpdate:
         bonus = settings.ent_coef_discrete * entropy.discrete + settings.ent_coef_continuous * entropy.continuous
         self._loss = policy_loss + settings.vf_coef * value_loss - bonus.mean()
         if settings.bounds_coef:
-            overreach = self.policy.get_distribution(batch.observations).overreach(batch.actions)
-            self._loss = self._loss + settings.bounds_coef * overreach.mean()
+            bounds_loss = self.policy.get_distribution(batch.observations).bounds_loss(batch.actions)
+            self._loss = self._loss + settings.bounds_coef * bounds_loss.mean()
 
         with th.no_grad():
             log_ratio = th.stack(log_prob) - th.stack(batch.old_log_prob)

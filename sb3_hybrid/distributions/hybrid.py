@@ -154,7 +154,7 @@ class HybridDistribution:
         per_column = self.log_std.gather(1, head) + (LOG_SQRT_2PI + 0.5)
         return Parts(self._sum_active(per_choice, choices), (per_column * active).sum(1))
 
-    def overreach(self, actions: th.Tensor | CompactActions | Selection) -> th.Tensor:
+    def bounds_loss(self, actions: th.Tensor | CompactActions | Selection) -> th.Tensor:
         """How far the active parameters' means are past ±1, and their log standard deviations past 0, squared."""
         _, head, active = self.select(actions)
         excess = (self.mean.abs() - 1).relu().square() + self.log_std.relu().square()
