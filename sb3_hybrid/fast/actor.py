@@ -90,6 +90,7 @@ class Actor:
             clipped=zeros(n, tables.n_slots),
         )
         self.compact = CompactActions(self.draws.actions.choices, self.draws.actions.parameters)
+        self._has_graph = bool(policy.spaces.layout.entities.link_keys)
         self.reseed = self.draws.generator.reseed
 
     def act(self, observations: Any, deterministic: bool) -> None:
@@ -97,6 +98,8 @@ class Actor:
         raise NotImplementedError
 
     def _see(self, observations: Any) -> None:
+        if self._has_graph:
+            self.policy.spaces.check_unscaled(observations)
         if not self.inputs.read(observations):
             self.policy.obs_to_tensor(observations)  # names the key, if it is a matter of NaN
             raise ValueError(f"The observation {observations} is outside the space {self.policy.observation_space}.")

@@ -101,15 +101,19 @@ class PolicySpaces:
         layout = self.tensors(scores.device)
         return OptionScores(layout, scores, self.mask(observations), self.tables(observations), context, net)
 
+    def check_unscaled(self, observations: Any) -> None:
+        """Refuse packed flags, or a graph's links, that a wrapper has taken for quantities."""
+        for key in (TABLES_KEY, *self.layout.entities.link_keys) if self.masks else ():
+            if key in observations and "float" in str(observations[key].dtype):
+                raise ValueError(
+                    f"{key!r} holds whole numbers, and was turned into floats. Leave it out of norm_obs_keys."
+                )
+
     def check_playable(self, observations: Any, choices: th.Tensor) -> None:
         """Before acting, refuse a mask that leaves an active choice no option. Training batches may hold such."""
         if self.masks is None or th.jit.is_tracing() or th.compiler.is_compiling():  # an exported graph cannot raise
             return
-        for key in (TABLES_KEY, *self.layout.entities.link_keys):
-            if key in observations and observations[key].is_floating_point():
-                raise ValueError(
-                    f"{key!r} holds whole numbers, and was turned into floats. Leave it out of norm_obs_keys."
-                )
+        self.check_unscaled(observations)
         self.masks.check_playable(observations[MASK_KEY].cpu().numpy(), choices.cpu().numpy())
 
 

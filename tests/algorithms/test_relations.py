@@ -10,9 +10,18 @@ import torch as th
 from gymnasium.spaces import Box, Dict, Discrete, Graph, GraphInstance, MultiBinary, MultiDiscrete, Sequence
 from sb3_contrib import TRPO
 from stable_baselines3 import A2C, PPO
+from stable_baselines3.common.vec_env import VecNormalize
 
 from examples.attention import AttentionNetwork
-from sb3_hybrid import HybridActionSpace, HybridActionWrapper, HybridPPO, HybridSAC, evaluate, pretrain
+from sb3_hybrid import (
+    HybridActionSpace,
+    HybridActionWrapper,
+    HybridPPO,
+    HybridSAC,
+    VecHybridActionWrapper,
+    evaluate,
+    pretrain,
+)
 from sb3_hybrid.actions.layout.layout import Layout
 from sb3_hybrid.fast import entities as compiled
 from sb3_hybrid.policies.networks import MlpNetwork, Network
@@ -219,6 +228,13 @@ def test_a_model_that_never_saw_a_lists_order_acts_as_it_did_at_any_size():
     assert values == pytest.approx(
         [policy.predict_values(policy.obs_to_tensor(env.reset()[0])[0]).item()] * 4, abs=1e-6
     )
+
+
+def test_graphs_come_through_a_vector_env_and_their_links_are_not_normalised():
+    env = VecHybridActionWrapper(gym.vector.SyncVectorEnv([Echo] * 2))
+    model = HybridPPO("HybridPolicy", VecNormalize(env, norm_obs_keys=["links"]), **TINY)
+    with pytest.raises(ValueError, match=r"'links'.*Leave it out of norm_obs_keys"):
+        model.learn(32)
 
 
 def worker(**pairs):

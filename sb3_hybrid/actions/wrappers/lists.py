@@ -62,8 +62,8 @@ def pad(space: Any, value: Any, batched: bool | None = None, name: str = "observ
         return tuple(pad(part, value[key], batched, f"{name}[{key}]") for key, part in enumerate(space))
     is_batch = isinstance(value, np.ndarray) and value.dtype == object if batched is None else batched
     if isinstance(space, BoundedGraph):
-        is_batch = not hasattr(value, "nodes")
-        padded = _pad_graphs(space, value if is_batch else [value], name)
+        is_batch = not isinstance(value, spaces.GraphInstance) if batched is None else batched
+        padded = _pad_graphs(space, [spaces.GraphInstance(*each) for each in (value if is_batch else [value])], name)
         return padded if is_batch else {key: part[0] for key, part in padded.items()}
     lists = value if is_batch else [value]
     lengths: list[int] = []
