@@ -14,9 +14,8 @@ class Busy(gym.Env):
     observation_space = spaces.Box(-1, 1, (10,))
     action_space = spaces.Tuple((spaces.Discrete(3), spaces.Box(-1, 1, (2,))))
 
-    def __init__(self, step_seconds: float, build_seconds: float = 0.0):
+    def __init__(self, step_seconds: float):
         self.step_seconds, self.observation = step_seconds, np.zeros(10, np.float32)
-        _spin(build_seconds)
 
     def reset(self, *, seed: int | None = None, options: Any = None) -> tuple[np.ndarray, dict]:
         super().reset(seed=seed)

@@ -42,11 +42,6 @@ def workers(repeats: int) -> Rows:
         return lambda: 50 * evaluate(models[0], partial(Busy, 1e-3), 200, n_workers=n_workers).n_episodes
 
     yield _row("evaluating 200 episodes, steps of 1,000 µs", {"1": playing(1), "2": playing(2)}, min(repeats, 2))
-    start = time.perf_counter()
-    model = HybridPPO("HybridPolicy", partial(Busy, 0, 2), preset="auto")
-    model.learn(1_000_000, lambda *_: False)
-    waited = time.perf_counter() - start
-    yield ["the wait for the first step, if a copy takes 2 s to build", f"{waited:.0f} s, {model.n_envs} envs", "", ""]
 
 
 def vector_envs(repeats: int) -> Rows:

@@ -29,7 +29,7 @@ def make_batched_env(env_id: str, n_envs: int, seed: int | None = None) -> VecEn
 
 def batched(venv: VecEnv) -> VecEnv:
     """
-    Replace a ``DummyVecEnv`` of a bundled task by its batched twin.
+    Replace a ``DummyVecEnv`` of a bundled task by a batched VecEnv with the same results.
 
     In a zoo config, write ``vec_env_wrapper: sb3_hybrid.envs.batched`` and no ``env_wrapper``. Seeds, reset options,
     the time limit, the render mode and monitor files carry over. Other wrappers are refused. Envs that run in
@@ -52,9 +52,9 @@ def batched(venv: VecEnv) -> VecEnv:
     if len(variants) > 1:
         raise ValueError("The envs of a batch must be the same task, with the same time limit. Use a DummyVecEnv.")
     *_, max_episode_steps = variants.pop()
-    twin = BatchedVecEnv([_monitor(env) for env in venv.envs], max_episode_steps)
-    twin._seeds, twin._options = venv._seeds, venv._options
-    return twin
+    batch = BatchedVecEnv([_monitor(env) for env in venv.envs], max_episode_steps)
+    batch._seeds, batch._options = venv._seeds, venv._options
+    return batch
 
 
 def _variant(env: gym.Env) -> tuple[type, tuple[float, ...], int | None]:

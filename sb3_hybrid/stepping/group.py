@@ -41,7 +41,7 @@ class EnvGroup:
     Steps envs as ``DummyVecEnv`` does, each with its own random numbers, and with a choice of luck for each episode.
 
     :param makers: Builds each env.
-    :param seeds: For what each draws before it is first seeded.
+    :param seeds: For what each draws from the global generators while it is built.
     :param space: What to collect observations as, if not the envs' own space.
     """
 
@@ -73,12 +73,23 @@ class EnvGroup:
             self.streams.call(index, env.close)
         del self._built[len(self.envs) :]
 
-    def reset(self, seeds: Sequence[int | None], options: Sequence[dict[str, Any]], passes_seeds: bool) -> Any:
-        """:param passes_seeds: Whether an env's ``reset`` gets its seed, or only the luck that the seed stands for."""
+    def reset(
+        self,
+        seeds: Sequence[int | None],
+        options: Sequence[dict[str, Any]],
+        passes_seeds: bool,
+        stream_seed: int | None,
+    ) -> Any:
+        """
+        :param passes_seeds: Whether an env's ``reset`` gets its seed, or only the luck that the seed stands for.
+        :param stream_seed: For the global generators of envs that have no seed.
+        """
         self.streams.count(0)
         for index, (env, seed) in enumerate(zip(self.envs, seeds, strict=True)):
             self.failure, is_seeded = (index, True), passes_seeds and seed is not None
             before = own_generators(env) if is_seeded else []
+            if stream_seed is not None:
+                self._seed_streams(index, stream_seed + self._places[index])
             try:
                 self.observations[index] = self._reset(index, seed, passes_seeds, options[index])
             except Exception as error:
@@ -168,6 +179,12 @@ class EnvGroup:
             self.habits = self.habits._replace(rewinds=True)
         return self.habits.rewinds
 
+    def _seed_streams(self, index: int, seed: int) -> None:
+        self._seeds[index] = seed
+        self.streams.seed(index, seed)
+        if self._rule_streams is not None:
+            self._rule_streams.seed(index, ~seed)
+
     def _reset(self, index: int, seed: int | None, passes_seed: bool, options: dict[str, Any] | None = None) -> Any:
         env, call, given = self.envs[index], self.streams.call, {"options": options} if options else {}
         if self.habits.advances_by == "reset":  # the copies take the data's episodes in turn
@@ -181,10 +198,7 @@ class EnvGroup:
                 call(index, env.reset)
             self._n_resets[index] += skips + 1
         if seed is not None:
-            self._seeds[index] = seed
-            self.streams.seed(index, seed)
-            if self._rule_streams is not None:
-                self._rule_streams.seed(index, ~seed)
+            self._seed_streams(index, seed)
         if seed is None or passes_seed:
             observation, info = call(index, env.reset, **given, **({"seed": seed} if passes_seed else {}))
         else:

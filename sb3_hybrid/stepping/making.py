@@ -20,7 +20,7 @@ from sb3_hybrid.stepping.cores import workers_worth_using
 from sb3_hybrid.stepping.group import Habits
 from sb3_hybrid.stepping.streams import GlobalStreams
 from sb3_hybrid.stepping.trial import try_out
-from sb3_hybrid.stepping.vec_env import LocalVecEnv, Maker, first_seeds
+from sb3_hybrid.stepping.vec_env import SAME_ENV, LocalVecEnv, Maker, first_seeds
 from sb3_hybrid.stepping.workers import WorkerVecEnv
 from sb3_hybrid.utils.settings import check_ranges
 
@@ -113,7 +113,7 @@ class EnvFactory:
                 "Each episode of this env goes on from where the last one ended, so copies of it would all go through "
                 "the same data. Only one is made, in one process. To have more, draw each episode's start from "
                 "self.np_random, or pass n_envs.",
-                stacklevel=6,
+                stacklevel=5,
             )
         return min(most, MOST_WALKING_COPIES) if advances_by == "reset" and for_training else 1
 
@@ -161,6 +161,8 @@ class EnvFactory:
         built = streams.call(0, self._make)
         self._build_seconds = time.perf_counter() - start
         env = streams.call(0, adapt_env, built)
+        if hasattr(self, "first") and env.unwrapped is self.first.unwrapped:
+            raise ValueError(SAME_ENV)
         self._adapts = env is not built
         return env
 

@@ -16,11 +16,13 @@ from sb3_hybrid.stepping.streams import seed_from_global_stream
 Function = Callable[[Any, Any], Any]
 Maker = Callable[[], gym.Env]
 
+SAME_ENV = "The function returns the same env each time. Build the env inside it: lambda: MyEnv()."
+
 
 class SeededVecEnv(VecEnv):
     """Gives the results of a ``DummyVecEnv``, wherever its envs are. Unlike there, ``set_attr`` reaches the env."""
 
-    batched_actions = closed = False
+    batched_actions = closed = _was_reset = False
     #: The seed of each env's next episode, or None to go on with its stream.
     next_seeds: Sequence[int | None] | None = None
     #: Whether an env's ``reset`` gets those, or only the luck that they stand for. The same for ``seed``.
@@ -39,7 +41,7 @@ class SeededVecEnv(VecEnv):
         self.metadata = metadata
 
     @abstractmethod
-    def _reset(self) -> Any: ...
+    def _reset(self, stream_seed: int | None) -> Any: ...
 
     @abstractmethod
     def _step(self, actions: Any, seeds: Sequence[int | None]) -> Outcome: ...
@@ -67,7 +69,8 @@ class SeededVecEnv(VecEnv):
         self._resize(for_good)
 
     def reset(self) -> VecEnvObs:
-        observations = self._reset()
+        stream_seed = np.random.randint(2**31) if not self._was_reset and None in self._seeds else None
+        observations, self._was_reset = self._reset(stream_seed), True
         self._reset_seeds()
         self._reset_options()
         return observations
@@ -113,11 +116,8 @@ class SeededVecEnv(VecEnv):
         return self.env_method("render")
 
 
-GroupedVecEnv = SeededVecEnv
-
-
 def first_seeds(seed: int | None, n_envs: int) -> list[int]:
-    """For what envs draw from the global generators while they are built, and until they are given a seed."""
+    """For what envs draw from the global generators while they are built."""
     sequence = np.random.SeedSequence(seed_from_global_stream() if seed is None else seed, spawn_key=(1,))
     return sequence.generate_state(n_envs).tolist()
 
@@ -142,7 +142,7 @@ class LocalVecEnv(SeededVecEnv, DummyVecEnv):
         self._group = group = EnvGroup(makers, first_seeds(seed, len(envs)), habits or Habits(), observation_space)
         self.envs, self.rewinds = group.envs, group.habits.rewinds or None
         if len({id(env.unwrapped) for env in self.envs}) < len(envs):
-            raise ValueError("The function returns the same env each time. Build the env inside it: lambda: MyEnv().")
+            raise ValueError(SAME_ENV)
         super().__init__(len(envs), group.space, self.envs[0].action_space, self.envs[0].metadata)
         self.share_reset_infos(self.reset_infos)
 
@@ -166,8 +166,8 @@ class LocalVecEnv(SeededVecEnv, DummyVecEnv):
     def close(self) -> None:
         self._group.close()
 
-    def _reset(self) -> Any:
-        return self._group.reset(self._seeds, self._options, self.passes_seeds)
+    def _reset(self, stream_seed: int | None) -> Any:
+        return self._group.reset(self._seeds, self._options, self.passes_seeds, stream_seed)
 
     def _step(self, actions: Any, seeds: Sequence[int | None]) -> Outcome:
         return self._group.step(actions, seeds, self.passes_next_seeds, not self.evaluating)

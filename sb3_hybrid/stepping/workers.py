@@ -198,8 +198,9 @@ class WorkerVecEnv(SeededVecEnv):
         failures = ((first, each.failure) for first, each in enumerate(self._workers) if each.failure)
         return next(((first + row * self.n_workers, resetting) for first, (row, resetting) in failures), None)
 
-    def _reset(self) -> Any:
-        observations, infos = zip(*self._ask("reset_all", [self._seeds, self._options], self.passes_seeds), strict=True)
+    def _reset(self, stream_seed: int | None) -> Any:
+        replies = self._ask("reset_all", [self._seeds, self._options], self.passes_seeds, stream_seed)
+        observations, infos = zip(*replies, strict=True)
         self.reset_infos = _interleave(infos)
         return _interleave(observations)
 

@@ -153,6 +153,12 @@ def test_all_agents_meet_the_same_episodes_in_any_number_of_envs(source):
     assert repeats(Lottery(source)) and not repeats(Days("reset", False, 0))
 
 
+@pytest.mark.parametrize("source", ["numpy", "random"])
+def test_without_a_seed_each_evaluation_plays_new_episodes(source):
+    for env in Lottery(source), partial(Lottery, source):
+        assert evaluate(lambda *_: 0, env, 2).returns.mean != evaluate(lambda *_: 0, env, 2).returns.mean
+
+
 def test_an_env_that_turns_to_random_late_gets_a_stream_of_its_own():
     class Late(Lottery):
         def draw(self):
