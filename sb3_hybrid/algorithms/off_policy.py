@@ -33,12 +33,15 @@ from sb3_hybrid.policies.actor import HybridActor
 from sb3_hybrid.policies.candidates import CandidateSource
 from sb3_hybrid.policies.critic import Critic
 from sb3_hybrid.policies.off_policy import ActorCriticPair
+from sb3_hybrid.stepping.side_play import SidePlay
 
 SelfOffPolicy = TypeVar("SelfOffPolicy", bound="HybridOffPolicyAlgorithm")
 
 SB3_ARGUMENTS = inspect.signature(OffPolicyAlgorithm).parameters.keys()
 MAX_USAGE_STEPS = 10_000
 PRETRAINED_EPS = 0.1
+# The updates that lower costs at the end of a run, and the remaining progress whose rates they take
+CAUTIOUS_UPDATES, CAUTIOUS_PROGRESS = 300, 0.2
 # New steps join the running statistics when they are this many, or this share of the steps so far
 MAX_PENDING_STEPS, PENDING_SHARE = 1024, 0.05
 
@@ -270,19 +273,15 @@ class HybridOffPolicyAlgorithm(HybridAlgorithm, OffPolicyAlgorithm):
             self._seek_clock(
                 self._last_obs, new_obs, dones, {i: each for i, each in finals.items() if each is not None}
             )
-        if self._auto or self.bootstrap_time_outs is not True:
-            ends = zip(infos, dones.tolist(), strict=True)
-            infos = [info | {"TimeLimit.truncated": self._bootstraps(info)} if done else info for info, done in ends]
         time_outs = [info.get("TimeLimit.truncated", False) for info in infos]
         self._pending.append((self._last_obs, buffer_action, reward, dones, time_outs))
+        if not self._bootstraps_time_outs and not isinstance(replay_buffer, HybridReplayBuffer):
+            infos = [info | {"TimeLimit.truncated": False} for info in infos]  # ours is told when it is sampled
         super()._store_transition(replay_buffer, buffer_action, new_obs, reward, dones, infos)
         if self._places is not None and isinstance(replay_buffer, HybridReplayBuffer):
             replay_buffer.set_groups(*self._places)
         if len(self._pending) * self.n_envs >= min(MAX_PENDING_STEPS, PENDING_SHARE * self._reward_scale.count):
             self._observe_pending()
-
-    def _bootstraps(self, info: dict[str, Any]) -> bool:
-        return self._bootstraps_time_outs and final_observation(info) is not None
 
     def _observe_pending(self) -> None:
         if not self._pending:
@@ -331,6 +330,26 @@ class HybridOffPolicyAlgorithm(HybridAlgorithm, OffPolicyAlgorithm):
         self.logger.record("train/n_updates", self._n_updates, exclude="tensorboard")
         for name, values in backend.figures.items():
             self.logger.record(f"train/{name}", sum(values) / len(values))
+        if self._current_progress_remaining == 0 and self._trial_steps:
+            self._observe_pending()
+            self._judge_policy()  # before callbacks hear that training has ended
+
+    def _play_trial(self, *args: Any, **kwargs: Any) -> SidePlay | None:
+        if isinstance(self.replay_buffer, HybridReplayBuffer):
+            self.replay_buffer.end_episodes()
+        return super()._play_trial(*args, **kwargs)
+
+    def _lower_costs(self, prices: np.ndarray) -> None:
+        """Learn from the buffer for a while, with these costs far dearer."""
+        multipliers = self._multipliers
+        assert multipliers is not None
+        if not self._is_filling_buffer():
+            usual = multipliers.values
+            # An episode at its limit then costs about as much again as it earns
+            multipliers.values = usual * (1 + (prices > 0)) + prices * self.reward_scale * self._episode_length.steps
+            self._current_progress_remaining = CAUTIOUS_PROGRESS
+            self.train(CAUTIOUS_UPDATES, self.batch_size)
+            multipliers.values, self._current_progress_remaining = usual, 0.0
 
     def _backend(self, batch_size: int) -> Backend:
         if self._unsupported_reason() is not None:
@@ -373,9 +392,14 @@ class HybridOffPolicyAlgorithm(HybridAlgorithm, OffPolicyAlgorithm):
     def _replay(self, batch_size: int) -> HybridReplaySamples:
         assert self.replay_buffer is not None
         if isinstance(self.replay_buffer, HybridReplayBuffer):
-            joining = self.n_steps, float(self.gamma)
             batch = self.replay_buffer.sample_compact(
-                batch_size, self._vec_normalize_env, self.cost_multipliers, *joining, int(self.episodes_per_seed)
+                batch_size,
+                self._vec_normalize_env,
+                self.cost_multipliers,
+                self.n_steps,
+                float(self.gamma),
+                int(self.episodes_per_seed),
+                self._bootstraps_time_outs,
             )
         else:
             obs, flat, *rest = self.replay_buffer.sample(batch_size, self._vec_normalize_env)

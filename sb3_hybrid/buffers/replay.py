@@ -74,6 +74,7 @@ class HybridReplayBuffer(ReplayBuffer):
         self.rewards = np.zeros(steps, np.float32)
         self._blank_actions()
         self.dones = np.zeros(steps, np.float32)
+        #: Without ``dones``, it marks an episode that training cut short.
         self.timeouts = np.zeros(steps, np.float32)
         self.costs: dict[str, np.ndarray] = {}
         #: Each step's place in its episode, if that has a group.
@@ -117,11 +118,10 @@ class HybridReplayBuffer(ReplayBuffer):
                 self.costs[key] = np.zeros_like(self.rewards)
 
     def end_episodes(self) -> None:
-        """Mark the latest steps as time-outs, so that none is joined to a step that comes after a reset."""
+        """Mark the latest steps as cut short, so that none is joined to a step that comes after a reset."""
         self._group_starts.clear()
         if self.size():
             self.timeouts[self.pos - 1, self.dones[self.pos - 1] == 0] = 1
-            self.dones[self.pos - 1] = 1
 
     def _blank_observations(self) -> Any:
         space: Any = self.observation_space
@@ -187,6 +187,7 @@ class HybridReplayBuffer(ReplayBuffer):
         n_steps: int = 1,
         gamma: float = 1.0,
         group_size: int = 1,
+        bootstraps: bool = True,
     ) -> HybridReplaySamples:
         """
         Draw transitions, with their actions as they are stored.
@@ -196,19 +197,20 @@ class HybridReplayBuffer(ReplayBuffer):
         :param gamma: The discount for joined steps.
         :param group_size: Each run of this many transitions is the same step of a group's episodes. Unrelated steps
             stand in for episodes that ended sooner or are not stored.
+        :param bootstraps: If false, a time-out is a true end.
         """
         rows = last = self._draw_rows(batch_size, group_size)
         rewards, discounts = self._rewards(rows, env, prices), None
         if n_steps > 1:
             discounts, newest = np.full_like(rewards, gamma), (self.pos - 1) % self.buffer_size
             for _ in range(n_steps - 1):
-                goes_on = (_read(self.dones, last) == 0) & (last // self.n_envs != newest)
+                goes_on = (_read(self.dones, last) + _read(self.timeouts, last) == 0) & (last // self.n_envs != newest)
                 last = np.where(goes_on, (last + self.n_envs) % self.dones.size, last)
                 rewards += goes_on[:, None] * discounts * self._rewards(last, env, prices)
                 discounts[goes_on] *= gamma
         actions = CompactActions(*map(self._tensor, self._actions(rows)))
         return HybridReplaySamples(
-            *self._transitions(rows, actions, last, env),
+            *self._transitions(rows, actions, last, env, bootstraps),
             self._tensor(rewards),
             None if discounts is None else self._tensor(discounts),
         )
@@ -240,10 +242,10 @@ class HybridReplayBuffer(ReplayBuffer):
         return rewards
 
     def _transitions(
-        self, rows: np.ndarray, actions: Any, last: np.ndarray, env: VecNormalize | None
+        self, rows: np.ndarray, actions: Any, last: np.ndarray, env: VecNormalize | None, bootstraps: bool = True
     ) -> tuple[Any, Any, Any, Any]:
         """The fields of a sample that come before its rewards, for steps from ``rows`` to ``last``."""
-        terminated = _read(self.dones, last) * (1 - _read(self.timeouts, last))
+        terminated = _read(self.dones, last) * (1 - bootstraps * _read(self.timeouts, last))
         return (
             self._tensor(self._normalize_obs(_read(self.observations, rows), env)),
             actions,

@@ -8,6 +8,7 @@ from torch import nn
 
 from sb3_hybrid.actions.layout.layout import Layout
 from sb3_hybrid.algorithms.preset import Recipe, Run
+from sb3_hybrid.algorithms.trials import USUAL_SHARE
 
 N_ENVS = 16
 
@@ -54,6 +55,7 @@ def arguments(layout: Layout, n_envs: int, run: Run, given: Mapping[str, Any]) -
         "exploration_initial_eps": round(run.exploration, 3),
         "exploration_fraction": 0.4,
         "explore_survivors": True,
+        "trial_share": USUAL_SHARE,
         "average_last": 0.25 if given.get("cost_limits") else 0.0,
         "policy_kwargs": policy_kwargs,
     }

@@ -66,6 +66,7 @@ class HybridSAC(HybridOffPolicyAlgorithm):
     :param explore_survivors: Let random options favour those that have let an episode go on.
     :param bootstrap_time_outs: Whether the value of a truncated episode's last observation counts, as in SB3.
         ``"auto"`` leaves it out if the observation holds a clock that shows the limit.
+    :param trial_share: The share of the budget to play again in trials, as for :class:`HybridPPO`.
     :param average_last: End on the mean of the actors in this last share of the run. Each alone swings about a limit
         on cost, while their mean keeps it.
     """
@@ -143,6 +144,7 @@ class HybridSAC(HybridOffPolicyAlgorithm):
         explore_survivors: bool = False,
         average_last: float = 0.0,
         bootstrap_time_outs: bool | str = True,
+        trial_share: float | None = None,
         n_envs: int | None = None,
         n_workers: Workers = 1,
         force_autograd: bool = False,
@@ -177,7 +179,10 @@ class HybridSAC(HybridOffPolicyAlgorithm):
             )
 
     def _auto_values(self) -> dict[str, float]:
-        return {"gamma": 0.99, "n_steps": 1} | getattr(self, "_auto", {}) | self._episode_ends.settings(True)
+        if not hasattr(self, "_auto"):  # the constructor asks which settings may be "auto"
+            return {"gamma": 0.99, "n_steps": 1}
+        measured = self._episode_ends.settings(self._episode_length.steps, self._bootstraps_time_outs)
+        return {"gamma": 0.99, "n_steps": 1} | self._auto | measured
 
     def _target(self, name: str) -> float:
         target = getattr(self, name)
