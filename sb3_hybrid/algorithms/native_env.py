@@ -402,4 +402,4 @@ def _batch_size(observation: Any, space: Any) -> int | None:
         return None
     if observation.shape == space.shape:
         return 0
-    return (observation.shape[0] or None) if observation.ndim and observation.shape[1:] == space.shape else None
+    return (len(np.asarray(observation)) or None) if observation.ndim and observation.shape[1:] == space.shape else None

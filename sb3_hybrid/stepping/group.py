@@ -237,7 +237,8 @@ def check_api(env: gym.Env, error: Exception, resetting: bool) -> None:
             "the info. In place of the old gym's four values: return obs, reward, done, False, info. With a reward "
             "for each agent, make it a PettingZoo ParallelEnv"
         )
-    name = type(getattr(env.unwrapped, "adapted", env).unwrapped).__name__
+    core = env.unwrapped
+    name = str(core) if hasattr(type(core), "ask_rule") else type(core).__name__  # an adapter gives the user's own
     raise TypeError(f"{name} does not follow Gymnasium's API ({error}). Its {fix}") from error
 
 

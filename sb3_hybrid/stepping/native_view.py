@@ -5,9 +5,12 @@ from copy import deepcopy
 from functools import partial
 from typing import Any
 
+import numpy as np
 from gymnasium import spaces
 
+from sb3_hybrid.actions.constraints.masks import MASK_KEY
 from sb3_hybrid.actions.wrappers.adapters import take_row
+from sb3_hybrid.actions.wrappers.lists import padded_space
 from sb3_hybrid.actions.wrappers.observations import ObservationAdapter
 from sb3_hybrid.stepping.stepper import Stepper
 
@@ -28,13 +31,11 @@ def ask_rule(
     def ask(rule: Any, starts: bool, env: Any, observation: Any) -> tuple[Any, Any]:
         if starts:
             rule.reset()
-        if hasattr(type(core := getattr(env, "unwrapped", env)), "ask_rule"):  # a game
-            return core.ask_rule(rule), rule if has_state else None
         if can_apply and env.has_wrapper_attr("native_observation_space"):
             observation = env.get_wrapper_attr("native_observation")
-        return rule(
-            getattr(core, "adapted", core).unwrapped if can_apply else core, observation
-        ), rule if has_state else None
+        core = getattr(env, "unwrapped", env)
+        action = core.ask_rule(rule, observation) if hasattr(type(core), "ask_rule") else rule(core, observation)
+        return action, rule if has_state else None
 
     calls = []
     for index in indices:
@@ -56,6 +57,24 @@ def _views(stepper: Stepper, observations: Any, indices: Sequence[int]) -> list[
         native = venv.get_attr("native_observation_space", 0)[0]
     rows = [take_row(observations, index) for index in indices]
     if isinstance(venv.observation_space, spaces.Dict) and venv.observation_space != native:
-        rows = list(map(ObservationAdapter(native).restore, rows))
+        rows = [_restored(native, row) for row in rows]
     envs = venv.get_attr("unwrapped", indices) if venv.has_attr("unwrapped") else [venv.unwrapped] * len(rows)
     return list(zip(envs, rows, strict=True))
+
+
+def _restored(native: spaces.Space, converted: dict[str, Any]) -> Any:
+    """The inverse of ``ObservationAdapter.convert``, apart from the padding of lists."""
+    keys = {address: key for key, address in ObservationAdapter(native).addresses.items()}
+
+    def build(space: Any, address: tuple[Any, ...]) -> Any:
+        if address in keys:
+            value = converted[keys[address]]
+            is_array = isinstance(space, spaces.Box) and space.shape
+            return value if is_array else np.reshape(value, space.shape) + getattr(space, "start", 0)
+        if address == (MASK_KEY,):
+            return converted[MASK_KEY]
+        if isinstance(space, spaces.Dict):
+            return {key: build(child, (*address, key)) for key, child in space.items()}
+        return tuple(build(child, (*address, index)) for index, child in enumerate(space))
+
+    return build(padded_space(native), ())

@@ -1,6 +1,6 @@
 """Batches of nested values, and what the adapters of vector envs share."""
 
-from collections.abc import Container, Mapping, Sequence
+from collections.abc import Callable, Container, Mapping, Sequence
 from typing import Any
 
 import gymnasium as gym
@@ -71,6 +71,10 @@ class AdaptedEnv(gym.Env):
                 setattr(holder, name, value)
                 return True
         return super().set_wrapper_attr(name, value, force=force)
+
+    def ask_rule(self, rule: Callable[[Any, Any], Any], observation: Any) -> Any:
+        """A rule gets the user's own env."""
+        return rule(self.adapted.unwrapped, observation)
 
     def close(self) -> None:
         self.adapted.close()

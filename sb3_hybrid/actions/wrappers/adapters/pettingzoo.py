@@ -76,7 +76,7 @@ class Game(AdaptedEnv):
         observation = self._observe(observations, infos, playing or stopped, is_over=not playing)
         return observation, float(sum(rewards.values())), not (playing or stopped), not playing and bool(stopped), info
 
-    def ask_rule(self, rule: Callable[[Any, Any], Any]) -> dict[str, Any]:
+    def ask_rule(self, rule: Callable[[Any, Any], Any], observation: Any) -> dict[str, Any]:
         """The joint action for what ``rule(game, observations)`` returns."""
         actions = rule(self.adapted.unwrapped, dict(self.observations))
         if not isinstance(actions, Mapping) or not actions.keys() >= set(self.acting):
