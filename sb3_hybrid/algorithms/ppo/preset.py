@@ -11,7 +11,7 @@ from sb3_hybrid.algorithms.preset import Recipe, Run
 from sb3_hybrid.algorithms.trials import USUAL_SHARE
 from sb3_hybrid.policies.entity_parts import rewarded_rows
 
-FEWEST_ENVS, N_ENVS, STEPS_FOR_AN_ENV = 8, 64, 25_000
+FEWEST_ENVS, N_ENVS, STEPS_FOR_AN_ENV = 8, 32, 25_000
 SMALLEST_ROLLOUT, LARGEST_ROLLOUT, N_MINIBATCHES = 256, 16_384, 8
 # With more parameters than this, each has less noise and takes smaller steps
 FEW_PARAMETERS = 3
