@@ -72,7 +72,7 @@ def execute(run: Run) -> Result:
 
 
 def _repeats(run: Run) -> bool:
-    with make_env(run.config, run.env_id) as env:
+    with closing(make_env(run.config, run.env_id)) as env:
         return repeats(env)
 
 

@@ -51,7 +51,17 @@ class LivePlay:
                 after = info.get("terminal_observation", after) if dones[i] else after
                 ended = dones[i] and not info.get("TimeLimit.truncated", False)
                 steps.append(
-                    Step(before, taught[i], played[i], rewards[i], after, ended, dones[i], costs_in(info, model))
+                    Step(
+                        before,
+                        taught[i],
+                        played[i],
+                        rewards[i],
+                        after,
+                        ended,
+                        dones[i],
+                        dones[i],
+                        costs_in(info, model),
+                    )
                 )
             self.n_steps, self.n_episodes = self.n_steps + env.num_envs, self.n_episodes + int(dones.sum())
         return [step for steps in by_env for step in (*steps[:-1], steps[-1]._replace(last=True))]

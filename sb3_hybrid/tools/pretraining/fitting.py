@@ -147,7 +147,7 @@ def fit_critics(model: Any, steps: Step, n_updates: int) -> None:
             )
         cut = dones & ~steps.terminated[rows]
         infos = [info | {"TimeLimit.truncated": flag} for info, flag in zip(steps.costs[rows], cut, strict=True)]
-        buffer.add(before, after, steps.played[rows], rewards, dones, infos)
+        buffer.add(before, after, steps.played[rows], rewards, steps.done[rows], infos)
     model._update_reward_scale(steps.reward[table], last)
 
     model._current_progress_remaining = 1.0  # the actor's rate is 0 here, so only the critics learn
@@ -177,7 +177,7 @@ def _rank_teachers_choice_first(model: Any, steps: Step, n_updates: int) -> None
 
 
 def _tensors(policy: Any, rows: np.ndarray, *arrays: Any) -> list[Any]:
-    return [obs_as_tensor(take_row(array, rows), policy.device) for array in arrays]  # type: ignore[arg-type]
+    return [obs_as_tensor(take_row(array, rows), policy.device) for array in arrays]
 
 
 def _minimise(

@@ -104,8 +104,8 @@ class LogReader:
             with _place(f"episode {number}, step {t}"):
                 flat, reward = self._encode(actions[t], seen[t]), _finite("the reward", rewards[t], ())
                 costs = costs_in(infos[t], self._model)
-            after, last = seen[min(t + 1, len(seen) - 1)], t == n - 1
-            yield Step(seen[t], flat, flat, reward, after, last and terminated, last, costs)
+            after, done = seen[min(t + 1, len(seen) - 1)], t == len(actions) - 1
+            yield Step(seen[t], flat, flat, reward, after, done and terminated, done, t == n - 1, costs)
 
     def _observe(self, observation: Any, answers: dict[str, Any]) -> Any:
         space = self._model.observation_space

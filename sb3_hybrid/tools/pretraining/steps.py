@@ -18,7 +18,8 @@ class Step(NamedTuple):
     reward: Any
     next_observation: Any
     terminated: Any
-    last: Any  # no step follows, whether or not the episode terminated
+    done: Any
+    last: Any  # no step follows, whether or not the episode is done
     costs: Any
 
 

@@ -104,6 +104,7 @@ def test_an_episode_that_was_cut_short_is_not_taken_for_one_that_ended():
         not whole.terminated.any() and (whole.next_observation["Load"][3] == episode["observations"][4]["Load"]).all()
     )
     assert read(episode | cut).last.tolist() == [False, False, True]
+    assert whole.done[3] and not read(episode | cut).done.any()
 
 
 def test_a_stock_model_behind_the_wrapper_reads_native_values():
