@@ -4,6 +4,7 @@ import numpy as np
 import pytest
 import torch as th
 
+from examples.envs import offloading, power_budget
 from sb3_hybrid import PDQN, HybridDDPG, HybridPPO, HybridSAC, HybridTD3, evaluate, explain, export_onnx, pretrain
 from tests.algorithms.helpers import make
 from tests.random_spaces import TANGLED, RefereedEnv
@@ -47,3 +48,13 @@ def test_export_leaves_the_model_on_the_gpu(tmp_path):
     choice, *_ = session.run(None, {"observation": observation[None]})
     assert choice[0] == model.predict(observation, deterministic=True)[0][0]
     assert model.policy.device.type == "cuda"
+
+
+@pytest.mark.filterwarnings("ignore:The limit")
+@pytest.mark.parametrize("algorithm", [HybridPPO, HybridSAC])
+@pytest.mark.parametrize("make_env", [power_budget.PowerBudget, offloading.Offloading])
+def test_entities_and_trials_run(algorithm, make_env):
+    limits = {"missed": 0.1} if make_env is offloading.Offloading else None
+    model = algorithm("HybridPolicy", make_env(), preset="auto", cost_limits=limits, trial_share=0.5, device="cuda")
+    assert np.isfinite(evaluate(model.learn(600), make_env(), 2, warn=False).returns.mean)
+    assert "trial/return" in model.logger.name_to_value
