@@ -206,8 +206,9 @@ def _read(network: CompiledEntityNetwork, kind: Kind, batch: Matrix) -> None:
             for j in range(width):
                 inputs[i * n_rows + row, j] = feature(features, kind.features_at[row, j])
         for row in range(n_rows * kind.ordered):
-            places, gain, length = inputs[i * n_rows + row, width:], PLACE_GAIN * present[row], max(n_present, 1)
-            places[0], places[1], places[2] = gain / (row + 1), gain / max(length - row, 1), gain * (row + 1) / length
+            places, gain, length = inputs[i * n_rows + row, width:], PLACE_GAIN * present[row], int(n_present)
+            places[0], places[1] = gain / (row + 1), gain / max(length - row, 1)
+            places[2] = gain * (row + 1) / max(length, 1)
         for index in range(count(network.summaries) * (kind.count_at >= 0)):
             item(network.summaries, index).values[i, kind.count_at] = math.log1p(n_present)
 

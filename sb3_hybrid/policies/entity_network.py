@@ -199,6 +199,7 @@ class EntityNetwork(nn.Module):
             extremes = own.greatest(own.features), own.greatest(-own.features)
             inputs[link.target] = th.cat([inputs[link.target], *extremes], 2)
         stacks: Any = self.layers
+        messages: Any
         for layers, messages in zip_longest(zip(*stacks, strict=True), self.messages):
             rows = [self.activation(layer(own, summary)) for layer, own in zip(layers, inputs, strict=True)]
             rows = self.mix(rows, present) if messages is None else rows

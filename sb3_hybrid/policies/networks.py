@@ -76,7 +76,7 @@ class Network(nn.Module):
         return OutputLayers(*layers, {"action_net": np.arange(n_outputs)[None]}, {"value_net": np.zeros((1, 1), int)})
 
 
-class MlpNetwork(MlpExtractor, Network):  # type: ignore[misc]
+class MlpNetwork(MlpExtractor, Network):
     """Two MLPs: the default."""
 
     def __init__(self, spec: NetworkSpec):

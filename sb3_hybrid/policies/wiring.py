@@ -8,6 +8,7 @@ not depend on the counts.
 import itertools
 import math
 from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -150,7 +151,8 @@ def shared_numbers(layout: Layout, places: Sequence[Place]) -> np.ndarray:
     return numbers
 
 
-class Presence(NamedTuple):
+@dataclass(frozen=True)
+class Presence:
     """
     Says which of the numbers in some parts of an observation are there: those of present rows, pairs and edges.
 
@@ -167,7 +169,7 @@ class Presence(NamedTuple):
         flags = np.where(bits < 0, -1, layout.routing.choice_first_option[bits] + 1)
         keys = np.repeat(list(parts), [part.low.size for part in parts.values()])
         for kind in (kind for kind in entities.kinds.values() if kind.max_edges):
-            if kind.edges in parts:
+            if kind.edges and kind.edges in parts:
                 flags[keys == kind.edges, 0] = start + np.indices(parts[kind.edges].shape)[0].ravel()
             start += kind.max_edges or 0
         return cls(flags, entities.link_keys) if flags.max(initial=-1) >= 0 else None
@@ -256,7 +258,7 @@ class Wiring:
             for column in range(matrix.shape[2]):
                 links += [Link(*kinds, indices[:, :0], way[..., column].ravel()) for kinds, way in ways]
         for (target, source), parts in matrices.items():
-            is_itself = np.eye(*parts[0].shape[:2], dtype=bool).ravel() & (target == source)
+            is_itself = np.eye(len(parts[0]), parts[0].shape[1]).ravel() * (target == source)
             features = np.concatenate(parts, 2).reshape(len(is_itself), -1)
             links.append(Link(target, source, features, np.where(is_itself, ALWAYS_0, ALWAYS_1)))
         return links
