@@ -19,10 +19,9 @@ def arguments(layout: Layout, n_envs: int, run: Run, given: Mapping[str, Any]) -
     n_updates = run.budget * (given.get("updates_per_step") or updates_per_step) / given.get("policy_delay", 2)
     rate = 3e-3 * math.sqrt(run.novelty)
     policy_kwargs: dict[str, Any] = {
-        "net_arch": [32, 32] if layout.entities else {"pi": [128, 128], "qf": [128, 128, 128]},
+        "net_arch": [32, 32] if layout.entities else {"pi": [128, 128], "qf": [96, 96, 96]},
         "activation_fn": nn.SiLU,
         "layer_norm": True,
-        "n_critics": 1,
         "reward_head": True,
         "log_scale_costs": True,
     }
