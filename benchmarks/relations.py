@@ -6,9 +6,10 @@ Problems whose data belongs to pairs, against their classic solvers on the same 
 """
 
 import argparse
+import multiprocessing
+import resource
 import sys
 import time
-import tracemalloc
 from collections.abc import Callable
 from functools import cache, partial
 from pathlib import Path
@@ -179,25 +180,30 @@ def scores(names: list[str], options: argparse.Namespace) -> harness.Rows:
             yield [name, f"{steps:,}", seed, seconds, size, f"{ours:.4g}", f"{theirs:.4g}", f"{ours / theirs:.1%}"]
 
 
-def training(make_env: Callable[[], gym.Env], steps: int) -> harness.Work:
-    return lambda: HybridPPO("HybridPolicy", make_env, preset="auto", seed=0).learn(steps).num_timesteps
+def training(make_env: Callable[[], gym.Env], steps: int, **options: Any) -> harness.Work:
+    return lambda: HybridPPO("HybridPolicy", make_env, preset="auto", seed=0, **options).learn(steps).num_timesteps
+
+
+def megabytes(n_nodes: int) -> float:
+    training(partial(Neighbours, 2), 512)()
+    before = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss
+    training(partial(Neighbours, n_nodes), 512)()
+    return (resource.getrusage(resource.RUSAGE_SELF).ru_maxrss - before) / 1024
 
 
 def graph_growth() -> harness.Rows:
-    """Memory is the peak of what Python and NumPy allocate, and what the process has grown by, which includes torch."""
+    """Memory is what a fresh process grows by, at its peak."""
     works = {f"{n} nodes": training(partial(Neighbours, n), 512) for n in (1000, 100)}
-    yield from harness.against_first("µs a step, 1,000 nodes", works, 3)
-    peaks = []
-    for work in works.values():
-        tracemalloc.start()
-        work()
-        peaks.append(tracemalloc.get_traced_memory()[1] / 1e6)
-        tracemalloc.stop()
+    yield from harness.against_first("µs a step, 1,000 nodes", works, 2)
+    with multiprocessing.get_context("spawn").Pool(1, maxtasksperchild=1) as pool:
+        peaks = pool.map(megabytes, [1000, 100], chunksize=1)
     yield ["MB, 1,000 nodes", "100 nodes", *(f"{peak:.0f}" for peak in peaks), f"{peaks[0] / peaks[1]:.1f}×"]
 
 
 def step_time() -> harness.Rows:
-    works = {name: training(partial(Interference, pairs=name == "pairs"), 10_000) for name in ("pairs", "rows alone")}
+    rows = partial(training, partial(Interference, pairs=False), 10_000)
+    works = {"pairs": training(Interference, 10_000), "rows alone": rows()}
+    works["rows alone, with as many layers"] = rows(policy_kwargs={"net_arch": [32] * 4})
     yield from harness.against_first("µs a step, 10 × 10 pairs", works, 3)
 
 

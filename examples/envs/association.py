@@ -56,7 +56,7 @@ gym.register("Association-v0", entry_point=Association)
 if __name__ == "__main__":
     from sb3_hybrid import HybridPPO, evaluate
 
-    model = HybridPPO("HybridPolicy", Association, preset="auto", seed=0).learn(500_000)
+    model = HybridPPO("HybridPolicy", Association, preset="auto", seed=0).learn(300_000)
     for stations in 4, 12:
         for name, agent in ("rule", rule), ("HybridPPO", model):
             print(f"{name}, {stations} stations", evaluate(agent, Association(stations), 1000, seed=0), sep="\n")

@@ -181,6 +181,10 @@ class Entities:
         return any(kind.present is not None for kind in self.kinds.values())
 
     @property
+    def has_pairs(self) -> bool:
+        return any(kind.pairs or kind.links for kind in self.kinds.values())
+
+    @property
     def link_keys(self) -> list[str]:
         """The parts of an observation that hold the numbers of rows, which must not be scaled."""
         return [kind.links for kind in self.kinds.values() if kind.links is not None]
