@@ -21,6 +21,8 @@ from sb3_hybrid.stepping.streams import GlobalStreams, attributes, own_generator
 _IMMUTABLE = {bool, int, float, str, type(None), np.bool_, np.int64, np.float32, np.float64}
 # The functions that call an env's reset or step and unpack the result: ours, the wrappers', and Gymnasium's checks
 _CALLERS = re.compile(r"_?(reset|step)|run|reset_with_luck|env_\w+_passive_checker")
+# So many, that a coin which each reset tosses does not pass for a place in data
+REWINDING_SEEDS = 12
 
 #: Observations, rewards in float64, dones and infos
 Outcome = tuple[Any, np.ndarray, np.ndarray, list[dict[str, Any]]]
@@ -157,27 +159,32 @@ class EnvGroup:
         finally:
             streams.restore(callers)
 
-    def find_rewinding(self, seed: int, after_episode: bool) -> bool:
+    def find_rewinding(self, after_episode: bool) -> bool:
         """
-        Whether the first env has an attribute that any seed puts back, and that moves on without one. This resets it.
+        Whether the first env has an attribute that every seed puts back, and that moves on without one. This resets it.
 
-        :param after_episode: It has just played an episode, and has been reset with the luck of ``seed``.
+        :param after_episode: It has just played an episode, and has been reset with no seed.
         """
+        env = self.envs[0]
 
-        def restart(first_seed: int | None) -> dict[Any, bytes]:
-            if first_seed is not None:
-                self.streams.call(0, self.envs[0].reset, seed=first_seed)
-            self.streams.seed(0, seed)
-            self.streams.call(0, reset_with_luck, self.envs[0], seed, self._generators[0])
-            return _state(self.envs[0])
+        def restart(seed: int | None) -> set[tuple[Any, bytes]]:
+            if seed is not None:
+                self.streams.call(0, env.reset, seed=seed)
+            self.streams.seed(0, 0)
+            self.streams.call(0, reset_with_luck, env, 0, ())
+            return _state(env)
 
         # A float that outlives an episode is a level, such as a battery's, and no place in data
-        later = _state(self.envs[0], skip=(float, np.floating, np.ndarray)) if after_episode else {}
-        start, following = restart(seed + 2**20), restart(None)
-        moved = {path for state in (later, following) for path, value in state.items() if value != start.get(path)}
-        if moved and any(value == start.get(path) for path, value in restart(seed + 2**21).items() if path in moved):
-            self.habits = self.habits._replace(rewinds=True)
-        return self.habits.rewinds
+        left = _state(env, skip=(float, np.floating, np.ndarray)) & restart(None) if after_episode else set()
+        suspects = restart(0)
+        moved_by_steps = {path for path, _ in left - suspects}
+        for seed in range(1, REWINDING_SEEDS):
+            following = restart(None)  # which moves a place in data, unless steps do
+            suspects = {each for each in suspects if (each in following) == (each[0] in moved_by_steps)}
+            if not (suspects := suspects and suspects & restart(seed)):
+                return False
+        self.habits = self.habits._replace(rewinds=True)
+        return True
 
     def _seed_streams(self, index: int, seed: int) -> None:
         self._seeds[index] = seed
@@ -207,13 +214,13 @@ class EnvGroup:
         return observation
 
 
-def _state(env: gym.Env, skip: tuple[type, ...] = ()) -> dict[Any, bytes]:
-    """An env's attributes, in a form that can be compared. Large arrays are left out."""
-    state = {}
+def _state(env: gym.Env, skip: tuple[type, ...] = ()) -> set[tuple[Any, bytes]]:
+    """An env's attributes with their paths, in a form that can be compared. Large arrays are left out."""
+    state = set()
     for path, value in attributes(env):
         if not isinstance(value, skip) and not callable(value):
             with suppress(Exception):
-                state[path] = pickle.dumps(value, 5, buffer_callback=lambda buffer: buffer.raw().nbytes < 100_000)
+                state.add((path, pickle.dumps(value, 5, buffer_callback=lambda buffer: buffer.raw().nbytes < 100_000)))
     return state
 
 

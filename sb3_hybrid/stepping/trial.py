@@ -37,12 +37,12 @@ class RandomPlay:
         self._observations = self._env.reset()
         return self
 
-    def episode(self) -> list[int]:
+    def episode(self, action_seed: int = 0) -> list[int]:
         """Play from the last reset, or else the next episode with the luck of seed 0. Return a hash of each step."""
         if self._observations is None:
             self.reset(0, False)
         observations, self._observations = self._observations, None
-        generator, hashes, self.base.next_seeds = np.random.default_rng(2**32), [], [0]
+        generator, hashes, self.base.next_seeds = np.random.default_rng(2**32 + action_seed), [], [0]
         for _ in range(MOST_STEPS):
             parts = observations.values() if isinstance(observations, dict) else [observations]
             seen = [part.tobytes() for part in parts]
@@ -86,6 +86,10 @@ def repeats(env: gym.Env) -> bool:
     with _quietly():
         play = RandomPlay(env)
         first, _, again = (play.reset(seed, True).episode() for seed in (0, 1, 0))
+        if first == again and play.base.find_rewinding(after_episode=True):
+            # Evaluation seeds only its first episode, so the second must not depend on how that was played
+            pairs = [(play.reset(0, True).episode(action_seed), play.episode()) for action_seed in range(4)]
+            return all(second == pairs[0][1] for _, second in pairs)
         return first == again
     return False
 

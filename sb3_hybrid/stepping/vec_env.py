@@ -51,7 +51,7 @@ class SeededVecEnv(VecEnv):
         """:meth:`apply` with a function for each index. See :meth:`EnvGroup.apply`."""
 
     @abstractmethod
-    def find_rewinding(self, seed: int, after_episode: bool) -> bool:
+    def find_rewinding(self, after_episode: bool) -> bool:
         """See :meth:`EnvGroup.find_rewinding`."""
 
     @abstractmethod
@@ -160,8 +160,8 @@ class LocalVecEnv(SeededVecEnv, DummyVecEnv):
     def apply_each(self, calls: Sequence[tuple[int, Function]], as_rule: bool = False) -> list[Any]:
         return self._group.apply(calls, as_rule)
 
-    def find_rewinding(self, seed: int, after_episode: bool) -> bool:
-        return self._group.find_rewinding(seed, after_episode)
+    def find_rewinding(self, after_episode: bool) -> bool:
+        return self._group.find_rewinding(after_episode)
 
     def close(self) -> None:
         self._group.close()

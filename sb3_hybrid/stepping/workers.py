@@ -222,8 +222,8 @@ class WorkerVecEnv(SeededVecEnv):
         answers = {first: iter(self._workers[first].receive()) for first in asked}
         return [next(answers[index % n]) for index, _ in calls]
 
-    def find_rewinding(self, seed: int, after_episode: bool) -> bool:
-        self._workers[0].send("find_rewinding", seed, after_episode)
+    def find_rewinding(self, after_episode: bool) -> bool:
+        self._workers[0].send("find_rewinding", after_episode)
         return self._workers[0].receive()
 
     def close(self) -> None:

@@ -13,6 +13,7 @@ from stable_baselines3.common.env_util import make_vec_env
 from stable_baselines3.common.vec_env import VecNormalize
 
 from sb3_hybrid import HybridPPO, evaluate
+from sb3_hybrid.stepping.seeds import episode_seeds
 from sb3_hybrid.stepping.trial import repeats
 
 HOURS, DAYS = 4, 90
@@ -151,6 +152,44 @@ def test_all_agents_meet_the_same_episodes_in_any_number_of_envs(source):
     assert short == starts(drawing, 3) and short[0] == starts("random", 2)[0] and len(set(short[0])) == 8
     np.testing.assert_equal((np.random.get_state(), random.getstate()), before)
     assert repeats(Lottery(source)) and not repeats(Days("reset", False, 0))
+
+
+class Toss(Lottery):
+    """Tosses a coin at each reset, and keeps a figure from its last episode."""
+
+    served = 0
+
+    def reset(self, *, seed=None, options=None):
+        if self.source == "in place":
+            self.rng = getattr(self, "rng", None) or random.Random()
+            self.rng.seed(self.rng.random() if seed is None else seed)
+        result = super().reset(seed=seed)
+        self.last_served, self.served, self.is_busy = self.served, 0, self.draw() < 0.5
+        return result
+
+    def step(self, action):
+        self.served += action
+        return super().step(action)
+
+
+@pytest.mark.parametrize("source", ["reseeded", "own", "own if seeded", "in place"])
+@pytest.mark.parametrize("n_envs", [1, 2])
+def test_an_env_with_no_data_is_not_taken_to_rewind(source, n_envs):
+    for seed in range(6):
+        stats = [evaluate(lambda *_, k=k: k, partial(Toss, source), 5, seed=seed, n_envs=n_envs) for k in (0, 1)]
+        expected = [Toss(source).reset(seed=episode_seeds(seed)(number))[0][0] for number in range(5)]
+        for each in stats:
+            assert [episode.info["start"] for episode in each.episodes] == pytest.approx(expected)
+
+
+def test_data_is_not_called_paired_if_actions_decide_how_much_an_episode_takes():
+    class Hurried(Days):
+        def step(self, action):
+            self.hours += HOURS * action
+            return super().step(action)
+
+    assert repeats(Days("step", True, 1)) and repeats(Hurried("reset", True, 1))
+    assert not repeats(Hurried("step", True, 1))
 
 
 @pytest.mark.parametrize("source", ["numpy", "random"])

@@ -238,9 +238,9 @@ def _rewinds(stepper: Stepper) -> bool:
 
     A lone env's last episode is followed by a reset with no seed, which shows data that moves on by steps.
     """
-    base, seed = stepper.base, stepper.episodes.seeds[0]
+    base = stepper.base
     if stepper.can_apply and base.rewinds is None and can_reset_early(stepper.venv):
-        base.rewinds = base.find_rewinding(seed, after_episode=stepper.num_envs == 1)
+        base.rewinds = base.find_rewinding(after_episode=stepper.num_envs == 1)
     return stepper.can_apply and bool(base.rewinds)
 
 
