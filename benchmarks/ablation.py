@@ -18,6 +18,8 @@ STEPS = {
     "HybridPPO": {
         "Microgrid": 300_000,
         "Inventory": 300_000,
+        "DualSourcing": 100_000,
+        "SupplyChain": 100_000,
         "Tanks": 200_000,
         "Acrobot": 200_000,
         "MountainCar": 200_000,
@@ -27,10 +29,12 @@ STEPS = {
         "Sliding": 3_000_000,
     },
     "HybridSAC": {
+        "Offloading": 30_000,
         "Inventory": 30_000,
+        "DualSourcing": 100_000,
         "Pendulum": 10_000,
-        "Platform": 10_000,
-        "CatchPoint": 100_000,
+        "Platform": 30_000,
+        "CatchPoint": 30_000,
         "Goal": 300_000,
         "Moving": 200_000,
     },
@@ -41,7 +45,10 @@ WITHOUT: dict[str, dict[str, dict[str, Any]]] = {
         "nothing": {},
         "normalising": {"normalize": False},
         "shared seeds": {"episodes_per_seed": 1},
-        "the horizon": {"gamma": 0.99, "gae_lambda": 0.7},
+        "a measured lambda": {"gae_lambda": 0.7},
+        "a running scale": {"normalize_advantage": True},
+        "a measured start": {"policy_kwargs": {"start_near_zero": 0}},
+        "trials": {"trial_share": 0},
         "the KL penalty": {"kl_coef": None},
         "steered entropy": {"ent_coef_discrete": 0.01},
         "its offset": {"ent_coef_offset": 0},
@@ -50,27 +57,37 @@ WITHOUT: dict[str, dict[str, dict[str, Any]]] = {
         "held parameters": {"parameter_noise_steps": 1},
         "the bounds' penalty": {"bounds_coef": 0},
         "noise by state": {"policy_kwargs": {"state_dependent_std": False}},
-        "a quiet start": {"policy_kwargs": {"log_std_init": -0.7, "start_near_zero": 0}},
+        "a quiet start": {"policy_kwargs": {"log_std_init": -0.7}},
     },
     "HybridSAC": {
         "nothing": {},
-        "the horizon": {"gamma": 0.99, "n_steps": 1},
+        "shared seeds": {"episodes_per_seed": 1},
+        "the reward head": {"policy_kwargs": {"reward_head": False}},
+        "costs on a log scale": {"policy_kwargs": {"log_scale_costs": False}},
+        "layer norm": {"policy_kwargs": {"layer_norm": False}},
+        "a second critic": {"policy_kwargs": {"n_critics": 1}},
+        "a deterministic target": {"deterministic_target": False},
+        "less for unplayed options": {"unplayed_option_weight": 1},
+        "automatic gamma and n_steps": {"gamma": 0.99, "n_steps": 1},
         "random options": {"exploration_initial_eps": 0},
         "favouring survivors": {"explore_survivors": False},
-        "a falling entropy": {"ent_coef_continuous": "auto", "target_entropy_continuous": "auto"},
+        "a hot start": {"ent_coef_continuous": "auto"},
+        "falling entropies": {"target_entropy_discrete": "auto", "target_entropy_continuous": "auto"},
         "Adam's short memory": {"policy_kwargs": {"optimizer_kwargs": {}}},
         "no bonus in the target": {"entropy_in_target": True},
     },
 }
 # Where a part has nothing to act on, such as choices in a space that has none
-NO_CHOICES, DENSE = {"Tanks", "MountainCar", "Pendulum"}, {"Microgrid", "Inventory", "Tanks", "CatchPoint"}
+NO_CHOICES = {"Tanks", "MountainCar", "Pendulum", "DualSourcing", "SupplyChain"}
 UNUSED = {
-    **dict.fromkeys(["steered entropy", "its offset", "random options"], NO_CHOICES),
-    **dict.fromkeys(["the parameters' entropy", "the bounds' penalty", "noise by state"], ("Acrobot",)),
-    "held choices": NO_CHOICES | DENSE | {"Goal"},
+    **dict.fromkeys(["steered entropy", "its offset", "random options", "less for unplayed options"], NO_CHOICES),
+    **dict.fromkeys(
+        ["the parameters' entropy", "the bounds' penalty", "noise by state", "a measured start"], ("Acrobot",)
+    ),
+    "held choices": NO_CHOICES | {"Microgrid", "Inventory"},
     "held parameters": {"Acrobot", "CatchPoint"},
     "a quiet start": STEPS["HybridPPO"].keys() - {"Tanks"},
-    "favouring survivors": {"Inventory", "Pendulum"},
+    "favouring survivors": {"Offloading", "Inventory", "DualSourcing", "Pendulum"},
 }
 
 

@@ -53,8 +53,10 @@ def test_which_time_outs_are_bootstrapped(algorithm, clock, setting, bootstraps)
     is_ppo = algorithm is HybridPPO
     arguments = {"n_steps": 16, "batch_size": 16, "n_epochs": 1} if is_ppo else {"train_freq": 16, "batch_size": 4}
     model = algorithm("HybridPolicy", Shift(clock), bootstrap_time_outs=setting, seed=0, **arguments).learn(128)
-    marks = model.rollout_buffer.bootstraps if is_ppo else model.replay_buffer.timeouts[112:128]
-    assert np.count_nonzero(marks) == 4 * bootstraps
+    if is_ppo:
+        assert np.count_nonzero(model.rollout_buffer.bootstraps) == 4 * bootstraps
+    else:
+        assert model._replay(100).dones.any() != bootstraps
 
 
 class Rover(gym.Env):

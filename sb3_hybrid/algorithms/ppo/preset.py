@@ -37,6 +37,7 @@ def arguments(layout: Layout, n_envs: int, run: Run, given: Mapping[str, Any]) -
     last_share = min(n_steps * n_envs / (run.budget + 1), 1)
     # The agent is judged on its likeliest options, and only a mix of them may keep a limit on cost
     decisiveness = 0.12 if given.get("cost_limits") else 0.03
+    has_rows = layout.entities and not layout.entities.is_team
     return {
         "n_steps": n_steps,
         "batch_size": max(n_steps * n_envs // N_MINIBATCHES, 2),
@@ -60,7 +61,7 @@ def arguments(layout: Layout, n_envs: int, run: Run, given: Mapping[str, Any]) -
         "bounds_coef": 1.0,
         "trial_share": USUAL_SHARE,
         "policy_kwargs": {
-            "net_arch": [64, 64] if not layout.entities or layout.entities.is_team else [32, 32, 32],
+            "net_arch": [32] * (3 + layout.entities.has_pairs) if has_rows else [64, 64],
             "activation_fn": nn.ReLU,
             "log_std_init": round(-0.7 + math.log(spread), 2),
             "state_dependent_std": True,
