@@ -92,6 +92,8 @@ def test_imports_point_downward():
             assert all(rank.get(name, len(LAYERS)) <= rank[own] for name in ours), path
         if own == "evaluation":
             assert ours <= {"evaluation", "stepping", "policies", "actions", *LAYERS[0]}, path
+        if own in ("backends", "fast"):  # an argument typed Any would hide a model from the imports
+            assert not {"model", "algorithm"} & {node.arg for node in nodes if isinstance(node, ast.arg)}, path
         if own in ("actions", "envs"):
             assert "torch" not in {module.split(".")[0] for module in modules}, path
 

@@ -102,7 +102,8 @@ def restore_model(
         )
     stored = {name: value for name, value in info.hyperparameters.items() if name not in training["left_to_preset"]}
     arguments = {"policy_kwargs": info.policy_kwargs, **stored, **hyperparameters}
-    algorithm, env = catalog.ALGORITHMS[info.algorithm], _training_env(env, info, agent, training)
+    algorithm: Any = catalog.ALGORITHMS[info.algorithm]
+    env = _training_env(env, info, agent, training)
     try:
         model = algorithm(info.policy, env, device=device, _init_setup_model=False, **arguments)
         if arguments.get("preset") is not None:  # today's may add to the networks that the weights are for
