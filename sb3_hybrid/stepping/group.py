@@ -16,11 +16,11 @@ import gymnasium as gym
 import numpy as np
 from gymnasium import spaces
 
-from sb3_hybrid.stepping.streams import GlobalStreams, attributes, own_generators, reset_with_luck
+from sb3_hybrid.stepping.streams import GlobalStreams, attributes, own_generators, reset_with_entropy, reset_with_luck
 
 _IMMUTABLE = {bool, int, float, str, type(None), np.bool_, np.int64, np.float32, np.float64}
 # The functions that call an env's reset or step and unpack the result: ours, the wrappers', and Gymnasium's checks
-_CALLERS = re.compile(r"_?(reset|step)|run|reset_with_luck|env_\w+_passive_checker")
+_CALLERS = re.compile(r"_?(reset|step)|run|reset_with_\w+|env_\w+_passive_checker")
 # So many, that a coin which each reset tosses does not pass for a place in data
 REWINDING_SEEDS = 12
 
@@ -57,6 +57,8 @@ class EnvGroup:
         self.space = self._built[0].observation_space if space is None else space
         self._generators: list[list[Any]] = [[] for _ in makers]
         self._n_resets = [0] * len(makers)
+        #: For each env that has been seeded, a number that follows its last seed, and is new at each reset.
+        self._entropy: dict[int, int] = {}
         #: The index of the env that raised the last error, and whether it was being reset.
         self.failure: tuple[int, bool] | None = None
         self.use(range(len(makers)), len(makers))
@@ -193,7 +195,8 @@ class EnvGroup:
             self._rule_streams.seed(index, ~seed)
 
     def _reset(self, index: int, seed: int | None, passes_seed: bool, options: dict[str, Any] | None = None) -> Any:
-        env, call, given = self.envs[index], self.streams.call, {"options": options} if options else {}
+        env, call = self.envs[index], self.streams.call
+        given: dict[str, Any] = {"options": options} if options else {}
         if self.habits.advances_by == "reset":  # the copies take the data's episodes in turn
             if passes_seed and seed is not None and (self.habits.rewinds or not self._n_resets[index]):
                 self._n_resets[index] = 0
@@ -206,8 +209,14 @@ class EnvGroup:
             self._n_resets[index] += skips + 1
         if seed is not None:
             self._seed_streams(index, seed)
-        if seed is None or passes_seed:
-            observation, info = call(index, env.reset, **given, **({"seed": seed} if passes_seed else {}))
+            self._entropy[index] = int(seed)
+        if passes_seed:
+            given["seed"] = seed
+        if seed is None and index in self._entropy:
+            self._entropy[index] += 2**64
+            observation, info = call(index, reset_with_entropy, env, self._entropy[index], **given)
+        elif seed is None or passes_seed:
+            observation, info = call(index, env.reset, **given)
         else:
             observation, info = call(index, reset_with_luck, env, seed, self._generators[index], **given)
         self.reset_infos[index] = info if isinstance(info, dict | None) else dict(info)

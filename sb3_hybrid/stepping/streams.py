@@ -6,6 +6,7 @@ Its *luck* is all that these decide in an episode. Two episodes with equal luck 
 
 import itertools
 import random
+import threading
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
@@ -133,12 +134,29 @@ def reset_with_luck(env: gym.Env, seed: int, generators: Sequence[Any], **option
             generator.bit_generator.state = type(generator.bit_generator)(other).state
         else:
             generator.seed(other if isinstance(generator, random.Random) else divmod(other, 2**32))
-    # Many envs pass on a seed of None, as in default_rng(seed), which asks the operating system for one
+    return reset_with_entropy(env, next(others), **options)
+
+
+def reset_with_entropy(env: gym.Env, entropy: int, **arguments: Any) -> Any:
+    """
+    Call ``reset``. If it passes on a seed of None, as in ``default_rng(seed)``, use ``entropy`` and not the system's.
+
+    NumPy and ``random`` have no hook for that, so a function of each is replaced during the call, for this thread.
+    """
     module: Any = np.random.bit_generator
-    entropy, seed_random = module.randbits, random.seed
-    module.randbits = lambda _: next(others)
-    random.seed = lambda a=None, version=2: seed_random(next(others) if a is None else a, version)
+    numbers, thread = itertools.count(entropy, 2**32), threading.get_ident()
+    # Those that are found may be another thread's stand-ins, which must not be put back
+    randbits, seed = getattr(module.randbits, "real", module.randbits), getattr(random.seed, "real", random.seed)
+
+    def own_randbits(n_bits: int) -> int:
+        return next(numbers) if threading.get_ident() == thread else randbits(n_bits)
+
+    def own_seed(a: Any = None, version: int = 2) -> None:
+        seed(next(numbers) if a is None and threading.get_ident() == thread else a, version)
+
+    own_randbits.real, own_seed.real = randbits, seed  # type: ignore[attr-defined]
+    module.randbits, random.seed = own_randbits, own_seed
     try:
-        return env.reset(**options)
+        return env.reset(**arguments)
     finally:
-        module.randbits, random.seed = entropy, seed_random
+        module.randbits, random.seed = randbits, seed

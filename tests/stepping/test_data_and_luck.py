@@ -2,7 +2,9 @@
 
 import random
 from collections import Counter
+from concurrent.futures import ThreadPoolExecutor
 from functools import partial
+from threading import Event
 
 import gymnasium as gym
 import numpy as np
@@ -14,6 +16,7 @@ from stable_baselines3.common.vec_env import VecNormalize
 
 from sb3_hybrid import HybridPPO, evaluate
 from sb3_hybrid.stepping.seeds import episode_seeds
+from sb3_hybrid.stepping.streams import reset_with_entropy
 from sb3_hybrid.stepping.trial import repeats
 
 HOURS, DAYS = 4, 90
@@ -134,6 +137,42 @@ def test_training_episodes_share_luck_and_repeat(source):
         assert first == starts(make())
         sizes = Counter(Counter(first).values())
         assert sizes[4] >= 9 and max(sizes) == 4
+
+
+@pytest.mark.parametrize("source", ["reseeded", "own"])
+def test_a_seeded_run_repeats_though_reset_passes_on_a_seed_of_none(source):
+    def starts(seed):
+        model = HybridPPO("HybridPolicy", partial(Lottery, source), n_envs=2, **TINY | {"seed": seed}).learn(32)
+        return [start for own in model.get_env().get_attr("starts") for start in own]
+
+    first, other = starts(0), starts(1)
+    assert first == starts(0) and len(set(first + other)) == len(first + other) > 16
+
+
+def test_other_threads_keep_the_systems_entropy_and_resets_may_overlap():
+    def draws():
+        random.seed()
+        return np.random.default_rng().random(), random.random()
+
+    class Slow:
+        def __init__(self):
+            self.has_begun, self.may_end = Event(), Event()
+
+        def reset(self):
+            self.has_begun.set()
+            assert self.may_end.wait(10)
+
+    real, envs, seen = (np.random.bit_generator.randbits, random.seed), [Slow(), Slow()], []
+    with ThreadPoolExecutor(2) as pool:
+        resets = []
+        for env in envs:
+            resets.append(pool.submit(reset_with_entropy, env, 0))
+            assert env.has_begun.wait(10)
+            seen += draws()
+        for env, reset in zip(envs, resets, strict=True):  # the first to begin is the first to end
+            env.may_end.set()
+            reset.result()
+    assert len(set(seen)) == 4 and (np.random.bit_generator.randbits, random.seed) == real
 
 
 @sources
