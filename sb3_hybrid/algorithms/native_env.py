@@ -91,6 +91,8 @@ class NativeEnvAlgorithm(BaseAlgorithm):
     #: With ``episodes_per_seed`` above 1, the ``groups`` and ``steps`` of the envs' episodes.
     _episodes: SharedLuck | None = None
     _idle_cores: IdleCoreWatch | None = None
+    #: A seed and a count of steps, which no other run has. Envs go on from the luck that a trial leaves them with.
+    _trial_luck: tuple[int, int]
 
     def __init__(self, policy: Any, env: EnvArgument, n_envs: int | None, n_workers: Workers, **kwargs: Any):
         self._own_streams = n_envs is not None
@@ -163,6 +165,7 @@ class NativeEnvAlgorithm(BaseAlgorithm):
     ) -> tuple[int, BaseCallback]:
         if self.env is None:
             raise ValueError("This model has no env to learn in. Load it with load(path, env), or call set_env(env).")
+        self._trial_luck = self._seed_or_random(), self._steps_before + self.num_timesteps
         self._steps_before += self.num_timesteps * reset_num_timesteps
         self._set_up_stepper(reset_num_timesteps or self._last_obs is None)
         env, self.env = self.env, self._stepper  # so that SB3's reset takes the planned seeds
@@ -182,13 +185,14 @@ class NativeEnvAlgorithm(BaseAlgorithm):
         if resets_envs or getattr(stepper.episodes, "size", 1) != size:
             stepper.episodes = Episodes(self.n_envs)
             if size > 1:
-                first_seed = self._first_seed(self.num_timesteps * (not resets_envs), self._n_updates)
+                progress = self._steps_before, self.num_timesteps * (not resets_envs), self._n_updates
+                first_seed = training_seed(self._seed_or_random(), *progress)
                 stepper.episodes = SharedLuck(self.n_envs, size, first_seed, can_seed(self.env))
         self._episodes = stepper.episodes if isinstance(stepper.episodes, SharedLuck) else None
         self._idle_cores = IdleCoreWatch(stepper.base) if isinstance(stepper.base, LocalVecEnv) else None
 
-    def _first_seed(self, *key: int) -> int:
-        return training_seed(np.random.randint(2**31) if self.seed is None else self.seed, self._steps_before, *key)
+    def _seed_or_random(self) -> int:
+        return np.random.randint(2**31) if self.seed is None else self.seed
 
     def _play_trial(
         self,
@@ -202,11 +206,12 @@ class NativeEnvAlgorithm(BaseAlgorithm):
         """
         Between rollouts, :func:`play_aside` on the model's own envs, and then start training's episodes afresh.
 
-        :param key: Trials with equal keys have equal luck.
+        :param key: A run's trials with equal keys have equal luck.
         """
         stepper = self._stepper
         assert stepper is not None
-        first_seed = training_seed(self.seed or 0, key, 2**31)
+        seed, n_steps = self._trial_luck
+        first_seed = training_seed(seed, key, 2**31, n_steps)
         played = play_aside(stepper, act, n_episodes, first_seed, cost_keys, max_steps, keep_observations)
         self._last_obs, self._last_episode_starts = stepper.reset(), np.ones(self.n_envs, bool)  # type: ignore[assignment]
         if self._vec_normalize_env is not None:
@@ -294,7 +299,7 @@ class NativeEnvAlgorithm(BaseAlgorithm):
         return None if self.env is None else unwrap_vec_wrapper(self.env, AddedWrapper)
 
     def _excluded_save_params(self) -> list[str]:
-        of_envs = "_has_spare_envs", "_stepper", "_episodes", "_idle_cores"
+        of_envs = "_has_spare_envs", "_stepper", "_episodes", "_idle_cores", "_trial_luck"
         return [*super()._excluded_save_params(), "_inputs", "_roster", "_acting", *of_envs]
 
     def get_env(self) -> VecEnv | None:

@@ -258,3 +258,16 @@ def test_side_episodes_are_paired_and_leave_training_on_fresh_luck():
     assert short.costs / 2 == pytest.approx(long.costs / 3) and not np.isin(short.costs, other.costs).any()
     assert cut.returns.tolist() == short.returns.tolist() and (long.returns > short.returns).all()
     assert model._episodes.groups.min() > groups.max() and env.obs_rms.count == pytest.approx(count + 8)
+
+
+@pytest.mark.parametrize("seeds", [(None, None), (0,)])
+def test_no_two_runs_train_on_the_same_episodes_after_their_trials(seeds):
+    starts = []
+    for seed in seeds:
+        model = HybridPPO("HybridPolicy", env := Lottery("np_random"), **TINY | {"seed": seed})
+        for _ in range(3):
+            n_before = len(env.starts)
+            model.learn(16, reset_num_timesteps=False)
+            starts += env.starts[n_before:]
+            model._play_trial(lambda obs: np.float32([[1, 0]]), 1, 0)
+    assert len(set(starts)) == len(starts)
