@@ -4,6 +4,7 @@ from collections.abc import Callable
 from typing import Any
 
 import numpy as np
+from numpy.random import mtrand
 from stable_baselines3.common.vec_env import DummyVecEnv, VecEnv, VecEnvWrapper
 from stable_baselines3.common.vec_env.base_vec_env import VecEnvObs, VecEnvStepReturn
 
@@ -98,6 +99,9 @@ class Stepper(VecEnvWrapper):
 
     def step(self, actions: Any) -> VecEnvStepReturn:
         outcome = self._call(self._step_decoded if self._decode else self._top.step, actions)
+        # Swapping np.random for an env's drops the normal number that it has in store, and saving that is slow.
+        # So it is dropped wherever the envs are, or action noise would depend on n_workers.
+        mtrand.set_bit_generator(mtrand.get_bit_generator())
         self.has_stepped = True
         self.episodes.step(np.asarray(outcome[2]).nonzero()[0].tolist())
         return outcome

@@ -77,7 +77,8 @@ def test_workers_change_no_result_of_training_or_evaluation():
 
     results, rule = [], Saver()
     for n_workers in (1, 2):
-        model = HybridPPO("HybridPolicy", Shop, n_envs=4, n_workers=n_workers, episodes_per_seed=2, **TINY).learn(96)
+        model = HybridPPO("HybridPolicy", Shop, n_envs=4, n_workers=n_workers, episodes_per_seed=2, **TINY)
+        model.learn(96, lambda *_: np.random.normal() < 9)  # as action noise draws
         stats = [evaluate(agent, Shop, 7, seed=1, metrics=["spent"], n_workers=n_workers) for agent in (model, rule)]
         results.append((weights(model.policy).tolist(), list(model.ep_info_buffer)[-1]["r"], stats))
         model.env.close()
@@ -185,7 +186,7 @@ def test_a_presets_workers_know_our_ids_keep_what_was_set_and_close_every_env(tm
     venv = model.learn(16).get_env()
     assert venv.get_attr("trouble") == [int] * 8 and venv.env_method("stop_a_program", indices=0) == [-signal.SIGINT]
     venv.close()
-    assert len(list(tmp_path.iterdir())) == 64 + 1  # with the one that was tried out
+    assert len(list(tmp_path.iterdir())) == model.preset_n_envs + 1  # with the one that was tried out
 
 
 def test_a_daemonic_process_steps_its_envs_itself(monkeypatch):
@@ -267,7 +268,7 @@ def test_the_number_of_envs_follows_the_budget_and_not_the_clock(monkeypatch, ca
 
     for make in Shop, dear:
         sizes = [HybridPPO("HybridPolicy", make, preset="auto").learn(n, lambda *_: False).n_envs for n in (9, 10**7)]
-        assert sizes == [8, 64] and ("pass n_envs" in capsys.readouterr().err) == (make is dear)
+        assert sizes == [8, HybridPPO.preset_n_envs] and ("pass n_envs" in capsys.readouterr().err) == (make is dear)
 
 
 def test_auto_uses_workers_for_slow_envs_only_and_keeps_to_the_job(monkeypatch):
