@@ -230,7 +230,7 @@ class HybridOffPolicyAlgorithm(HybridAlgorithm, OffPolicyAlgorithm):
         backend = self._backend(int(self.batch_size))
         choices, flat = backend.explore(self._last_obs, warming_up, self.exploration_rate, self._parameter_noise())
         self._recent_choices.append(choices)
-        self._places = self._episodes and (self._episodes.groups, self._episodes.steps)
+        self._places = None if self._episodes is None else (self._episodes.groups, self._episodes.steps)
         if action_noise is not None and not warming_up:
             self._add_noise(flat, action_noise())
         return flat, flat
@@ -334,7 +334,7 @@ class HybridOffPolicyAlgorithm(HybridAlgorithm, OffPolicyAlgorithm):
             self._observe_pending()
             self._judge_policy()  # before callbacks hear that training has ended
 
-    def _play_trial(self, *args: Any, **kwargs: Any) -> SidePlay | None:
+    def _play_trial(self, *args: Any, **kwargs: Any) -> SidePlay:
         if isinstance(self.replay_buffer, HybridReplayBuffer):
             self.replay_buffer.end_episodes()
         return super()._play_trial(*args, **kwargs)

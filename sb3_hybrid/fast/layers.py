@@ -13,7 +13,7 @@ def is_activation(module: nn.Module) -> bool:
     return type(module).__module__ == nn.ReLU.__module__
 
 
-def _is_norm(below: nn.Module | None, module: nn.Module) -> bool:
+def _is_norm(below: object, module: object) -> bool:
     """Whether a module is a layer norm with torch's defaults, on the outputs of a linear layer."""
     if not isinstance(module, nn.LayerNorm) or not isinstance(below, nn.Linear) or module.bias is None:
         return False

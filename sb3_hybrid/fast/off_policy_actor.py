@@ -51,6 +51,7 @@ class PdqnActor(Td3Actor):
     def __init__(self, policy: PDQNPolicy, n: int):
         super().__init__(policy, n)
         self.draws.first_mean = 0
+        assert policy.source.settings is not None
         self._candidates = Candidates(self.tables, n, len(policy.source.settings), policy.source.settings)
         self._critic, self._everyone = QNetworks(policy.critic, n, self._candidates.capacity), np.ones(n, np.float32)
 

@@ -51,8 +51,10 @@ class HybridActor(nn.Module):
             return
         starts = starts if followers is None else [*starts, th.zeros(CONTEXT_SIZE)]
         self._sizes = [len(start) for start in starts]
-        sizes, norms = (features_extractor.features_dim, sum(self._sizes)), [nn.LayerNorm] * layer_norm
-        *hidden, output = create_mlp(*sizes, net_arch, activation_fn, post_linear_modules=norms)
+        sizes = features_extractor.features_dim, sum(self._sizes)
+        *hidden, output = create_mlp(
+            *sizes, net_arch, activation_fn, post_linear_modules=[nn.LayerNorm] if layer_norm else []
+        )
         assert isinstance(output, nn.Linear)
         output.weight.data *= 0.1
         output.bias.data = th.cat(starts)

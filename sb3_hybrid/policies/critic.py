@@ -206,7 +206,8 @@ class EntityCritic(Critic):
         actions = [(rows, ("option", name)) for rows, name in options] + [
             (rows[:1], ("head", name, rows[1:] and "pair")) for rows, name in heads
         ]
-        # What a slot gets of a total depends on all the others, which is hard to learn. So its share is an input too.
+        # What a slot gets of a total depends on all the others, which is hard to learn. So its share is an input too,
+        # except for a critic with one output, which has the inputs that it was released with.
         layout = constraints.layout
         members = [
             np.isin(layout.routing.head_slot[: len(heads)], layout.parameter_slot[each.columns]) for each in layout.sums
@@ -240,7 +241,7 @@ class EntityCritic(Critic):
         return terms[..., 0, :] + terms[..., 1:, :].mean(3)
 
     def _shares(self, candidates: Candidates, parameters: th.Tensor) -> th.Tensor:
-        """For each head in a ``sums_to``, the root of its weight over the mean of that sum's, less 1."""
+        """For each head in a ``sums_to``, the root of its weight over the sum's mean, centred on an even share."""
         in_sums, heads = parameters.new_tensor(self._in_sums), candidates.head.expand_as(parameters)
         roots = ((parameters / EDGE + 1) / 2).clip(0, 1) ** (POWER / 2) * candidates.head_active
         blank = parameters.new_zeros(*parameters.shape[:2], in_sums.shape[1])

@@ -64,7 +64,7 @@ def test_groups_outlive_the_oldest_steps():
 def test_settings_that_cannot_go_together():
     with pytest.raises(ValueError, match="replay_buffer_class unset"):
         small(Weather(), episodes_per_seed=4, replay_buffer_class=ReplayBuffer)
-    with pytest.raises(ValueError, match="entropy_in_target=False"):
+    with pytest.raises(ValueError, match="entropy_in_target to False"):
         HybridSAC("HybridPolicy", Weather(), deterministic_target=True)
     assert small(Weather(), replay_buffer_class=ReplayBuffer, entropy_in_target=True).learn(100)._n_updates
 

@@ -55,6 +55,14 @@ def test_models_of_version_1_act_as_they_did_and_train_on(algorithm):
 
 
 @reads_pickled_samples
+def test_the_buffer_of_version_3_keeps_its_groups():
+    model = make(HybridSAC, CueEnv())
+    model.load_replay_buffer(SAMPLES / "replay_buffer_v3.pkl")
+    groups = model.replay_buffer.sample_compact(40, group_size=2).observations.view(20, 2, -1)
+    assert (groups[:, 0] == groups[:, 1]).all() and len(groups.unique(dim=0)) > 1
+
+
+@reads_pickled_samples
 def test_the_buffer_of_version_1_holds_what_it_did():
     model = make(HybridSAC, CueEnv())
     model.load_replay_buffer(SAMPLES / "replay_buffer_v1.pkl")

@@ -170,7 +170,9 @@ class HybridSAC(HybridOffPolicyAlgorithm):
         settings = {name: self.ent_coef if weight is None else weight for name, weight in weights.items()}
         self.temperatures = Temperatures(settings, self.device)
         if self.deterministic_target and self.entropy_in_target:
-            raise ValueError("A deterministic_target has no entropy. Set entropy_in_target=False.")
+            raise ValueError(
+                "A deterministic target has no entropy. Set deterministic_target or entropy_in_target to False."
+            )
         if not 0 <= self._target("target_entropy_discrete") < 1:
             raise ValueError("target_entropy_discrete is a share of the greatest entropy. Keep it from 0 to below 1.")
         if self._target("target_entropy_continuous") > 0.68:
