@@ -31,8 +31,9 @@ Outcome = tuple[Any, np.ndarray, np.ndarray, list[dict[str, Any]]]
 class Habits(NamedTuple):
     """What is known of how an env behaves."""
 
-    #: What moves it on through its data, or to other state that outlives an episode: "reset", "step" or nothing.
-    advances_by: str | None = None
+    #: What moves it on through its data, or to other state that outlives an episode.
+    moved_by_resets: bool = False
+    moved_by_steps: bool = False
     #: Whether a seed sends it back to the start of that.
     rewinds: bool = False
     uses_random: bool = False
@@ -197,7 +198,7 @@ class EnvGroup:
     def _reset(self, index: int, seed: int | None, passes_seed: bool, options: dict[str, Any] | None = None) -> Any:
         env, call = self.envs[index], self.streams.call
         given: dict[str, Any] = {"options": options} if options else {}
-        if self.habits.advances_by == "reset":  # the copies take the data's episodes in turn
+        if self.habits.moved_by_resets:  # the copies take the data's episodes in turn
             if passes_seed and seed is not None and (self.habits.rewinds or not self._n_resets[index]):
                 self._n_resets[index] = 0
                 if self._places[index]:

@@ -106,16 +106,18 @@ class EnvFactory:
 
     def useful_copies(self, most: int, for_training: bool = True) -> int:
         """How many to make, if the user has not said."""
-        if most == 1 or (advances_by := self._trial[0].advances_by) is None:
-            return most
-        if advances_by == "step" and for_training:
+        habits = Habits() if most == 1 else self._trial[0]
+        if habits.moved_by_steps and for_training:
             warnings.warn(
                 "Each episode of this env goes on from where the last one ended, so copies of it would all go through "
-                "the same data. Only one is made, in one process. To have more, draw each episode's start from "
-                "self.np_random, or pass n_envs.",
+                "the same data. Only one is made, in one process. To have more, draw each episode's start and every "
+                "random number from self.np_random, or pass n_envs.",
                 stacklevel=5,
             )
-        return min(most, MOST_WALKING_COPIES) if advances_by == "reset" and for_training else 1
+            return 1
+        if habits.moved_by_resets or habits.moved_by_steps:
+            return min(most, MOST_WALKING_COPIES) if for_training else 1
+        return most
 
     def vectorize(self, n_envs: int, n_workers: Workers = 1) -> VecEnv:
         if self._is_bundled and n_envs > 1 and n_workers in (1, "auto"):

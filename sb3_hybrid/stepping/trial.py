@@ -68,16 +68,16 @@ def try_out(first: gym.Env, build: Callable[[], gym.Env]) -> tuple[Habits, float
             return RandomPlay(built.enter_context(closing(build()))).reset(seed, True).reset(0, False)
 
         play = RandomPlay(first).reset(0, True).reset(0, False)
-        one, two, advances_by = play.episode(), play.episode(), None
+        one, two = play.episode(), play.episode()
+        by_resets = by_steps = False
         # Copies that differ by their seeds, or by chance, go their own ways in any case
         if one != two and fresh(1).episode() == one:
-            if fresh(0).reset(0, False).episode() != one:
-                advances_by = "reset"
-            elif play.episode() != two:
-                advances_by = "step"
-        rewinds = advances_by is not None and play.reset(0, True).reset(0, False).episode() == one
+            other = fresh(0).reset(0, False)  # which has had a reset in place of the first episode
+            by_resets = other.episode() != one
+            by_steps = other.episode() != play.episode()
+        rewinds = (by_resets or by_steps) and play.reset(0, True).reset(0, False).episode() == one
         seconds = np.sort(np.diff(play.step_seconds))[:-1]  # the slowest may have compiled something
-        return Habits(advances_by, rewinds, play.base.uses_random), float(seconds.mean())
+        return Habits(by_resets, by_steps, rewinds, play.base.uses_random), float(seconds.mean())
     return Habits(), 0.0  # the real envs will raise what this one did
 
 

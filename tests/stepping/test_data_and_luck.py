@@ -72,6 +72,28 @@ def test_training_covers_the_days_that_stock_sb3_would(make):
     assert len(days) >= 64 and (max(days) == 63 or not make().rewinds)
 
 
+@pytest.mark.parametrize(
+    ("rows_a_step", "n_envs"), [(1, 1), (0, 8)], ids=["resets and steps read rows", "only resets do"]
+)
+@pytest.mark.filterwarnings("ignore:Each episode of this env")
+def test_the_presets_copies_never_read_the_same_rows(rows_a_step, n_envs):
+    class Rows(Days):
+        row = last_action = 0
+
+        def reset(self, *, seed=None, options=None):
+            self.row += 1
+            return super().reset(seed=seed)[0] + self.last_action, {}
+
+        def step(self, action):
+            self.row, self.last_action = self.row + rows_a_step, 1
+            self.played.append(self.row)
+            self.hour += 1
+            return np.float32([self.row]), 0.0, self.hour == HOURS, False, {}
+
+    model = HybridPPO("HybridPolicy", partial(Rows, "reset", False, 0), preset="auto", trial_share=0, **TINY).learn(128)
+    assert model.n_envs == n_envs and max(days_trained_on(model).values()) == (1 if rows_a_step else HOURS)
+
+
 @family
 def test_a_seeded_evaluation_goes_on_through_the_data(make):
     for env, options in [(make(), {}), (make, {})] + [(make, {"n_envs": 3})] * (make().by == "reset"):
