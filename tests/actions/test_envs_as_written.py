@@ -1,5 +1,6 @@
 """Envs that were not written for this package. Each message's advice is followed, and has to work."""
 
+import random
 import re
 from pathlib import Path
 
@@ -175,6 +176,22 @@ class Relay(pettingzoo.ParallelEnv):
         here = self.possible_agents[: 1 + (self.steps >= 2)]
         self.agents = [] if self.steps == 4 else here
         return tuple(dict.fromkeys(here, each) for each in (np.float32([self.level]), 0.0, self.steps == 4, False, {}))
+
+
+def test_rewards_that_cancel_are_not_called_constant():
+    assert not check_env(pettingzoo.utils.turn_based_aec_to_parallel(tictactoe_v3.env()), max_seconds=1)
+    assert any("never changes" in finding for finding in check_env(Relay(), max_seconds=1))
+
+
+def test_evaluating_a_game_leaves_the_scripts_random_numbers_alone():
+    class Dealt(Relay):
+        def reset(self, seed=None, options=None):
+            self.level = random.random()
+            return super().reset()
+
+    before = random.getstate()
+    evaluate("random", Dealt(), 2, seed=0)
+    assert random.getstate() == before
 
 
 def test_a_game_is_reached_explained_and_traced_like_any_env():

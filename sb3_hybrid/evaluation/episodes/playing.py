@@ -1,9 +1,10 @@
 """Playing episodes."""
 
 import math
+import random
 import warnings
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 from copy import deepcopy
 from itertools import pairwise
 from typing import Any, NamedTuple
@@ -110,14 +111,14 @@ def envs_for(
     source: EnvSource, n_episodes: int, n_envs: int | None = None, n_workers: Workers = 1, seed: int | None = None
 ) -> Iterator[Any]:
     """The envs to play these episodes in. Those that are made here are closed afterwards."""
-    state = np.random.get_state(legacy=False)
-    envs = make_eval_envs(source, n_episodes, n_envs, n_workers, seed)
-    try:
-        yield envs
-    finally:
+    with ExitStack() as undo:
+        # A game is reset when it is adapted, and swapping np.random drops the normal number that it has in store
+        undo.callback(random.setstate, random.getstate())
+        undo.callback(np.random.set_state, np.random.get_state(legacy=False))
+        envs = make_eval_envs(source, n_episodes, n_envs, n_workers, seed)
         if is_recipe(source):
-            envs.close()
-        np.random.set_state(state)  # swapping the global generator drops a normal number that it had in store
+            undo.callback(envs.close)
+        yield envs
 
 
 def make_eval_envs(

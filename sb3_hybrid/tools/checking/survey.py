@@ -39,7 +39,7 @@ class Survey:
         self.episodes: list[Episode] = []  # those that ended
         self.recordings: list[Recording] = []
         self._faults: dict[Any, Finding] = {}  # the first of each kind
-        self._rewards: set[float] = set()
+        self._rewards: set[tuple[float, int]] = set()  # with a hash of those of agents, which may cancel
         self._unfinished = 0
 
     def run(self) -> None:
@@ -76,7 +76,7 @@ class Survey:
     @property
     def constant_reward(self) -> float | None:
         """The reward of every step, if there was only one."""
-        return next(iter(self._rewards)) if len(self._rewards) == 1 and self.steps >= 100 else None
+        return next(iter(self._rewards))[0] if len(self._rewards) == 1 and self.steps >= 100 else None
 
     def _play(self, seed: int) -> None:
         recording = Recording(seed, [name for name in self.player.constraints.questions if name != "action_masks"])
@@ -88,8 +88,8 @@ class Survey:
             self._unfinished = 0 if step.done else length
             if step.action is not None:
                 self.steps += 1
-                self._rewards.add(step.reward)
-                read_own_rewards(self.player.space.layout.entities, [step.info])
+                own_rewards = read_own_rewards(self.player.space.layout.entities, [step.info])
+                self._rewards.add((step.reward, hash(own_rewards.tobytes())))
                 accumulator.step(np.array([step.reward]), np.array([step.done]), [step.info])
             if self.steps <= max_recorded and self.player.time_used < RECORDING_TIME:
                 recording.add(step)
