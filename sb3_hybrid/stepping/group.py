@@ -186,7 +186,6 @@ class EnvGroup:
             suspects = {each for each in suspects if (each in following) == (each[0] in moved_by_steps)}
             if not (suspects := suspects and suspects & restart(seed)):
                 return False
-        self.habits = self.habits._replace(rewinds=True)
         return True
 
     def _seed_streams(self, index: int, seed: int) -> None:
