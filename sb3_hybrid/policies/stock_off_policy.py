@@ -130,10 +130,10 @@ class _StockPolicy(ConstrainedPolicy):
     def load_state_dict(self, state_dict: Mapping[str, Any], strict: bool = True, assign: bool = False) -> Any:
         """Load weights. A model that was saved with a float image flattened, and no CNN, keeps that network."""
         if self._without_cnn is not None and not any("features_extractor" in key for key in state_dict):
-            twin = self._without_cnn().to(self.device)
+            rebuilt = self._without_cnn().to(self.device)
             for name, network in self.named_children():  # the algorithm holds these objects
-                network.__dict__ = twin.get_submodule(name).__dict__
-            self.__dict__ = twin.__dict__ | {"_modules": self._modules}
+                network.__dict__ = rebuilt.get_submodule(name).__dict__
+            self.__dict__ = rebuilt.__dict__ | {"_modules": self._modules}
         return super().load_state_dict(state_dict, strict, assign)
 
     def outputs(self, obs: PyTorchObs, *memory: Any) -> Outputs:
