@@ -1,7 +1,9 @@
 """Pairs, graphs, ordered lists and orderings, from the declaration to a trained, saved and exported agent."""
 
 import itertools
+import json
 from functools import partial
+from pathlib import Path
 
 import gymnasium as gym
 import numpy as np
@@ -13,9 +15,11 @@ from stable_baselines3 import A2C, PPO
 from stable_baselines3.common.vec_env import VecNormalize
 
 from examples.attention import AttentionNetwork
+from examples.envs import association
 from sb3_hybrid import (
     HybridActionSpace,
     HybridActionWrapper,
+    HybridPolicy,
     HybridPPO,
     HybridSAC,
     VecHybridActionWrapper,
@@ -235,6 +239,23 @@ def test_graphs_come_through_a_vector_env_and_their_links_are_not_normalised():
     model = HybridPPO("HybridPolicy", VecNormalize(env, norm_obs_keys=["links"]), **TINY)
     with pytest.raises(ValueError, match=r"'links'.*Leave it out of norm_obs_keys"):
         model.learn(32)
+
+
+def test_a_stored_space_and_network_with_every_relation_act_as_they_did():
+    stored = json.loads((Path(__file__).parents[1] / "samples/actions/relations_v4.json").read_text())
+    space = HybridActionSpace.from_layout(Layout.from_description(stored["layout"]))
+    env = HybridActionWrapper(Cells(*RELATIONS, users=2, servers=2))
+    assert space == env.action_space
+    policy = HybridPolicy(env.observation_space, space, lambda _: 0.0, net_arch=[2, 2])
+    policy.load_state_dict({name: th.tensor(values) for name, values in stored["weights"].items()})
+    seen = {key: np.array(values, env.observation_space[key].dtype) for key, values in stored["observation"].items()}
+    np.testing.assert_allclose(policy.predict(seen, deterministic=True)[0], stored["flat"], atol=1e-3)
+
+
+def test_the_examples_rule_beats_taking_the_strongest_station():
+    agents = association.rule, lambda env, rates: rates.argmax(1)
+    ours, plain = (evaluate(each, association.Association(), 50, seed=0).returns.mean for each in agents)
+    assert ours > 1.02 * plain
 
 
 def worker(**pairs):
