@@ -132,7 +132,7 @@ class HybridAlgorithm(NativeEnvAlgorithm):
 
     def _fit_preset(self, recipe: Recipe, budget: int, counted: int) -> None:
         """:param counted: The steps so far that the run's progress counts."""
-        self._settle_envs(budget, recipe.n_envs_for(budget), self.preset_n_envs)
+        self._settle_envs(recipe.n_envs_for(budget))
         is_resumed = self._preset.run is not None and counted and counted + budget == self._total_timesteps
         if not is_resumed:
             self._preset.run = Run(budget, self._steps_before + self.num_timesteps, counted, self._pretrained)

@@ -107,7 +107,7 @@ class NativeEnvAlgorithm(BaseAlgorithm):
         env = make_envs(factory or given["env"], n_envs, given.get("n_workers", 1))
         return self._wrap_env(env, given.get("verbose", 0), given.get("monitor_wrapper", True))
 
-    def _settle_envs(self, budget: int, wanted: int, most: int) -> None:
+    def _settle_envs(self, wanted: int) -> None:
         """Before a preset's first run, close the copies that its budget does not call for."""
         if self._has_spare_envs and wanted < self.n_envs and not self._holds_steps():
             base: Any = self.env.unwrapped  # type: ignore[union-attr]

@@ -1,5 +1,5 @@
 """
-The compiled engine, which collects, updates and predicts for all five algorithms, with MLP policies on the CPU.
+The compiled engine, which collects, updates and predicts for all five algorithms, on the CPU.
 
 On small networks torch spends far longer dispatching operations than computing them. Here the same mathematics runs in
 a few Numba kernels, with gradients in closed form. Autograd stays the reference, and the tests compare the two.
@@ -9,7 +9,7 @@ saving, loading and changing path need nothing special.
 
 - ``support`` and ``binding``: what the engine is exact for, and noticing when a model has changed. They need no Numba.
 - ``compiler``, ``structs`` and ``maths``: compiling, passing arrays to kernels, and fast arithmetic.
-- ``inputs``, ``network``, ``adam``, ``distribution`` and ``q_networks``: the twins of the torch modules.
+- ``inputs``, ``network``, ``adam``, ``distribution`` and ``q_networks``: the torch modules, compiled.
 - ``actor`` and ``decoding``: from observations to native actions.
-- ``ppo``, ``off_policy``, ``sac`` and ``deterministic``: the updates.
+- ``ppo``, ``off_policy``, ``sac`` and ``deterministic``: the backends.
 """
