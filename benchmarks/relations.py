@@ -192,12 +192,12 @@ def megabytes(n_nodes: int) -> float:
 
 
 def graph_growth() -> harness.Rows:
-    """Memory is what a fresh process grows by, at its peak."""
-    works = {f"{n} nodes": training(partial(Neighbours, n), 512) for n in (1000, 100)}
-    yield from harness.against_first("µs a step, 1,000 nodes", works, 2)
+    """Memory is what a fresh process grows by, at its peak. It goes first, as a child inherits its parent's peak."""
     with multiprocessing.get_context("spawn").Pool(1, maxtasksperchild=1) as pool:
         peaks = pool.map(megabytes, [1000, 100], chunksize=1)
     yield ["MB, 1,000 nodes", "100 nodes", *(f"{peak:.0f}" for peak in peaks), f"{peaks[0] / peaks[1]:.1f}×"]
+    works = {f"{n} nodes": training(partial(Neighbours, n), 512) for n in (1000, 100)}
+    yield from harness.against_first("µs a step, 1,000 nodes", works, 1)
 
 
 def step_time() -> harness.Rows:
