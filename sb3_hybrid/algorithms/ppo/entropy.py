@@ -6,11 +6,7 @@ from stable_baselines3.common.utils import LinearSchedule
 
 from sb3_hybrid.algorithms.learned import Learned
 
-START, LOWEST = 0.05, 1e-3
-# What random choices may cost an episode, in spreads of its return
-AFFORDABLE = 0.7
-# An episode that has yet to end counts as this long
-LONGEST = 1000
+START, LOWEST, HIGHEST = 0.05, 1e-3, 2.0
 GAIN = 2.0
 # Every option keeps being tried until its parameters are good
 DEFAULT_TARGET = LinearSchedule(0.9, 0.0, 0.4)
@@ -25,9 +21,7 @@ class EntropyController(Learned):
     def __init__(self, weight: float = START):
         self.weight = weight
 
-    def update(self, entropy: float, greatest: float, target: float, episode_steps: float) -> None:
+    def update(self, entropy: float, greatest: float, target: float) -> None:
         """Raise the weight if ``entropy`` is less than the share ``target`` of ``greatest``, or else lower it."""
         if greatest > 0:  # or there was nothing to choose
-            # Randomness costs about the weight on each step, while the spread of returns grows as the steps' root
-            highest = AFFORDABLE / math.sqrt(min(max(episode_steps, 1), LONGEST))
-            self.weight = max(min(self.weight * math.exp(GAIN * (target - entropy / greatest)), highest), LOWEST)
+            self.weight = min(max(self.weight * math.exp(GAIN * (target - entropy / greatest)), LOWEST), HIGHEST)

@@ -500,7 +500,7 @@ class HybridPPO(HybridAlgorithm, PPO):
         target: Any = usual if self.target_entropy_discrete == "auto" else self.target_entropy_discrete
         observations, choices = merge_steps(self.rollout_buffer.observations), merge_steps(self.rollout_buffer.choices)
         greatest = self.policy.spaces.constraints.greatest_entropy(observations, choices)
-        self._entropy.update(current, greatest, self._scheduled(target), self._episode_length.steps)
+        self._entropy.update(current, greatest, self._scheduled(target))
 
     def _start_from_teacher(self) -> None:
         super()._start_from_teacher()
