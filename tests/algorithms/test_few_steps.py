@@ -12,7 +12,7 @@ from tests.crowds import Crowd
 
 
 def small(env, **kwargs):
-    networks = {"net_arch": [32, 32]} | kwargs.pop("policy_kwargs", {})
+    networks = {"net_arch": [32, 32], "n_critics": 1} | kwargs.pop("policy_kwargs", {})
     return HybridSAC(
         "HybridPolicy", env, preset="auto", policy_kwargs=networks, **{"seed": 0, "batch_size": 64} | kwargs
     )
