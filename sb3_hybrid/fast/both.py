@@ -33,8 +33,8 @@ class Both:
     def run(self, features: np.ndarray, n: int) -> None:
         self._call(self._first.run, self._second.run, features, n)
 
-    def carry_back(self, features: np.ndarray, n: int) -> None:
-        self._call(self._first.carry_back, self._second.carry_back, features, n)
+    def backward(self, features: np.ndarray, n: int) -> None:
+        self._call(self._first.backward, self._second.backward, features, n)
 
     def _call(self, first: Any, second: Any, features: np.ndarray, n: int) -> None:
         if not self.in_parallel:

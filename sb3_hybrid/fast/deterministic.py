@@ -60,16 +60,18 @@ class CompiledTd3(CompiledPdqn):
 @kernel
 def _parameter_loss(candidates: Candidates, actor: Mlp, first_mean: int, n: int) -> None:
     """Add the gradient of -w·Q, through ``inverting_clamp``."""
-    actions, deltas, n_rows = candidates.actions, actor.deltas, len(candidates.start) - 1
+    actions, output_gradients, n_rows = candidates.actions, actor.output_gradients, len(candidates.start) - 1
     for i in range(n):
         for column in range(actions.tables.n_columns):
             head = actions.heads[i, column]
             if head >= 0:
                 slope = candidates.weights[i, column] * candidates.slopes[i, column]
-                deltas[candidates.owner[i], first_mean + head] -= slope / n_rows
+                output_gradients[candidates.owner[i], first_mean + head] -= slope / n_rows
     for row in range(n_rows):
         for j in range(first_mean, first_mean + actions.tables.n_heads):
-            deltas[row, j] = (deltas[row, j] + abs(deltas[row, j]) * actor.outputs[row, j]) * np.float32(0.5)
+            output_gradients[row, j] = (
+                output_gradients[row, j] + abs(output_gradients[row, j]) * actor.outputs[row, j]
+            ) * np.float32(0.5)
 
 
 @kernel

@@ -47,7 +47,7 @@ class Categorical(Struct):
     readout_gradient: Matrix
     hidden: Vector
     hidden_slopes: Vector
-    # With entities those four are among the actor's outputs and deltas, and these say where each option's start
+    # With entities those four are among the actor's outputs and their gradients. These say where each option's start
     embedding_at: Indices
     readout_at: Indices
     sets: Sets
@@ -79,7 +79,7 @@ class Categorical(Struct):
 
     def clear_gradients(self) -> None:
         """Start from 0 those that :func:`add_slopes` adds to."""
-        self.actor.deltas.fill(0)
+        self.actor.output_gradients.fill(0)
         for gradient in self._gradients:
             gradient.fill(0)
 
@@ -266,20 +266,20 @@ def sample(distribution: Categorical, choice: int, quantile: float) -> int:
 
 @routine
 def add_slopes(distribution: Categorical, row: int, choice: int, actions: Actions, setting: int) -> None:
-    """Carry a choice's ``slopes`` to the actor's ``deltas``, and to the gradients of the followers' network."""
-    tables, deltas = distribution.tables, distribution.actor.deltas[row]
+    """Carry a choice's ``slopes`` to the actor's ``output_gradients``, and to those of the followers' network."""
+    tables, output_gradients = distribution.tables, distribution.actor.output_gradients[row]
     first, stop = span(tables, choice)
     in_set = distribution.sets.choice_set[choice] >= 0
     if in_set and not sets.add_slope(distribution.sets, choice, distribution.slopes[first + 1]):
         return
-    _add(deltas[first:stop], ONE, distribution.slopes[first:stop])
+    _add(output_gradients[first:stop], ONE, distribution.slopes[first:stop])
     if _see_leaders(distribution, row, choice, actions, setting):
         hidden, slopes, follower = distribution.hidden, distribution.hidden_slopes, tables.choice_follower[choice]
         for j in range(len(slopes)):
             slopes[j] = ZERO
         for option in range(first, stop):
             if distribution.slopes[option] != ZERO:
-                gradient = _vector(distribution.readout_gradient, distribution.readout_at, deltas, option)
+                gradient = _vector(distribution.readout_gradient, distribution.readout_at, output_gradients, option)
                 _add(gradient[: len(hidden)], distribution.slopes[option], hidden)
                 readout = _vector(
                     distribution.readout, distribution.readout_at, distribution.actor.outputs[row], option
@@ -287,9 +287,9 @@ def add_slopes(distribution: Categorical, row: int, choice: int, actions: Action
                 _add(slopes, distribution.slopes[option], readout)
         for j in range(len(slopes)):
             slopes[j] *= ONE - hidden[j] * hidden[j]
-        _add(deltas[len(deltas) - len(slopes) :], ONE, slopes)
+        _add(output_gradients[len(output_gradients) - len(slopes) :], ONE, slopes)
         for leader in tables.leaders[follower, : tables.n_leaders[follower]]:
             if is_active(actions, setting, leader):
                 option = tables.choice_first_option[leader] + actions.choices[setting, leader]
-                gradient = _vector(distribution.embedding_gradient, distribution.embedding_at, deltas, option)
+                gradient = _vector(distribution.embedding_gradient, distribution.embedding_at, output_gradients, option)
                 _add(gradient[: len(slopes)], ONE, slopes)

@@ -44,7 +44,7 @@ class Head(Struct):
 
 
 class CompiledEntityNetwork(Mlp):
-    """Has the ``outputs`` and ``deltas`` of an :class:`Mlp`, with room for ``capacity`` observations."""
+    """Has the ``outputs`` and ``output_gradients`` of an :class:`Mlp`, with room for ``capacity`` observations."""
 
     chunk: int
     shared_at: Indices
@@ -68,7 +68,7 @@ class CompiledEntityNetwork(Mlp):
             x.features.size + len(x.flags) for x in network.links
         )
         self.chunk = min(max((TRAINING_CHUNK if trains else ACTING_CHUNK) // size, 1), capacity)
-        self.outputs, self.deltas = (
+        self.outputs, self.output_gradients = (
             zeros(capacity, len(network.sources)),
             zeros(capacity * trains, len(network.sources)),
         )
@@ -98,7 +98,7 @@ class CompiledEntityNetwork(Mlp):
         for start in range(0, n, self.chunk):
             forward(self, features, start, min(start + self.chunk, n))
 
-    def carry_back(self, features: np.ndarray, n: int) -> None:
+    def backward(self, features: np.ndarray, n: int) -> None:
         for start in reversed(range(0, n, self.chunk)):
             stop = min(start + self.chunk, n)
             if stop < n:
@@ -265,7 +265,7 @@ def backward(network: CompiledEntityNetwork, start: int, n: int, is_first: bool)
         gradients, size = head.array.gradients.ravel(), head.array.count * head.array.values.shape[1]
         for i in range(n):
             for j in range(len(head.numbers)):
-                gradients[i * size + head.positions[j]] += network.deltas[start + i, head.numbers[j]]
+                gradients[i * size + head.positions[j]] += network.output_gradients[start + i, head.numbers[j]]
     for index in range(count(network.pairs)):
         layers.pairs_backward(item(network.pairs, index), n)
     for index in range(count(network.dense) - 1, -1, -1):

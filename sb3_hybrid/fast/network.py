@@ -38,7 +38,7 @@ def memory(tensor: th.Tensor) -> np.ndarray:
 
 
 class Layer(Struct):
-    """``activation(norm(inputs @ weight + bias))``. ``deltas`` is the loss's gradient by the outputs."""
+    """``activation(norm(inputs @ weight + bias))``. ``output_gradients`` is the loss's gradient by the outputs."""
 
     weight: Matrix
     bias: Vector
@@ -51,7 +51,7 @@ class Layer(Struct):
     scale_gradient: Vector
     shift_gradient: Vector
     outputs: Matrix
-    deltas: Matrix
+    output_gradients: Matrix
     normalized: Matrix
     inverse_std: Matrix
     gates: Matrix  # the sigmoids of a SiLU
@@ -74,17 +74,17 @@ class Mlp(Struct):
 
     layers: list[Layer]
     outputs: Matrix
-    deltas: Matrix
+    output_gradients: Matrix
 
     def __init__(self, layers: list[Layer], capacity: int, trains: bool):
         for layer in layers:
             width, has_norm = len(layer.bias), hasattr(layer, "scale")
-            layer.outputs, layer.deltas = zeros(capacity, width), zeros(capacity * trains, width)
+            layer.outputs, layer.output_gradients = zeros(capacity, width), zeros(capacity * trains, width)
             layer.normalized, layer.inverse_std = zeros(capacity, width * has_norm), zeros(capacity, int(has_norm))
             layer.gates = zeros(capacity, width * (layer.activation == SILU))
         #: The multiplications for one observation.
         self.work = sum(layer.weight.size for layer in layers)
-        super().__init__(layers=layers, outputs=layers[-1].outputs, deltas=layers[-1].deltas)
+        super().__init__(layers=layers, outputs=layers[-1].outputs, output_gradients=layers[-1].output_gradients)
 
     @classmethod
     def of(cls, modules: Sequence[Any], capacity: int, gradients: Gradients | None = None) -> "Mlp":
@@ -104,8 +104,8 @@ class Mlp(Struct):
         """Fill ``outputs[:n]``."""
         forward(self, features, n, 0)
 
-    def carry_back(self, features: np.ndarray, n: int) -> None:
-        """Fill the weights' gradients, from ``deltas[:n]``."""
+    def backward(self, features: np.ndarray, n: int) -> None:
+        """Fill the weights' gradients, from ``output_gradients[:n]``."""
         backward(self, features, n, True)
 
 
@@ -172,14 +172,14 @@ def _normalize(layer: Layer, n: int) -> None:
 @kernel
 def backward(mlp: Mlp, inputs: Matrix, n: int, for_weights: bool) -> None:
     """
-    Carry ``mlp.deltas[:n]`` back to the first layer's ``deltas``, which are then by its product's result.
+    Carry ``mlp.output_gradients[:n]`` back to the first layer's, which are then by its product's result.
 
     :param inputs: What the first layer multiplied. It may be the first few of that layer's inputs.
     :param for_weights: Whether to fill the weights' gradients.
     """
     for index in range(count(mlp.layers) - 1, -1, -1):
         layer = item(mlp.layers, index)
-        deltas, n_out = layer.deltas, len(layer.bias)
+        output_gradients, n_out = layer.output_gradients, len(layer.bias)
         if len(layer.scale):
             _backward_through_norm(layer, n, for_weights)
         if index > 0:
@@ -187,15 +187,15 @@ def backward(mlp: Mlp, inputs: Matrix, n: int, for_weights: bool) -> None:
         if for_weights:
             below = item(mlp.layers, index - 1).outputs if index > 0 else inputs
             if layer.by_output:
-                multiply(deltas, FLIPPED, below, PLAIN, layer.weight_gradient, n_out, below.shape[1], n)
+                multiply(output_gradients, FLIPPED, below, PLAIN, layer.weight_gradient, n_out, below.shape[1], n)
             else:
-                product(below, FLIPPED, deltas, layer.weight_gradient, below.shape[1], n_out, n, False)
+                product(below, FLIPPED, output_gradients, layer.weight_gradient, below.shape[1], n_out, n, False)
             total = layer.bias_gradient
             for j in range(n_out):
                 total[j] = ZERO
             for i in range(n):
                 for j in range(n_out):
-                    total[j] += deltas[i, j]
+                    total[j] += output_gradients[i, j]
 
 
 @routine
@@ -204,39 +204,41 @@ def _backward_to_inputs(layer: Layer, below: Layer, n: int) -> None:
     if n_out == 1:
         weight = layer.weight.ravel()
         for i in range(n):
-            delta = layer.deltas[i, 0]
+            gradient = layer.output_gradients[i, 0]
             for j in range(n_in):
-                below.deltas[i, j] = delta * weight[j]
+                below.output_gradients[i, j] = gradient * weight[j]
     else:
-        multiply(layer.deltas, PLAIN, layer.weight, 1 - layer.by_output, below.deltas, n, n_in, n_out)
-    deltas, outputs = below.deltas.ravel(), below.outputs.ravel()
+        multiply(
+            layer.output_gradients, PLAIN, layer.weight, 1 - layer.by_output, below.output_gradients, n, n_in, n_out
+        )
+    output_gradients, outputs = below.output_gradients.ravel(), below.outputs.ravel()
     if below.activation == TANH:
         for i in range(n * n_in):
-            deltas[i] *= ONE - outputs[i] * outputs[i]
+            output_gradients[i] *= ONE - outputs[i] * outputs[i]
     elif below.activation == SILU:
         gates = below.gates.ravel()
         for i in range(n * n_in):
-            deltas[i] *= gates[i] + outputs[i] * (ONE - gates[i])
+            output_gradients[i] *= gates[i] + outputs[i] * (ONE - gates[i])
     else:
         for i in range(n * n_in):
-            deltas[i] *= ONE if outputs[i] > ZERO else ZERO
+            output_gradients[i] *= ONE if outputs[i] > ZERO else ZERO
 
 
 @routine
 def _backward_through_norm(layer: Layer, n: int, for_weights: bool) -> None:
-    deltas, normalized, width = layer.deltas, layer.normalized, len(layer.bias)
+    output_gradients, normalized, width = layer.output_gradients, layer.normalized, len(layer.bias)
     if for_weights:
         for j in range(width):
             layer.scale_gradient[j], layer.shift_gradient[j] = ZERO, ZERO
     for i in range(n):
         for j in range(width if for_weights else 0):
-            layer.scale_gradient[j] += deltas[i, j] * normalized[i, j]
-            layer.shift_gradient[j] += deltas[i, j]
+            layer.scale_gradient[j] += output_gradients[i, j] * normalized[i, j]
+            layer.shift_gradient[j] += output_gradients[i, j]
         mean, along = ZERO, ZERO
         for j in range(width):
-            deltas[i, j] = delta = deltas[i, j] * layer.scale[j]
-            mean += delta
-            along += delta * normalized[i, j]
+            output_gradients[i, j] = gradient = output_gradients[i, j] * layer.scale[j]
+            mean += gradient
+            along += gradient * normalized[i, j]
         mean, along, inverse_std = mean / np.float32(width), along / np.float32(width), layer.inverse_std[i, 0]
         for j in range(width):
-            deltas[i, j] = (deltas[i, j] - mean - along * normalized[i, j]) * inverse_std
+            output_gradients[i, j] = (output_gradients[i, j] - mean - along * normalized[i, j]) * inverse_std

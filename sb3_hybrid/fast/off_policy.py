@@ -129,7 +129,7 @@ class CompiledBackend(Backend[OwnSettings]):
 
     @abstractmethod
     def _actor_loss(self) -> float:
-        """Return the actor's loss, and add its gradient to ``actor.deltas``."""
+        """Return the actor's loss, and add its gradient to ``actor.output_gradients``."""
 
 
 @kernel

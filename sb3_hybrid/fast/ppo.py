@@ -116,7 +116,9 @@ class CompiledBackend:
         for rows in in_batches(buffer, settings.batch_size):
             with update.threads():
                 update.evaluate(rows)
-            yield Scores(update.actor.outputs[: len(rows)].copy(), update.actor.deltas[: len(rows)] * -len(rows))
+            yield Scores(
+                update.actor.outputs[: len(rows)].copy(), update.actor.output_gradients[: len(rows)] * -len(rows)
+            )
 
 
 class CompiledUpdate:
@@ -178,13 +180,13 @@ class CompiledUpdate:
         return self.loss.report.tolist()
 
     def step(self) -> bool:
-        self._both.carry_back(self.batch.features, self._size)
+        self._both.backward(self.batch.features, self._size)
         return adam.step(self.adam, self._max_grad_norm)
 
 
 @kernel
 def differentiate(loss: Loss, rows: Indices, only_log_probs: bool) -> None:
-    """Fill the report, the networks' ``deltas`` and the gradient of ``log_std``, from the networks' outputs."""
+    """Fill the report, the networks' ``output_gradients`` and that of ``log_std``, from the networks' outputs."""
     report, size = loss.report, len(rows)
     share = ONE / np.float32(size)
     for i in range(len(report)):
@@ -273,7 +275,7 @@ def _weigh(loss: Loss, i: int, row: int, centre: float, spread: float, share: np
 def _descend(loss: Loss, i: int, row: int, share: np.float32) -> None:
     """Carry ``by_factor`` and the bonuses to the actor's outputs."""
     distribution, actions, gaussians = loss.distribution, loss.actions, loss.gaussians
-    tables, deltas = actions.tables, distribution.actor.deltas
+    tables, output_gradients = actions.tables, distribution.actor.output_gradients
     # d log p(a) / d logit_j = [j = a] - p_j, and d H / d logit_j = -p_j·(log p_j + H)
     bonus, pull = loss.ent_coef_discrete * share, TWO * loss.bounds_coef * share
     for choice in range(tables.n_choices):
@@ -287,7 +289,7 @@ def _descend(loss: Loss, i: int, row: int, share: np.float32) -> None:
             slopes[actions.choices[row, choice]] += by_log_prob
             categorical.add_slopes(distribution, i, choice, actions, row)
     if len(distribution.sets.first):
-        sets.backward(distribution.sets, actions, deltas[i])
+        sets.backward(distribution.sets, actions, output_gradients[i])
     # With the standard score u: d log p / d mean = u / std, d log p / d log std = u² - 1, d H / d log std = 1
     for column in range(tables.n_columns):
         head = actions.heads[row, column]
@@ -298,10 +300,10 @@ def _descend(loss: Loss, i: int, row: int, share: np.float32) -> None:
             by_mean = by_log_prob * score * exp(-log_std) + pull * (mean - clip(mean, -ONE, ONE))
             by_log_std = by_log_prob * (score * score - ONE) - loss.ent_coef_continuous * share
             by_log_std += pull * max(log_std, ZERO)
-            deltas[i, at] = by_mean * squash_slope(mean, MEAN_LIMIT)
+            output_gradients[i, at] = by_mean * squash_slope(mean, MEAN_LIMIT)
             loss.log_std_gradient[loss.head_stds[head]] += by_log_std
             if loss.state_dependent_std:
-                deltas[i, at + tables.n_heads] = by_log_std * squash_slope(shift, SHIFT_LIMIT)
+                output_gradients[i, at + tables.n_heads] = by_log_std * squash_slope(shift, SHIFT_LIMIT)
 
 
 @inline
@@ -312,4 +314,4 @@ def _fit_values(loss: Loss, i: int, row: int, share: np.float32) -> None:
         error = loss.values[row, stream] + kept - loss.returns[row, stream]
         loss.report[VALUE_LOSS] += loss.weights[stream] * error * error
         slope = TWO * loss.vf_coef * share * loss.weights[stream] * error
-        loss.critic.deltas[i, stream] = ZERO if abs(change) > loss.clip_range_vf else slope
+        loss.critic.output_gradients[i, stream] = ZERO if abs(change) > loss.clip_range_vf else slope

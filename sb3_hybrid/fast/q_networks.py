@@ -69,7 +69,7 @@ class QNetworks:
     def fill_gradients(self, features: np.ndarray, candidates: Candidates, slopes: np.ndarray) -> None:
         """From the loss's gradient by the last terms over their stretch, which were of one candidate an observation."""
         for network, own in zip(self.networks, slopes * self._gains, strict=True):
-            network.mlp.deltas[: len(own)] = own
+            network.mlp.output_gradients[: len(own)] = own
             backward(network.mlp, features, len(own), True)
             _action_gradients(network, candidates, len(own))
 
@@ -81,7 +81,7 @@ class QNetworks:
         for network, own, counts in zip(self.networks, by_output, shares * candidates.weights[:n].any(1), strict=False):
             rows = counts.nonzero()[0]  # the other rows need no backward pass
             _keep(network.mlp, rows)
-            network.mlp.deltas[: len(rows)] = own[rows]
+            network.mlp.output_gradients[: len(rows)] = own[rows]
             backward(network.mlp, features, len(rows), False)
             _parameter_slopes(network, candidates, rows)
 
@@ -117,7 +117,7 @@ def _action_input(network: QNetwork, candidates: Candidates, i: int, k: int) -> 
 @kernel
 def _action_gradients(network: QNetwork, candidates: Candidates, n: int) -> None:
     layer, tables = item(network.mlp.layers, 0), candidates.actions.tables
-    gradient, deltas = layer.weight_gradient, layer.deltas
+    gradient, output_gradients = layer.weight_gradient, layer.output_gradients
     n_features = len(gradient) - tables.n_options - tables.n_heads
     for place in range(n_features, len(gradient)):
         for j in range(gradient.shape[1]):
@@ -127,7 +127,7 @@ def _action_gradients(network: QNetwork, candidates: Candidates, n: int) -> None
             place, value = _action_input(network, candidates, i, k)
             if value != ZERO:
                 for j in range(gradient.shape[1]):
-                    gradient[n_features + place, j] += value * deltas[i, j]
+                    gradient[n_features + place, j] += value * output_gradients[i, j]
 
 
 @kernel
@@ -145,10 +145,14 @@ def _keep(mlp: Mlp, rows: Indices) -> None:
 @kernel
 def _parameter_slopes(network: QNetwork, candidates: Candidates, rows: Indices) -> None:
     layer, actions = item(network.mlp.layers, 0), candidates.actions
-    weight, deltas, first_head = layer.weight, layer.deltas, len(layer.weight) - actions.tables.n_heads
+    weight, output_gradients, first_head = (
+        layer.weight,
+        layer.output_gradients,
+        len(layer.weight) - actions.tables.n_heads,
+    )
     for i in range(len(rows)):
         for column in range(actions.tables.n_columns):
             head, total = actions.heads[rows[i], column], ZERO
             for j in range(weight.shape[1] if head >= 0 else 0):
-                total += deltas[i, j] * weight[first_head + head, j]
+                total += output_gradients[i, j] * weight[first_head + head, j]
             candidates.slopes[rows[i], column] += network.gain * total

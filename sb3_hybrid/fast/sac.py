@@ -146,7 +146,7 @@ def _draw_parameters(drawn: Squashed) -> None:
 def _parameter_loss(drawn: Squashed, n: int, temperature: float) -> None:
     """Add the gradient of w·(α·log density - Q)."""
     candidates, distribution, tables = drawn.candidates, drawn.distribution, drawn.distribution.tables
-    actions, deltas = candidates.actions, distribution.actor.deltas
+    actions, output_gradients = candidates.actions, distribution.actor.output_gradients
     for i in range(n):
         row = candidates.owner[i]
         for column in range(tables.n_columns):
@@ -156,8 +156,8 @@ def _parameter_loss(drawn: Squashed, n: int, temperature: float) -> None:
                 weight, value = candidates.weights[i, column] / len(drawn.noise), actions.parameters[i, column]
                 by_mean = weight * (2 * temperature * value - candidates.slopes[i, column] * (1 - value * value))
                 by_log_std = by_mean * drawn.deviations[i, column] - weight * temperature
-                deltas[row, tables.n_options + head] += by_mean
-                deltas[row, tables.n_options + tables.n_heads + head] += by_log_std
+                output_gradients[row, tables.n_options + head] += by_mean
+                output_gradients[row, tables.n_options + tables.n_heads + head] += by_log_std
 
 
 @kernel
@@ -237,7 +237,7 @@ def _sampled_choice_loss(candidates: Candidates, distribution: Categorical, temp
                 if tables.choice_follower[choice] < 0 and tables.choice_rule[choice] == 0:
                     # The slopes add up to 0, so their terms in the probabilities cancel
                     option = first + actions.choices[i, choice]
-                    distribution.actor.deltas[row, option] += slope
+                    distribution.actor.output_gradients[row, option] += slope
                 elif actions.active[i, choice]:
                     categorical.normalize(distribution, row, choice, actions, i)
                     for option in range(first, last):
