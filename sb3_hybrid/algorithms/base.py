@@ -207,7 +207,8 @@ class HybridAlgorithm(NativeEnvAlgorithm):
         if share is None:
             share = trials.USUAL_SHARE if self.cost_limits or self._pretrained else 0.0
         self._trial_steps = share * budget if share and can_reset_early(self.env) else 0.0
-        self._weights_before = trials.snapshot(self.policy) if self._trial_steps and self._pretrained else None
+        if self._trial_steps and self._pretrained and self._weights_before is None:  # else a run is being resumed
+            self._weights_before = {name: each.cpu() for name, each in trials.snapshot(self.policy).items()}
         is_new = not (self._steps_before or self.num_timesteps or self._pretrained)
         if self._trial_steps and self.trial_share and is_new:
             trials.measure_features(self._play_trial, self.policy, self.n_envs)
@@ -222,8 +223,9 @@ class HybridAlgorithm(NativeEnvAlgorithm):
     def _judge_policy(self) -> None:
         """After the last update: see that deterministic play keeps its limits, and is no worse than it should be."""
         n_episodes, self._trial_steps = self._trial_steps / max(self._episode_length.steps, 1), 0.0
+        before, self._weights_before = self._weights_before, None
         # Limits and a clone are promises, which are worth more than their share where a round of episodes is long
-        allowance = 4 if self.cost_limits or self._weights_before is not None else 1
+        allowance = 4 if self.cost_limits or before is not None else 1
         if allowance * n_episodes < max(self.n_envs, trials.FEWEST_EPISODES):
             return
         limits, length = self.cost_limits or {}, self._episode_length.steps
@@ -231,8 +233,8 @@ class HybridAlgorithm(NativeEnvAlgorithm):
         judge = trials.Judge(self._play_trial, self.policy, act, limits, self.n_envs, n_episodes, length)
         if self._multipliers is not None:
             judge.meet_limits(self._lower_costs, self._multipliers.values > 0)
-        if self._weights_before is not None:
-            judge.keep_the_better(self._weights_before)
+        if before is not None:
+            judge.keep_the_better(before)
         elif not limits and not far_below(self._diagnosis.first_returns, judge.returns):
             judge.check_against_random_play(self._reward_guard.largest.item())
         if self._multipliers is not None:
@@ -304,7 +306,7 @@ class HybridAlgorithm(NativeEnvAlgorithm):
 
     def _start_from_teacher(self) -> None:
         """Explore gently from now on, since the policy is worth keeping."""
-        self._pretrained = True
+        self._pretrained, self._weights_before = True, None
 
     def _actor_rate_share(self) -> float:
         return min((1 - self._current_progress_remaining) / PRETRAINED_RAMP, 1.0) if self._pretrained else 1.0
@@ -367,5 +369,5 @@ class HybridAlgorithm(NativeEnvAlgorithm):
         """Those that train the policy."""
 
     def _excluded_save_params(self) -> list[str]:
-        of_a_run = "_summary", "_last_costs", "_trial_steps", "_weights_before", "_warned_of_autograd"
+        of_a_run = "_summary", "_last_costs", "_trial_steps", "_warned_of_autograd"
         return [*super()._excluded_save_params(), "_training", "_measured", "_requested_device", *of_a_run]

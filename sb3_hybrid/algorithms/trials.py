@@ -31,6 +31,7 @@ FEWEST_TRIES, MOST_TRIES = 8, 12
 FARTHEST = 30
 # The share of a limit that may go unused
 SLACK = 0.05
+OTHERS_PRICE = 0.5
 
 
 class Play(Protocol):
@@ -130,7 +131,9 @@ class Judge:
         returns, costs, near, far = self.returns, self._costs, 0.0, math.inf
         trained = best = snapshot(self._policy)
         try:
-            lower_costs(wrong / np.maximum(abs(self._limits), abs(self.costs)).clip(1e-300))
+            # The other priced costs must not rise as this one falls
+            prices = np.maximum(wrong, OTHERS_PRICE * is_priced * is_over)
+            lower_costs(prices / np.maximum(abs(self._limits), abs(self.costs)).clip(1e-300))
             sign = 1 if is_over else -1
             step = {name: sign * (cautious - trained[name]) for name, cautious in self._policy.state_dict().items()}
             for _ in range(self._n_tries):
@@ -141,8 +144,9 @@ class Judge:
                 probe = self._try(self._n_probes)
                 new_returns = returns + (probe.returns - returns[: self._n_probes]).mean()
                 new_costs = costs.mean(0) + (probe.costs - costs[: self._n_probes]).mean(0)
-                keeps = (new_costs <= aim).all()
-                near, far = (near, share) if keeps == is_over else (share, far)
+                keeps = (new_costs <= np.where(wrong, aim, np.maximum(highest, costs.mean(0)))).all()
+                has_crossed = (new_costs <= aim)[wrong].all() if is_over else not keeps
+                near, far = (near, share) if has_crossed else (share, far)
                 if keeps and ((is_over and best is trained) or new_returns.mean() > self.returns.mean()):
                     best, self.returns, self.costs = snapshot(self._policy), new_returns, new_costs
         finally:

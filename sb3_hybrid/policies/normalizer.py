@@ -19,6 +19,8 @@ from sb3_hybrid.utils.glitches import GlitchGuard
 CLIP = 10.0
 # A lone value that is this many times as far out as any other stays out of the statistics
 GLITCH = 1e3
+# Among fewer observations than this, every value looks lone
+LEAST_GUARDED = 64
 # A feature is nearly linear over this many of its usual changes in a step, and of its usual distances at a reset
 LINEAR_CHANGES, LINEAR_DISTANCES = 2.0, 10.0
 # A number counts time if this share of steps changes it by the same amount
@@ -136,7 +138,9 @@ class ObservationNormalizer(nn.Module):
             self.centre.copy_(th.from_numpy(_medians(batch, counted, own)))
         buffers = self.centre, self.resolution, self.mean, self.variance
         centre, resolution, mean, variance = (each.cpu().numpy() for each in buffers)
-        batch, is_measured = self._guard((batch - centre[own]) * counted), resolution[own] > 0
+        batch, is_measured = (batch - centre[own]) * counted, resolution[own] > 0
+        guarded = self._guard(batch)
+        batch = guarded if count + len(batch) > LEAST_GUARDED else batch
         compressed = np.arcsinh(batch / np.where(is_measured, resolution[own], 1), dtype=np.float32)
         batch = np.where(is_measured, compressed, batch + centre[own]) - mean[own]
         sizes = np.bincount(own, counted.sum(0))

@@ -75,7 +75,9 @@ def test_with_limits_sacs_preset_ends_on_the_mean_of_its_last_actors(limits):
         actors.append(parameters_to_vector(model.actor.parameters()).detach().numpy())
         return True
 
-    model = HybridSAC("HybridPolicy", Throttle(), preset="auto", cost_limits=limits, train_freq=2, seed=0)
+    model = HybridSAC(
+        "HybridPolicy", Throttle(), preset="auto", cost_limits=limits, train_freq=2, trial_share=0, seed=0
+    )
     for _ in range(2):  # each run has a mean of its own
         model.learn(200, note_actor)
         note_actor()

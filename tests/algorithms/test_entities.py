@@ -100,7 +100,10 @@ def test_identities_fix_the_count():
 
 
 def test_sac_learns_with_entities():
-    assert errors(HybridSAC("HybridPolicy", Wishes, preset="auto", seed=0).learn(2500), Wishes()) < 2
+    assert (
+        errors(HybridSAC("HybridPolicy", Wishes, preset="auto", updates_per_step=0.125, seed=0).learn(2500), Wishes())
+        < 2
+    )
 
 
 @pytest.mark.slow

@@ -102,11 +102,13 @@ def test_deterministic_play_keeps_a_limit_and_uses_most_of_it(seed):
     assert evaluate(model.learn(15_000), Turbo(), 1, warn=False).metrics["wear"].mean in (6, 7)
 
 
-def test_a_taught_agent_ends_no_worse_than_its_clone():
-    model = HybridPPO("HybridPolicy", Delayed(12), n_steps=256, gae_lambda=0, learning_rate=0.01, seed=0)
+def test_a_taught_agent_ends_no_worse_than_its_clone_even_if_its_run_is_resumed(tmp_path):
+    model = HybridPPO("HybridPolicy", Delayed(12), n_steps=256, gamma=0, learning_rate=0.003, seed=0)
     clone = weights(pretrain(model, lambda env, obs: {"order": np.float32([0.9])}, 600, verbose=0).policy)
+    model.learn(9000, lambda *_: model.num_timesteps < 3000).save(tmp_path / "model")
+    model = HybridPPO.load(tmp_path / "model", Delayed(12))
     with pytest.warns(UserWarning, match="pretrained policy, which is kept"):
-        model.learn(9000)  # too short-sighted to see that orders pay
+        model.learn(6000, reset_num_timesteps=False)  # too short-sighted to see that orders pay
     np.testing.assert_array_equal(weights(model.policy), clone)
 
 

@@ -160,7 +160,7 @@ def recorded(name):
 
 
 def finishes_its_run(model):
-    start = weights(model.policy)
+    start, model.trial_share = weights(model.policy), 0  # a trial may prefer the weights that were loaded
     model.learn(BUDGET - model.num_timesteps, reset_num_timesteps=False)
     end = weights(model.policy)
     return model.num_timesteps >= BUDGET and np.isfinite(end).all() and (end != start).any()

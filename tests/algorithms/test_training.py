@@ -206,7 +206,8 @@ def test_sb3s_n_step_buffer_refuses_masks_and_dicts():
 def test_steps_are_not_joined_across_a_reset():
     model = make(HybridSAC, AnySpaceEnv(ReachEnv.action_space, Dict(x=unit()), length=100), n_steps=3)
     buffer = model.learn(5).learn(5).replay_buffer
-    assert buffer.timeouts[:10, 0].tolist() == buffer.dones[:10, 0].tolist() == [0, 0, 0, 0, 1, 0, 0, 0, 0, 0]
+    assert buffer.timeouts[:10, 0].tolist() == [0, 0, 0, 0, 1, 0, 0, 0, 0, 0]
+    assert not buffer.dones.any()  # or a clock would make that step a true end
 
 
 def test_the_policy_of_another_algorithm_is_refused():
