@@ -26,7 +26,7 @@ SHORT_EPISODES, SHORT_STEPS = 16, 16
 STARTS = (0.0, 0.6, 0.9, -0.6)
 FEWEST_EPISODES, FEWEST_STEPS, MOST_EPISODES = 4, 32, 1000
 # How many policies to try, in search of one that keeps its limits
-FEWEST_TRIES, MOST_TRIES = 8, 12
+MOST_TRIES = 20
 # How many times as far as the cautious update the search may go
 FARTHEST = 30
 # The share of a limit that may go unused
@@ -111,7 +111,6 @@ class Judge:
         self._highest = self._limits + TOLERANCE * abs(self._limits)
         self._n_episodes = self._whole_rounds(min(n_episodes / 3, MOST_EPISODES))
         self._n_probes = self._whole_rounds(self._n_episodes / 4)
-        self._n_tries = int(np.clip(2 / 3 * n_episodes / self._n_probes, FEWEST_TRIES, MOST_TRIES))
         #: What the policy's episodes return, and their mean costs.
         self.returns, self._costs, *_ = self._try(self._n_episodes)
         self.costs = self._costs.mean(0)
@@ -136,7 +135,7 @@ class Judge:
             lower_costs(prices / np.maximum(abs(self._limits), abs(self.costs)).clip(1e-300))
             sign = 1 if is_over else -1
             step = {name: sign * (cautious - trained[name]) for name, cautious in self._policy.state_dict().items()}
-            for _ in range(self._n_tries):
+            for _ in range(MOST_TRIES):
                 if (share := (near + far) / 2 if far < math.inf else max(3 * near, 0.25)) > FARTHEST:
                     break
                 self._policy.load_state_dict({name: start + share * step[name] for name, start in trained.items()})
@@ -149,6 +148,8 @@ class Judge:
                 near, far = (near, share) if has_crossed else (share, far)
                 if keeps and ((is_over and best is trained) or new_returns.mean() > self.returns.mean()):
                     best, self.returns, self.costs = snapshot(self._policy), new_returns, new_costs
+                    if (new_costs >= aim - TOLERANCE * abs(self._limits))[wrong].any():
+                        break
         finally:
             self._policy.load_state_dict(best)
 

@@ -92,6 +92,29 @@ def test_values_that_the_rewards_explain_are_still_bootstrapped(scale):
     assert model.rollout_buffer.values.mean() / scale == pytest.approx(5, rel=0.05)
 
 
+class Saving(Shift):
+    """A store is full only at the time limit."""
+
+    def observe(self):
+        return {"weather": np.float32([self.time == 4, 0]), "hour": 0}
+
+
+def test_a_time_out_may_be_worth_more_than_any_state_in_the_rollout():
+    model = HybridPPO(
+        "HybridPolicy",
+        Saving("hidden"),
+        n_steps=8,
+        batch_size=8,
+        learning_rate=0,
+        policy_kwargs={"net_arch": []},
+        bootstrap_time_outs="auto",
+    )
+    model.policy.value_net.weight.data.fill_(1.0)
+    model.policy.value_net.bias.data.zero_()
+    buffer = model.learn(8).rollout_buffer
+    assert buffer.bootstraps.max() == pytest.approx(0.99 * (buffer.values.max() + 1))
+
+
 def test_another_setting_is_refused():
     with pytest.raises(TypeError, match="bootstrap_time_outs is 'never'"):
         HybridPPO("HybridPolicy", Shift("shown"), bootstrap_time_outs="never")

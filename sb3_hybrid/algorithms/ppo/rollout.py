@@ -70,23 +70,28 @@ class Rollout:
         Compute values and advantages, from adjusted :meth:`rewards`. Return the last values, ``(n_envs, 1)``.
 
         :param bootstraps: Whether a time-out earns the value of its final observation.
-        :param bounded: Keep that value among those of the rollout. No step may ever start from such an observation,
-            and a guess that nothing corrects can drive all values up without end.
+        :param bounded: Keep that value below :func:`_ceiling`. No step may ever start from such an observation, and a
+            guess that nothing corrects can drive all values up without end.
         """
         buffer, value_of = self._buffer, self._backend.values
         values = value_of(merge_steps(buffer.observations)).reshape(rewards.shape)
         last_values, beyond = value_of(last_observations), np.zeros_like(values)
         if bootstraps and self._time_outs:
             final = value_of(stack_steps(list(self._time_outs.values())))
-            merge_steps(beyond)[list(self._time_outs)] = buffer.gamma * (
-                final.clip(values.min((0, 1)), values.max((0, 1))) if bounded else final
-            )
+            highest = _ceiling(values, rewards, buffer.gamma) if bounded else np.inf
+            merge_steps(beyond)[list(self._time_outs)] = buffer.gamma * np.minimum(final, highest)
         buffer.log_probs[:] = buffer.discrete_log_probs + buffer.continuous_log_probs
         buffer.rewards[:], buffer.values[:], buffer.bootstraps[:] = rewards.sum(2), values.sum(2), beyond.sum(2)
         buffer.compute_returns_and_advantage(th.from_numpy(last_values.sum(1, keepdims=True)), dones)
         if self._has_own_rewards:
             buffer.compute_streams(rewards + beyond, np.vstack([values, last_values[None]]), dones)
         return last_values.sum(1, keepdims=True)
+
+
+def _ceiling(values: np.ndarray, rewards: np.ndarray, gamma: float) -> np.ndarray:
+    """For each stream, the highest value in a rollout, or a generous guess at what its rewards can add up to."""
+    rate = np.minimum(rewards.max((0, 1)), 2 * rewards.mean((0, 1)).clip(0) + rewards.std((0, 1)) / 4).clip(0)
+    return np.maximum(values.max((0, 1)), rate / max(1 - gamma, 1e-6))
 
 
 def listeners_of(callback: BaseCallback) -> list[BaseCallback]:
