@@ -201,7 +201,6 @@ class NativeEnvAlgorithm(BaseAlgorithm):
         key: int,
         cost_keys: Sequence[str] = (),
         max_steps: int = 10_000,
-        keep_observations: bool = False,
     ) -> SidePlay:
         """
         Between rollouts, :func:`play_aside` on the model's own envs, and then start training's episodes afresh.
@@ -212,7 +211,7 @@ class NativeEnvAlgorithm(BaseAlgorithm):
         assert stepper is not None
         seed, n_steps = self._trial_luck
         first_seed = training_seed(seed, key, 2**31, n_steps)
-        played = play_aside(stepper, act, n_episodes, first_seed, cost_keys, max_steps, keep_observations)
+        played = play_aside(stepper, act, n_episodes, first_seed, cost_keys, max_steps)
         self._last_obs, self._last_episode_starts = stepper.reset(), np.ones(self.n_envs, bool)  # type: ignore[assignment]
         if self._vec_normalize_env is not None:
             self._last_original_obs = self._vec_normalize_env.get_original_obs()

@@ -44,7 +44,6 @@ class Play(Protocol):
         key: int,
         cost_keys: Sequence[str] = ...,
         max_steps: int = ...,
-        keep_observations: bool = ...,
     ) -> SidePlay: ...
 
 
@@ -69,8 +68,16 @@ def measure_features(play: Play, policy: ConstrainedPolicy, n_envs: int) -> None
     """Fit a new normalizer to how episodes start, and to how much a step changes."""
     if policy.normalizer is None or not policy.normalizer.slices:
         return
-    act, keys = random_play(policy, n_envs), range(FEATURES_KEY, FEATURES_KEY + math.ceil(SHORT_EPISODES / n_envs))
-    runs = [[seen for seen, _ in play(act, n_envs, key, (), SHORT_STEPS, True).observations] for key in keys]
+    at_random = random_play(policy, n_envs)
+    runs: list[list[Any]] = []
+
+    def act(observations: Any) -> np.ndarray:
+        runs[-1].append(observations)
+        return at_random(observations)
+
+    for turn in range(math.ceil(SHORT_EPISODES / n_envs)):
+        runs.append([])
+        play(act, n_envs, FEATURES_KEY + turn, max_steps=SHORT_STEPS)
     parts = ([seen for run in runs for seen in run[part]] for part in (slice(1), slice(-1), slice(1, None)))
     if max(map(len, runs)) > 1:
         policy.normalizer.fit(*(merge_steps(stack_steps(part)) for part in parts))
@@ -112,7 +119,7 @@ class Judge:
         self._n_episodes = self._whole_rounds(min(n_episodes / 3, MOST_EPISODES))
         self._n_probes = self._whole_rounds(self._n_episodes / 4)
         #: What the policy's episodes return, and their mean costs.
-        self.returns, self._costs, *_ = self._try(self._n_episodes)
+        self.returns, self._costs = self._try(self._n_episodes)
         self.costs = self._costs.mean(0)
 
     def meet_limits(self, lower_costs: Callable[[np.ndarray], None], is_priced: np.ndarray) -> None:
@@ -158,7 +165,7 @@ class Judge:
         best = snapshot(self._policy)
         try:
             self._policy.load_state_dict(before)
-            returns, costs, *_ = self._try(self._n_episodes)
+            returns, costs = self._try(self._n_episodes)
             leads = returns - self.returns
             returns_more = leads.mean() > leads.std(ddof=1) / math.sqrt(len(leads))
             if (costs.mean(0) <= self._highest).all() and (returns_more or (self.costs > self._highest).any()):

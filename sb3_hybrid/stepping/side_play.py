@@ -7,18 +7,16 @@ from typing import Any, NamedTuple
 import numpy as np
 from stable_baselines3.common.vec_env import unwrap_vec_normalize
 
+from sb3_hybrid.buffers.costs import read_costs
 from sb3_hybrid.stepping.episodes import Episodes
 from sb3_hybrid.stepping.stepper import Stepper
-from sb3_hybrid.utils.infos import read_info
 
 
 class SidePlay(NamedTuple):
-    """:param observations: Each batch that was acted on, with flags for the rows of episodes that count."""
+    """A row for each episode."""
 
     returns: np.ndarray
     costs: np.ndarray
-    n_steps: int
-    observations: list[tuple[Any, np.ndarray]]
 
 
 def play_aside(
@@ -28,7 +26,6 @@ def play_aside(
     first_seed: int,
     cost_keys: Sequence[str],
     max_steps: int,
-    keep_observations: bool,
 ) -> SidePlay:
     """
     Play episode ``k`` with the luck of ``first_seed + k``. Rewards are raw, and a ``VecNormalize`` learns nothing.
@@ -40,7 +37,7 @@ def play_aside(
     :param max_steps: An episode that is longer counts up to there.
     """
     n_envs, normalizer = stepper.num_envs, unwrap_vec_normalize(stepper.venv)
-    totals, todo, n_steps, seen = np.zeros((n_episodes, 1 + len(cost_keys))), list(range(n_episodes)), 0, []
+    totals, todo = np.zeros((n_episodes, 1 + len(cost_keys))), list(range(n_episodes))
     with ExitStack() as undo:
         undo.callback(setattr, stepper, "episodes", stepper.episodes)
         undo.callback(setattr, stepper, "has_stepped", stepper.has_stepped)  # so training may start its data again
@@ -54,14 +51,12 @@ def play_aside(
             stepper.episodes = Episodes(n_envs, lambda *episode: seeds.get(episode))  # noqa: B023
             totals[todo], observations = 0, stepper.reset()
             while any(owed) and not is_cut:
-                if keep_observations:
-                    seen.append((observations, np.array([bool(own) for own in owed])))
                 observations, rewards, dones, infos = stepper.step(act(observations))
-                rewards, n_steps = rewards if normalizer is None else normalizer.old_reward, n_steps + n_envs
+                rewards, costs = rewards if normalizer is None else normalizer.old_reward, read_costs(infos, cost_keys)
                 for index, own in enumerate(owed):
                     if own:
-                        totals[own[0]] += [rewards[index], *(read_info(infos[index], key) or 0 for key in cost_keys)]
+                        totals[own[0]] += [rewards[index], *costs[index]]
                         if dones[index] or stepper.episodes.steps[index] >= max_steps:
                             todo.remove(own.pop(0))
                             is_cut |= not dones[index]
-    return SidePlay(totals[:, 0], totals[:, 1:], n_steps, seen)
+    return SidePlay(totals[:, 0], totals[:, 1:])
