@@ -1,5 +1,6 @@
 """The only classes that a description can name. Names are looked up here, and never imported."""
 
+import inspect
 from collections.abc import Mapping
 from typing import Any
 
@@ -19,9 +20,16 @@ from sb3_hybrid.algorithms.sac import HybridSAC
 from sb3_hybrid.algorithms.td3 import HybridTD3
 from sb3_hybrid.policies.extractors import SmallCNN, SmallImageCombinedExtractor
 
-_OURS = (HybridPPO, HybridSAC, HybridTD3, HybridDDPG, PDQN)
+#: Our algorithms, by their names in the zoo
+OURS: dict[str, type[BaseAlgorithm]] = {
+    "hybrid_ppo": HybridPPO,
+    "hybrid_sac": HybridSAC,
+    "hybrid_td3": HybridTD3,
+    "hybrid_ddpg": HybridDDPG,
+    "pdqn": PDQN,
+}
 _STOCK = (PPO, A2C, TRPO, RecurrentPPO, SAC, TD3, DDPG, TQC, CrossQ, MaskablePPO, DQN, QRDQN, ARS)
-ALGORITHMS: dict[str, type[BaseAlgorithm]] = {each.__name__: each for each in (*_OURS, *_STOCK)}
+ALGORITHMS: dict[str, type[BaseAlgorithm]] = {each.__name__: each for each in (*OURS.values(), *_STOCK)}
 
 _EXTRACTORS = (FlattenExtractor, NatureCNN, CombinedExtractor, SmallCNN, SmallImageCombinedExtractor)
 _RECTIFIERS = (nn.ReLU, nn.ReLU6, nn.LeakyReLU, nn.PReLU, nn.ELU, nn.CELU, nn.SELU, nn.GELU, nn.SiLU, nn.Mish)
@@ -40,17 +48,32 @@ class NeedsCode(Exception):
     """Names the part of a model that no description can hold."""
 
 
-def algorithm_name(model: BaseAlgorithm) -> str:
-    """The name of the model's class, or of the nearest known class that it derives from."""
+def algorithm_of(model: BaseAlgorithm) -> type[BaseAlgorithm]:
+    """The model's class, or the nearest known class that it derives from."""
     for base in type(model).__mro__:
         if ALGORITHMS.get(base.__name__) is base:
-            return base.__name__
+            return base
     raise TypeError(f"A {type(model).__name__} model cannot be shared. Use one of {', '.join(ALGORITHMS)}.")
+
+
+def constructor_arguments(cls: type) -> dict[str, Any]:
+    """The annotation of each constructor argument, following ``**kwargs`` to the base classes."""
+    arguments: dict[str, Any] = {}
+    for base in cls.__mro__[:-1]:
+        if "__init__" not in vars(base):
+            continue
+        _, *parameters = inspect.signature(vars(base)["__init__"]).parameters.values()
+        for parameter in parameters:
+            if parameter.kind not in (parameter.VAR_POSITIONAL, parameter.VAR_KEYWORD):
+                arguments.setdefault(parameter.name, parameter.annotation)
+        if not any(parameter.kind is parameter.VAR_KEYWORD for parameter in parameters):
+            break
+    return arguments
 
 
 def describe_policy(model: BaseAlgorithm) -> dict[str, Any]:
     """Return the policy's alias and arguments as JSON values, or raise :class:`NeedsCode`."""
-    aliases = [alias for alias, each in _policies(algorithm_name(model)).items() if each is type(model.policy)]
+    aliases = [alias for alias, each in _policies(algorithm_of(model)).items() if each is type(model.policy)]
     if not aliases:
         raise NeedsCode(f"the policy class {type(model.policy).__name__}")
     needless = (*OPTIMIZER_ARGUMENTS, "device")
@@ -60,10 +83,10 @@ def describe_policy(model: BaseAlgorithm) -> dict[str, Any]:
     return {"name": aliases[0], "arguments": {name: encode(value, name) for name, value in arguments.items()}}
 
 
-def build_policy(algorithm: str, description: dict[str, Any], observation_space: Any, action_space: Any) -> BasePolicy:
+def build_policy(algorithm: type, description: dict[str, Any], observation_space: Any, action_space: Any) -> BasePolicy:
     """Return an untrained policy for a result of :func:`describe_policy`."""
     policy_class = look_up(_policies(algorithm), description["name"])
-    learning_rate = () if algorithm == "ARS" else (lambda _: 0.0,)  # ARS has no optimiser
+    learning_rate = () if algorithm is ARS else (lambda _: 0.0,)  # ARS has no optimiser
     return policy_class(observation_space, action_space, *learning_rate, **decode(description["arguments"]))
 
 
@@ -78,10 +101,9 @@ def look_up(known: Mapping[str, Any], name: str) -> Any:
     return known[name]
 
 
-def _policies(algorithm: str) -> dict[str, type[BasePolicy]]:
+def _policies(algorithm: Any) -> dict[str, type[BasePolicy]]:
     # An alias that the user added would be missing wherever the agent is loaded
-    aliases = look_up(ALGORITHMS, algorithm).policy_aliases
-    return {alias: each for alias, each in aliases.items() if _is_standard(each)}
+    return {alias: each for alias, each in algorithm.policy_aliases.items() if _is_standard(each)}
 
 
 def _is_standard(cls: type) -> bool:

@@ -51,7 +51,7 @@ def describe(model: BaseAlgorithm, agent: Agent) -> dict[str, Any]:
     return {
         "format": FORMAT,
         "format_version": formats.AGENT.version,
-        "algorithm": catalog.algorithm_name(model),
+        "algorithm": catalog.algorithm_of(model).__name__,
         "policy": policy,
         "needs_code": needs_code,
         "layout": actions.layout.description if isinstance(actions, HybridActions) else None,
@@ -60,7 +60,7 @@ def describe(model: BaseAlgorithm, agent: Agent) -> dict[str, Any]:
     }
 
 
-def seal(description: dict[str, Any], files: Mapping[str, bytes]) -> bytes:
+def description_file(description: dict[str, Any], files: Mapping[str, bytes]) -> bytes:
     """The content of the description's file, with a checksum for each of the other files."""
     checksums = {name: checksum(content) for name, content in sorted(files.items())}
     return json.dumps({**description, "files": checksums}, indent=1, allow_nan=False).encode() + b"\n"
@@ -105,7 +105,7 @@ class SavedAgent:
     def __init__(self, read: Callable[[str], bytes]):
         self._read = read
         content = read(DESCRIPTION)
-        with blaming(DESCRIPTION):
+        with parsing(DESCRIPTION):
             self.description: dict[str, Any] = json.loads(content)
             if self.description["format"] != FORMAT:
                 raise ValueError("sb3-hybrid did not write it")
@@ -131,7 +131,7 @@ class SavedAgent:
                 f"it unpickles {ARCHIVE}, which can run any code. If you trust its author, pass trust_remote_code=True."
             )
         content = self.read(ARCHIVE if self.needs_code else WEIGHTS)
-        with blaming(DESCRIPTION):
+        with parsing(DESCRIPTION):
             inputs, action_space = self._build_spaces(None if self.needs_code else len(content))
         # Building a network draws from the generators that the caller's own training may be using
         with private_randomness(None, 0):
@@ -139,11 +139,11 @@ class SavedAgent:
                 policy = self.algorithm.load(io.BytesIO(content), device="cpu", verbose=0).policy
             else:
                 safetensors = require("safetensors.torch", "hub")
-                with blaming(DESCRIPTION), limits.TensorBudget(len(content)):
+                with parsing(DESCRIPTION), limits.TensorBudget(len(content)):
                     policy = catalog.build_policy(
-                        self.algorithm.__name__, self.description["policy"], inputs.policy_space, action_space
+                        self.algorithm, self.description["policy"], inputs.policy_space, action_space
                     )
-                with blaming(f"{WEIGHTS} or {DESCRIPTION}"):
+                with parsing(f"{WEIGHTS} or {DESCRIPTION}"):
                     policy.load_state_dict(safetensors.load(content))
         normalizes = getattr(policy, "normalizer", None) is not None
         return Agent(policy.to(choose_device(device, lambda: bool(unsupported_reason(policy, ())), normalizes)), inputs)
@@ -163,7 +163,7 @@ class SavedAgent:
 
 
 @contextmanager
-def blaming(name: str) -> Iterator[None]:
+def parsing(name: str) -> Iterator[None]:
     """Report any error as damage to a file: a bad value can surface as any error of json, NumPy, Gymnasium or torch."""
     try:
         yield

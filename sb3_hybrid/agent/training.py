@@ -1,6 +1,5 @@
 """What it takes to train a model further, as plain data: its hyperparameters, and what it learned beside its policy."""
 
-import inspect
 from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
@@ -22,17 +21,7 @@ from sb3_hybrid.files import legacy
 N_SCHEDULE_POINTS = 101
 
 # Arguments that whoever loads the model chooses, or that are stored with the policy
-_NOT_HYPERPARAMETERS = (
-    "self",
-    "env",
-    "n_envs",
-    "n_workers",
-    "policy",
-    "policy_kwargs",
-    "device",
-    "verbose",
-    "tensorboard_log",
-)
+_NOT_HYPERPARAMETERS = ("env", "n_envs", "n_workers", "policy", "policy_kwargs", "device", "verbose", "tensorboard_log")
 _SCHEDULE, _NOISE, _FLOAT = "$schedule", "$noise", "$float"
 _NOISE_ARGUMENTS: dict[type, tuple[str, ...]] = {
     NormalActionNoise: ("_mu", "_sigma"),
@@ -55,13 +44,7 @@ class SampledSchedule:
 
 
 def hyperparameter_names(algorithm: type[BaseAlgorithm]) -> list[str]:
-    """The arguments that an algorithm's constructor takes, itself or through ``**kwargs``."""
-    names: set[str] = set()
-    for base in (base for base in algorithm.__mro__ if "__init__" in vars(base)):
-        parameters = inspect.signature(base.__init__).parameters.values()  # type: ignore[misc]
-        names.update(each.name for each in parameters if each.kind not in (each.VAR_POSITIONAL, each.VAR_KEYWORD))
-        if not any(each.kind is each.VAR_KEYWORD for each in parameters):
-            break
+    names = catalog.constructor_arguments(algorithm)
     return sorted(name for name in names if name not in _NOT_HYPERPARAMETERS and not name.startswith("_"))
 
 
@@ -91,7 +74,7 @@ def sample_schedule(schedule: Any) -> list[float] | None:
 
 def describe_training(model: BaseAlgorithm, statistics: VecNormalize | None) -> dict[str, Any]:
     """The ``"training"`` part of an agent's description. ``"left_out"`` names the settings that need code."""
-    settings = hyperparameters(catalog.ALGORITHMS[catalog.algorithm_name(model)], vars(model))
+    settings = hyperparameters(catalog.algorithm_of(model), vars(model))
     settings |= {name: value for name, value in model.policy_kwargs.items() if name in catalog.OPTIMIZER_ARGUMENTS}
     described, left_out = {}, []
     for name, value in settings.items():

@@ -20,12 +20,13 @@ from sb3_hybrid.agent.inputs import Inputs
 from sb3_hybrid.agent.training import hyperparameters, sample_schedule
 from sb3_hybrid.evaluation import EpisodeStats
 from sb3_hybrid.evaluation.episodes.metrics import MetricRule
-from sb3_hybrid.hub.markdown import code, one_line, prose, python_block, table
+from sb3_hybrid.files.text import code, one_line, prose, python_block, table
 from sb3_hybrid.hub.privacy import without_paths
 
 CARD = "README.md"
 PLOT = "training.png"
 REPLAY = "replay.mp4"
+RESULTS = "results.json"
 STATISTICS = "vecnormalize.pkl"
 
 MAX_OBSERVATION_ROWS = 40
@@ -39,20 +40,18 @@ def write_card(
     description: dict[str, Any],
     stats: EpisodeStats,
     measured: MetricRule,
-    *,
-    env_id: str | None,
+    deterministic: bool,
     about: str | None,
     snippet: str,
-    deterministic: bool,
     files: Collection[str],
-) -> str:
+) -> bytes:
     """
     :param description: The agent's description.
     :param measured: What the metrics of ``stats`` are.
     :param about: The user's own words.
     :param files: The names of the other files in the repository.
     """
-    algorithm = description["algorithm"]
+    algorithm, env_id = description["algorithm"], description["env"]["id"]
     task = "a custom env" if env_id is None else code(env_id)
     kind = "A hybrid-action policy" if isinstance(agent.actions, HybridActions) else "A policy"
     if description["needs_code"]:
@@ -84,11 +83,11 @@ def write_card(
         "## Hyperparameters",
         table(("name", "value"), ((code(name), code(value)) for name, value in _settings(model).items())),
     ]
-    return "\n\n".join(filter(None, blocks)) + "\n"
+    return "\n\n".join(filter(None, blocks)).encode() + b"\n"
 
 
 def _settings(model: BaseAlgorithm) -> dict[str, str]:
-    values = hyperparameters(catalog.ALGORITHMS[catalog.algorithm_name(model)], vars(model))
+    values = hyperparameters(catalog.algorithm_of(model), vars(model))
     values |= {"n_envs": model.n_envs, "policy_kwargs": model.policy_kwargs}
     return {name: _show(value) for name, value in sorted(values.items()) if value is not None}
 

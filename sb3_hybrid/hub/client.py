@@ -35,13 +35,13 @@ class Downloads:
 
     def __init__(self, repo_id: str, revision: str | None, token: str | None, refresh: bool = False):
         self._api = HfApi(token=token)
-        self._repo_id, self.revision, self._refresh = repo_id, revision, refresh
+        self._repo_id, self._revision, self._refresh = repo_id, revision, refresh
 
     def read(self, name: str) -> bytes:
         with _explained(self._repo_id, f"download {name} from"):
-            path = self._api.hf_hub_download(self._repo_id, name, revision=self.revision, force_download=self._refresh)
+            path = self._api.hf_hub_download(self._repo_id, name, revision=self._revision, force_download=self._refresh)
         # The cache names its folders after commits. Keeping to one means that a push cannot mix two models.
-        self.revision = Path(path).parent.name
+        self._revision = Path(path).parent.name
         return Path(path).read_bytes()
 
 

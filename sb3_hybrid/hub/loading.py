@@ -44,7 +44,7 @@ def load_from_hub(
     """
     if not isinstance(trust_remote_code, bool):  # the string "False" would count as consent
         raise TypeError(f"trust_remote_code must be True or False, not {trust_remote_code!r}.")
-    agent = open_repository(repo_id_or_folder, revision, token, lambda saved, _: saved.build(trust_remote_code, device))
+    agent = open_repository(repo_id_or_folder, revision, token, lambda saved: saved.build(trust_remote_code, device))
     if env is None:
         return agent
     policy, wrapped = at_size_of(agent, as_vec_env(make_envs(env)))
@@ -54,29 +54,23 @@ def load_from_hub(
 
 
 def open_repository(
-    source: PathLike, revision: str | None, token: str | None, use: Callable[[SavedAgent, str | None], Result]
+    source: PathLike, revision: str | None, token: str | None, use: Callable[[SavedAgent], Result]
 ) -> Result:
-    """Call ``use`` with the agent in a folder or on the Hub, and its commit. A damaged file is downloaded again."""
-
-    def download(refresh: bool) -> Result:
-        files = Downloads(str(source), revision, token, refresh)
-        saved = SavedAgent(files.read)
-        return use(saved, files.revision)
-
+    """Call ``use`` with the agent in a folder or on the Hub. A damaged file is downloaded again."""
     if os.path.isdir(source):
         if revision is not None:
             raise ValueError(f"{source} is a local folder, which has no revisions. Omit revision.")
-        return use(SavedAgent(partial(read_file, Path(source))), None)
+        return use(SavedAgent(partial(read_file, Path(source))))
     if not is_repo_id(source) or os.path.exists(source):
         raise FileNotFoundError(
             f"{source} is neither a folder nor a repository id. Pass the folder of save_for_hub, "
             "or 'owner/name' as a string."
         )
     try:
-        return download(refresh=False)
+        return use(SavedAgent(Downloads(str(source), revision, token).read))
     except DamagedFile as damage:
         # The damage may be in the cache, where it would stay for good
         try:
-            return download(refresh=True)
+            return use(SavedAgent(Downloads(str(source), revision, token, refresh=True).read))
         except (ConnectionError, ValueError):
             raise damage from damage.__cause__

@@ -51,10 +51,11 @@ def clean_archive(content: bytes) -> bytes:
     return cleaned.getvalue()
 
 
-def check_private(files: Mapping[str, bytes], token: str | None) -> None:
+def check_private(files: Mapping[str, bytes], description: str | None, token: str | None) -> None:
     """The last guard: refuse files that still hold a Hub token, or name one of this machine's own folders."""
     folders = [os.fsencode(folder) for folder in _local_folders()]
-    for name, content in files.items():
+    # The card's escapes could hide a token in the user's description
+    for name, content in [("description", (description or "").encode(errors="replace")), *files.items()]:
         for place, part in _unpacked(name, content):
             if _TOKEN.search(part) or (token and len(token) >= 2 * _SHORTEST and token.encode() in part):
                 raise ValueError(f"{place} holds a Hugging Face token, so nothing was shared. Remove it.")

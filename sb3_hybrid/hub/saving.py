@@ -1,19 +1,59 @@
 """Saving a model as a repository, in a folder or on the Hub."""
 
+import copy
+import io
+import json
 import os
-from pathlib import Path
+import pickle
+import tempfile
+import warnings
+from collections.abc import Mapping
+from pathlib import Path, PurePath
+from typing import Any
 
 import gymnasium as gym
+import numpy as np
 from stable_baselines3.common.base_class import BaseAlgorithm
-from stable_baselines3.common.vec_env import VecEnv
+from stable_baselines3.common.vec_env import VecEnv, VecNormalize
 
-from sb3_hybrid.agent.capture import Statistics
-from sb3_hybrid.evaluation.episodes.metrics import Metrics
+from sb3_hybrid.agent.agent import Agent, run_policy
+from sb3_hybrid.agent.capture import (
+    Statistics,
+    check_model,
+    find_statistics,
+    make_agent,
+    masks_are_in_info,
+    policy_env,
+    without_preprocessing,
+)
+from sb3_hybrid.agent.description import (
+    ARCHIVE,
+    DESCRIPTION,
+    WEIGHTS,
+    DamagedFile,
+    SavedAgent,
+    describe,
+    description_file,
+    is_file_name,
+    pack_weights,
+)
+from sb3_hybrid.agent.dummy_inputs import dummy_batch
+from sb3_hybrid.agent.training import describe_training
+from sb3_hybrid.evaluation import EpisodeStats, evaluate, plot_training
+from sb3_hybrid.evaluation.episodes.metrics import MetricRule, Metrics, check_metrics
+from sb3_hybrid.evaluation.episodes.statistics import finite_or_none
 from sb3_hybrid.evaluation.episodes.success import Success
+from sb3_hybrid.files import formats
 from sb3_hybrid.files.writing import PathLike
+from sb3_hybrid.hub import privacy
+from sb3_hybrid.hub.card import CARD, PLOT, REPLAY, RESULTS, STATISTICS, write_card
 from sb3_hybrid.hub.client import Upload
 from sb3_hybrid.hub.folders import write_folder
-from sb3_hybrid.hub.repository import ExtraFiles, build_repository
+from sb3_hybrid.hub.playing import Predictor, record_replay
+from sb3_hybrid.hub.usage import describe_env, find_spec, usage_snippet
+from sb3_hybrid.utils.extras import require
+
+OWN_FILES = (CARD, DESCRIPTION, WEIGHTS, ARCHIVE, STATISTICS, RESULTS, PLOT, REPLAY)
 
 
 def save_for_hub(
@@ -31,7 +71,7 @@ def save_for_hub(
     metrics: Metrics = None,
     description: str | None = None,
     training_record: PathLike | None = None,
-    extra_files: ExtraFiles = None,
+    extra_files: Mapping[str, bytes | PathLike] | None = None,
     repo_id: str | None = None,
 ) -> Path:
     """
@@ -54,26 +94,63 @@ def save_for_hub(
     :param extra_files: More files by their name in the repository, each as bytes or a path.
     :param repo_id: Where the folder will be uploaded, for the code in the card. By default that code loads ``"."``.
     """
-    folder = Path(folder)
-    files = build_repository(
-        model,
-        repo_id or ".",
-        os.environ.get("HF_TOKEN"),  # not get_token(), which may prompt or use the network
-        eval_env=eval_env,
-        vec_normalize=vec_normalize,
-        env_id=env_id,
-        n_eval_episodes=n_eval_episodes,
+    for name, text in {"env_id": env_id, "description": description}.items():
+        if not isinstance(text, str | None):
+            raise TypeError(f"{name} must be a string, not {text!r}.")
+    require("safetensors", "hub")
+    check_model(model)
+    metrics = check_metrics(metrics)
+    env = policy_env(eval_env, model.policy)
+    statistics = find_statistics(model, vec_normalize, env)
+    agent = make_agent(model, env, statistics)
+    described = describe(model, agent)
+    if privacy.without_paths(described) != described:
+        raise ValueError("A key of a space, or a policy argument, is a local path. Rename it.")
+    spec = find_spec(env)
+    env_id = env_id or (spec.id if spec is not None else None)
+    described["env"] = describe_env(env_id, spec) | {"masks_in_info": masks_are_in_info(env, model.policy)}
+    described["training"] = privacy.without_paths(describe_training(model, statistics))
+
+    # Whatever is quick to fail comes before the episodes
+    files = _read_extra_files(extra_files or {})
+    files |= {WEIGHTS: pack_weights(agent), ARCHIVE: _archive(model)}
+    if statistics is not None:
+        files[STATISTICS] = _pickle_statistics(statistics)
+    _check_round_trip(agent, {**files, DESCRIPTION: description_file(described, files)})
+    if training_record is not None:
+        files[PLOT] = _plot(training_record, described["algorithm"])
+    if described["needs_code"]:
+        warnings.warn(
+            f"This model uses custom code ({described['needs_code']}), so whoever loads it will need "
+            "trust_remote_code=True, and any module that the code comes from.",
+            stacklevel=2,
+        )
+
+    env = policy_env(without_preprocessing(env), model.policy)
+    predictor = Predictor(agent, env, getattr(model, "cost_limits", None))
+    measured = MetricRule(metrics, predictor)
+    stats = evaluate(
+        predictor,
+        env,
+        n_eval_episodes,
         deterministic=deterministic,
         seed=seed,
         success=success,
         success_at_any_step=success_at_any_step,
         metrics=metrics,
-        description=description,
-        training_record=training_record,
-        extra_files=extra_files,
+        warn=False,
     )
-    write_folder(folder, files)
-    return folder
+    if (replay := record_replay(predictor, env, deterministic)) is not None:
+        files[REPLAY] = replay
+
+    setting = {"env_id": env_id, "timesteps": int(model.num_timesteps), "deterministic": bool(deterministic)}
+    files[RESULTS] = _results(setting, stats, measured)
+    snippet = usage_snippet(agent, repo_id or ".", described, spec)
+    files[CARD] = write_card(model, agent, described, stats, measured, deterministic, description, snippet, files)
+    files[DESCRIPTION] = description_file(described, files)
+    privacy.check_private(files, description, os.environ.get("HF_TOKEN"))  # get_token() may prompt or use the network
+    write_folder(Path(folder), files)
+    return Path(folder)
 
 
 def push_to_hub(
@@ -85,23 +162,12 @@ def push_to_hub(
     overwrite: bool = False,
     token: str | None = None,
     commit_message: str = "Upload an agent with sb3-hybrid",
-    vec_normalize: Statistics = None,
-    env_id: str | None = None,
-    n_eval_episodes: int = 50,
-    deterministic: bool = True,
-    seed: int | None = None,
-    success: Success = None,
-    success_at_any_step: bool = False,
-    metrics: Metrics = None,
-    description: str | None = None,
-    training_record: PathLike | None = None,
-    extra_files: ExtraFiles = None,
+    **options: Any,
 ) -> str:
     """
-    Build a model's repository, upload it in one commit, and return its address.
+    Upload the repository that :func:`save_for_hub` makes, in one commit, and return its address.
 
     If that fails, a new repository is removed again, and one that existed is as it was.
-    The arguments that are not listed are those of :func:`save_for_hub`.
 
     :param repo_id: ``"owner/name"``. It is created if need be.
     :param private: Whether a new repository is private. By default, its owner's setting decides. If true, an existing
@@ -109,23 +175,77 @@ def push_to_hub(
     :param overwrite: Push even to a repository that holds something other than an earlier push.
     :param token: A token with write access. By default, the one from ``hf auth login`` or ``HF_TOKEN``.
     :param commit_message: The title of the commit.
+    :param options: The other keywords of :func:`save_for_hub`.
     """
     upload = Upload(repo_id, private, overwrite, token)
-    files = build_repository(
-        model,
-        repo_id,
-        upload.token,
-        eval_env=eval_env,
-        vec_normalize=vec_normalize,
-        env_id=env_id,
-        n_eval_episodes=n_eval_episodes,
-        deterministic=deterministic,
-        seed=seed,
-        success=success,
-        success_at_any_step=success_at_any_step,
-        metrics=metrics,
-        description=description,
-        training_record=training_record,
-        extra_files=extra_files,
+    with tempfile.TemporaryDirectory() as scratch:
+        folder = save_for_hub(model, scratch, eval_env=eval_env, repo_id=repo_id, **options)
+        files = {path.relative_to(folder).as_posix(): path.read_bytes() for path in folder.rglob("*") if path.is_file()}
+    privacy.check_private(files, options.get("description"), upload.token)
+    return upload.send(dict(sorted(files.items())), commit_message)
+
+
+def _results(setting: dict[str, Any], stats: EpisodeStats, measured: MetricRule) -> bytes:
+    results = {"format_version": formats.HUB_RESULTS.version, **setting, **stats.to_dict()}
+    if stats.metrics:
+        results["metric_reductions"] = {name: measured.sources[name][1] for name in stats.metrics}
+        results["cost_limits"] = {name: finite_or_none(limit) for name, limit in measured.limits.items()}
+    return json.dumps(results, indent=1, allow_nan=False).encode() + b"\n"
+
+
+def _read_extra_files(extra_files: Mapping[str, bytes | PathLike]) -> dict[str, bytes]:
+    files: dict[str, bytes] = {}
+    for name, given in extra_files.items():
+        if not is_file_name(name):
+            raise ValueError(f"extra_files: {name!r} is not a name inside a repository. Use one like 'notes/a.txt'.")
+        # Folded, since the repository may be cloned where names ignore case
+        mine = f"{name.lower()}/"
+        for taken in (*OWN_FILES, *files):
+            if mine.startswith(f"{taken.lower()}/") or taken.lower().startswith(mine):
+                raise ValueError(f"extra_files: {name!r} clashes with the repository's {taken}. Choose another name.")
+        if not isinstance(given, bytes) and not Path(given).is_file():
+            raise FileNotFoundError(f"extra_files: there is no file {given} for {name!r}. Give a path, or bytes.")
+        content = given if isinstance(given, bytes) else Path(given).read_bytes()
+        files[name] = privacy.clean_archive(content) if privacy.is_sb3_archive(content) else content
+    return files
+
+
+def _archive(model: BaseAlgorithm) -> bytes:
+    # A Path is pickled part by part, which cleaning the zip would not recognise
+    stripped = copy.copy(model)
+    vars(stripped).update({name: value.name for name, value in vars(model).items() if isinstance(value, PurePath)})
+    archive = io.BytesIO()
+    stripped.save(archive)
+    return privacy.clean_archive(archive.getvalue())
+
+
+def _pickle_statistics(statistics: VecNormalize) -> bytes:
+    # One that was read from a file lacks the attributes that pickling starts by dropping
+    stripped = object.__new__(VecNormalize)
+    vars(stripped).update(vars(statistics), venv=None, class_attributes=None, returns=None)
+    return pickle.dumps(stripped)
+
+
+def _plot(training_record: PathLike, title: str) -> bytes:
+    image = io.BytesIO()
+    # By default the title would be the name of a local folder
+    plot_training(training_record, labels=[title]).savefig(image, format="png")
+    return image.getvalue()
+
+
+def _check_round_trip(agent: Agent, files: dict[str, bytes]) -> None:
+    """Load the files as a stranger would, so that a repository never holds another policy than the one evaluated."""
+    problem = (
+        "The policy does not come back from its files as it is now, so nothing was shared. If it was changed after "
+        "it was built, move that change into a policy class of your own."
     )
-    return upload.send(files, commit_message)
+    try:
+        loaded = SavedAgent(files.__getitem__).build(trust_remote_code=True, device=agent.policy.device)
+    except (DamagedFile, RuntimeError) as error:
+        raise ValueError(problem) from error
+    raw, constraints = dummy_batch(agent, 8)
+    before, after = (
+        run_policy(each, each.inputs.convert(raw), constraints, None, None, True)[0] for each in (agent, loaded)
+    )
+    if not np.allclose(before, after, atol=1e-5):
+        raise ValueError(problem)

@@ -13,7 +13,7 @@ from stable_baselines3.common.vec_env import VecEnv
 from sb3_hybrid.actions.constraints.masks import MASK_KEY, has_mask
 from sb3_hybrid.actions.wrappers.discovery import VecEnvReader
 from sb3_hybrid.agent.agent import Agent
-from sb3_hybrid.hub.markdown import one_line
+from sb3_hybrid.files.text import one_line
 from sb3_hybrid.hub.privacy import without_paths
 
 # An agent plays as well without these

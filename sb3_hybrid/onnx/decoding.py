@@ -5,6 +5,10 @@ from typing import Any
 import numpy as np
 import torch as th
 from gymnasium import spaces
+from sb3_contrib.common.maskable.policies import MaskableActorCriticPolicy
+from sb3_contrib.common.recurrent.policies import RecurrentActorCriticPolicy
+from stable_baselines3.common.policies import ActorCriticPolicy
+from torch.distributions import Bernoulli, Categorical
 
 from sb3_hybrid.actions.constraints.masks import MASK_KEY, only_present
 from sb3_hybrid.actions.constraints.moving_bounds import BOUNDS_KEY
@@ -14,6 +18,7 @@ from sb3_hybrid.actions.layout.tree import Node
 from sb3_hybrid.agent.preprocessing import Tensors
 from sb3_hybrid.distributions.tensor_layout import TensorLayout
 from sb3_hybrid.onnx.ports import Port, port_name
+from sb3_hybrid.policies.base import ConstrainedPolicy
 
 
 class HybridDecoder:
@@ -113,3 +118,29 @@ def _float32_limits(low: np.ndarray, high: np.ndarray) -> tuple[np.ndarray, np.n
     near_low, near_high = low.astype(np.float32), high.astype(np.float32)
     inner_low = np.where(near_low < low, np.nextafter(near_low, near_high), near_low)
     return inner_low, np.where(near_high > high, np.nextafter(near_high, inner_low), near_high)
+
+
+def option_probabilities(
+    policy: Any, arguments: tuple[Any, ...], keywords: dict[str, Any], choices: th.Tensor, counts: list[int]
+) -> list[th.Tensor]:
+    """
+    Return ``(batch, n_options)`` for each choice, given the options that its leaders took.
+
+    A policy with no distribution over options gives 1 to its pick.
+
+    :param arguments: What the policy's ``_predict`` took: the observation, and an LSTM's state.
+    :param keywords: What else it took: MaskablePPO's masks.
+    :param choices: The option that each choice took.
+    :param counts: How many options each has.
+    """
+    if isinstance(policy, ConstrainedPolicy) and policy.samples_choices:
+        return list(policy.outputs(*arguments).scores.log_probs(choices)[:, : sum(counts)].exp().split(counts, 1))
+    if isinstance(policy, ActorCriticPolicy | MaskableActorCriticPolicy):  # one of SB3's own
+        result: Any = policy.get_distribution(*arguments, **keywords)
+        distribution = result[0] if isinstance(policy, RecurrentActorCriticPolicy) else result
+        parts = getattr(distribution, "distributions", None) or distribution.distribution
+        if isinstance(parts, Bernoulli):
+            return list(th.stack([1 - parts.probs, parts.probs], 2).unbind(1))
+        if isinstance(parts, Categorical | list):
+            return [part.probs for part in (parts if isinstance(parts, list) else [parts])]
+    return [(choices[:, index, None] == th.arange(count)).float() for index, count in enumerate(counts)]

@@ -14,12 +14,10 @@ from sb3_hybrid.actions.wrappers.observations import OBSERVATION_KEY
 from sb3_hybrid.agent.actions import HybridActions
 from sb3_hybrid.agent.agent import Agent
 from sb3_hybrid.agent.capture import Statistics, check_model, find_statistics, make_agent, policy_env
+from sb3_hybrid.agent.dummy_inputs import usual_values
 from sb3_hybrid.agent.inputs import Inputs
-from sb3_hybrid.agent.trials import usual_values
 from sb3_hybrid.files.writing import PathLike, atomic_write
-from sb3_hybrid.onnx.graph import AgentGraph
-from sb3_hybrid.onnx.metadata import describe_file
-from sb3_hybrid.onnx.traceable import cpu_copy
+from sb3_hybrid.onnx.graph import AgentGraph, cpu_copy
 from sb3_hybrid.policies.teams import policies_by_group
 from sb3_hybrid.utils.extras import require
 
@@ -74,20 +72,14 @@ def export_onnx(
 
 def _write(agent: Agent, path: PathLike, float32: bool, probabilities: bool) -> None:
     # These import the optional packages
-    import onnx
-
-    from sb3_hybrid.onnx.conversion import trace
-    from sb3_hybrid.onnx.float32 import remove_float64
+    from sb3_hybrid.onnx.conversion import to_onnx
     from sb3_hybrid.onnx.verification import check_agreement
 
-    graph = AgentGraph(agent, float32, probabilities)
-    proto = trace(graph)
     if float32:
         _warn_of_lost_detail(agent)
-        remove_float64(proto.graph)
-    onnx.helper.set_model_props(proto, describe_file(agent, graph))
-    content = proto.SerializeToString()
-    check_agreement(agent, graph, content, float32)
+    graph = AgentGraph(agent, float32, probabilities)
+    content = to_onnx(graph)
+    check_agreement(graph, content)
     with atomic_write(path) as file:
         file.write(content)
 
@@ -121,5 +113,5 @@ def _warn_of_lost_detail(agent: Agent) -> None:
                 warnings.warn(
                     f"A feature of {key!r} varies so little beside its mean that a float32 input blurs it, and the "
                     "file may act differently from the model. Subtract that offset in the env, or omit float32=True.",
-                    stacklevel=3,
+                    stacklevel=4,
                 )

@@ -1,11 +1,15 @@
 """An agent's deterministic ``predict`` as one torch module, which can be traced."""
 
+import copy
 from typing import Any
 
 import numpy as np
 import torch as th
 from gymnasium import spaces
+from sb3_contrib.common.maskable.distributions import MaskableDistribution
 from sb3_contrib.common.recurrent.policies import RecurrentActorCriticPolicy
+from stable_baselines3.common.distributions import Distribution
+from stable_baselines3.common.policies import BasePolicy
 from torch import nn
 
 from sb3_hybrid.actions.constraints.masks import MASK_KEY
@@ -13,10 +17,8 @@ from sb3_hybrid.agent.actions import HybridActions
 from sb3_hybrid.agent.agent import Agent
 from sb3_hybrid.agent.inputs import Leaf
 from sb3_hybrid.agent.preprocessing import Tensors
-from sb3_hybrid.onnx.decoding import HybridDecoder, PlainDecoder
+from sb3_hybrid.onnx.decoding import HybridDecoder, PlainDecoder, option_probabilities
 from sb3_hybrid.onnx.ports import BATCH, Port, port_name
-from sb3_hybrid.onnx.probabilities import option_probabilities
-from sb3_hybrid.onnx.traceable import traceable_copy
 
 # Looking ahead for dead ends takes a number of operations that grows with the square of this
 MAX_MASKED_ENTRIES = 16
@@ -32,6 +34,7 @@ class AgentGraph(nn.Module):
 
     def __init__(self, agent: Agent, float32: bool, probabilities: bool):
         super().__init__()
+        self.agent, self.float32 = agent, float32
         self._inputs, actions = agent.inputs, agent.actions
         if isinstance(actions, HybridActions) and "action_masks" in actions.constraints.questions:
             for each in (each for each in actions.layout.all_different if len(each.choices) > MAX_MASKED_ENTRIES):
@@ -39,7 +42,7 @@ class AgentGraph(nn.Module):
                     f"With masks, an ONNX file can keep at most {MAX_MASKED_ENTRIES} entries all_different, and "
                     f"{each.name} has {len(each.choices)}. Share the model with save_for_hub instead."
                 )
-        self.policy = traceable_copy(agent.policy)
+        self.policy = _traceable_copy(agent.policy)
         self.decoder = (
             HybridDecoder(actions.layout, float32)
             if isinstance(actions, HybridActions)
@@ -112,3 +115,36 @@ def _convert(value: th.Tensor, leaf: Leaf) -> th.Tensor:
     elif value.element_size() < 4:
         value = value.float()
     return value if leaf.raw.shape == leaf.converted.shape else value.reshape(-1, *leaf.converted.shape)
+
+
+def cpu_copy(policy: BasePolicy) -> BasePolicy:
+    """A copy for acting, on the CPU."""
+    known: dict[int, Any] = {}
+    for value in (value for module in policy.modules() for value in vars(module).values()):
+        # SB3's distributions keep their last result, which deepcopy refuses if it has gradients
+        if isinstance(value, Distribution | MaskableDistribution):
+            known[id(value)] = copy.copy(value)
+        elif isinstance(value, th.optim.Optimizer):
+            known[id(value)] = None
+    return copy.deepcopy(policy, known).cpu().requires_grad_(False)
+
+
+def _traceable_copy(policy: BasePolicy) -> Any:
+    """Tracing leaves placeholders wherever a policy keeps a tensor, so it needs a copy of its own."""
+    traceable: Any = cpu_copy(policy)
+    traceable.set_training_mode(False)
+    if hasattr(traceable, "spaces"):
+        traceable.spaces.tensors(traceable.device)  # now, rather than while tracing
+    if hasattr(traceable, "lstm_actor"):
+        traceable._process_sequence = _lstm_step
+    return traceable
+
+
+def _lstm_step(features: th.Tensor, state: Any, episode_starts: Any, lstm: nn.LSTM) -> tuple[th.Tensor, Any]:
+    """One step of each sequence. The graph's caller starts an episode by passing a state of zeros."""
+    hidden, cells = [], []
+    for layer, weights in enumerate(lstm.all_weights):
+        features, cell = th.lstm_cell(features, (state[0][layer], state[1][layer]), *weights)
+        hidden.append(features)
+        cells.append(cell)
+    return features, (th.stack(hidden), th.stack(cells))

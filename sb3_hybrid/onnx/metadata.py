@@ -13,8 +13,9 @@ from sb3_hybrid.files import formats
 from sb3_hybrid.onnx.graph import AgentGraph
 
 
-def describe_file(agent: Agent, graph: AgentGraph) -> dict[str, str]:
+def describe_file(graph: AgentGraph) -> dict[str, str]:
     """The file's metadata. Each value is JSON."""
+    agent = graph.agent
     entries: dict[str, Any] = {
         "format_version": formats.ONNX.version,
         "observations": [_observation(agent, key, port.name) for key, port in graph.observations.items()],

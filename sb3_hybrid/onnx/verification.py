@@ -8,8 +8,8 @@ from gymnasium import spaces
 
 from sb3_hybrid.agent.actions import HybridActions
 from sb3_hybrid.agent.agent import Agent, run_policy
+from sb3_hybrid.agent.dummy_inputs import dummy_batch
 from sb3_hybrid.agent.inputs import Arrays
-from sb3_hybrid.agent.trials import trial_batch
 from sb3_hybrid.onnx.conversion import FIX
 from sb3_hybrid.onnx.graph import AgentGraph
 from sb3_hybrid.onnx.ports import Port
@@ -20,34 +20,22 @@ TOLERANCE = 1e-3  # of a parameter's range
 ALLOWED_MISSES = 2
 
 
-def check_agreement(agent: Agent, graph: AgentGraph, content: bytes, float32: bool) -> None:
-    """Refuse a graph that does not act as the agent does, on the first two steps of made-up episodes."""
-    ports = [port.in_float32() if float32 else port for port in graph.inputs]
-    raw, constraints = trial_batch(agent, 2 * CHECKED_BATCH)
-    if float32:  # the agent gets what the graph can see
+def check_agreement(graph: AgentGraph, content: bytes) -> None:
+    """Refuse a file that does not act as the agent does, on the first two steps of made-up episodes."""
+    agent, ports = graph.agent, [port.in_float32() if graph.float32 else port for port in graph.inputs]
+    raw, constraints = dummy_batch(agent, 2 * CHECKED_BATCH)
+    if graph.float32:  # the agent gets what the graph can see
         raw, constraints = _in_float32(raw), _in_float32(constraints)
     state, graph_state = None, [np.zeros(port.shape_for(CHECKED_BATCH), port.dtype) for port in graph.state]
-    session = _open(content)
     for rows in slice(CHECKED_BATCH), slice(CHECKED_BATCH, None):
         leaves, limits = ({key: array[rows] for key, array in each.items()} for each in (raw, constraints))
-        results = _run(
-            session,
-            ports,
-            [
-                *leaves.values(),
-                *(limits[key][:, : port.shape[1]] for key, port in graph.constraints.items()),
-                *graph_state,
-            ],
-        )
+        taken = [limits[key][:, : port.shape[1]] for key, port in graph.constraints.items()]
+        results = _run(content, ports, [*leaves.values(), *taken, *graph_state])
         actions, state = run_policy(agent, agent.inputs.convert(leaves), limits, state, None, deterministic=True)
         graph_state = results[len(results) - len(graph_state) :]
-        for port, result, (expected, tolerance) in zip(
-            graph.outputs, results, _expected(agent, actions, limits), strict=False
-        ):
-            if not _agrees(port, result, expected, tolerance):
-                raise ValueError(
-                    f"The exported policy's {port.name} differs from predict's. Nothing was written. {FIX}"
-                )
+        for port, result, expected in zip(graph.outputs, results, _expected(agent, actions, limits), strict=False):
+            if not _agrees(port, result, *expected):
+                raise ValueError(f"The file's {port.name} differs from predict's. Nothing was written. {FIX}")
 
 
 def _in_float32(arrays: Arrays) -> Arrays:
@@ -55,19 +43,13 @@ def _in_float32(arrays: Arrays) -> Arrays:
     return arrays | {key: array.astype(np.float32).astype(np.float64) for key, array in wide.items()}
 
 
-def _open(content: bytes) -> Any:
+def _run(content: bytes, ports: list[Port], arrays: list[np.ndarray]) -> list[np.ndarray]:
     options = onnxruntime.SessionOptions()
     options.intra_op_num_threads, options.log_severity_level = 1, 4
     try:
-        return onnxruntime.InferenceSession(content, options, providers=["CPUExecutionProvider"])
-    except Exception as error:  # onnxruntime's errors share no other base
-        raise ValueError(f"onnxruntime cannot load the exported policy: {error} Nothing was written. {FIX}") from error
-
-
-def _run(session: Any, ports: list[Port], arrays: list[np.ndarray]) -> list[np.ndarray]:
-    try:
+        session = onnxruntime.InferenceSession(content, options, providers=["CPUExecutionProvider"])
         return session.run(None, {port.name: each.astype(port.dtype) for port, each in zip(ports, arrays, strict=True)})
-    except Exception as error:
+    except Exception as error:  # onnxruntime's errors share no other base
         raise ValueError(f"onnxruntime cannot run the exported policy: {error} Nothing was written. {FIX}") from error
 
 

@@ -1,6 +1,5 @@
 """Checking the settings of a config against the algorithm's signature, and building those that the zoo cannot."""
 
-import inspect
 import math
 from collections.abc import Callable, Iterable
 from types import NoneType, UnionType
@@ -11,6 +10,7 @@ from stable_baselines3.common.base_class import BaseAlgorithm
 from stable_baselines3.common.utils import LinearSchedule
 
 import sb3_hybrid
+from sb3_hybrid.agent.catalog import constructor_arguments
 from sb3_hybrid.algorithms.base import HybridAlgorithm
 from sb3_hybrid.evaluation.episodes.metrics import check_metrics
 from sb3_hybrid.tools.pretraining.teaching import DEFAULT_STEPS
@@ -77,7 +77,7 @@ def check_config(config: Config, algorithm: type[BaseAlgorithm], where: str) -> 
     if isinstance(policy, str) and "." not in policy.strip("."):
         _check_keys([policy], algorithm.policy_aliases, f"{where}: {algorithm.__name__} has no policy")
         if isinstance(policy_kwargs, dict):
-            arguments = _arguments(algorithm.policy_aliases[policy])
+            arguments = constructor_arguments(algorithm.policy_aliases[policy])
             _check_keys(policy_kwargs, arguments, f"{where}: in policy_kwargs, {policy} has no setting")
             checked["policy_kwargs"] = {
                 key: _checked(value, arguments[key], f"{where}: {key}") for key, value in policy_kwargs.items()
@@ -94,7 +94,8 @@ def teacher_of(config: Config) -> Any:
 def known_settings(algorithm: type[BaseAlgorithm]) -> dict[str, Any]:
     """The keys that an algorithm's config may have, each with its type."""
     own = {NORMALIZE_IN_MODEL: bool} if issubclass(algorithm, HybridAlgorithm) else {}
-    return {key: kind for key, kind in (_arguments(algorithm) | _ZOO_KEYS | own).items() if key not in _FLAGS}
+    settings = constructor_arguments(algorithm) | _ZOO_KEYS | own
+    return {key: kind for key, kind in settings.items() if key not in _FLAGS}
 
 
 def build_objects(config: Config) -> Config:
@@ -115,21 +116,6 @@ def build_objects(config: Config) -> Config:
                     "name such as my_package.MyBuffer."
                 ) from error
     return objects
-
-
-def _arguments(cls: type) -> dict[str, Any]:
-    """The annotation of each constructor argument, following ``**kwargs`` to the base classes."""
-    arguments: dict[str, Any] = {}
-    for base in cls.__mro__[:-1]:
-        if "__init__" not in vars(base):
-            continue
-        _, *parameters = inspect.signature(vars(base)["__init__"]).parameters.values()
-        for parameter in parameters:
-            if parameter.kind not in (parameter.VAR_POSITIONAL, parameter.VAR_KEYWORD):
-                arguments.setdefault(parameter.name, parameter.annotation)
-        if not any(parameter.kind is parameter.VAR_KEYWORD for parameter in parameters):
-            break
-    return arguments
 
 
 def _check_keys(keys: Iterable[Any], known: Iterable[str], complaint: str) -> None:

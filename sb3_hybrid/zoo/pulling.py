@@ -18,7 +18,8 @@ import yaml
 from rl_zoo3 import create_test_env
 
 from sb3_hybrid.files import run_files
-from sb3_hybrid.hub.restoring import RepositoryInfo, read_repository, restore_model
+from sb3_hybrid.hub.loading import open_repository
+from sb3_hybrid.hub.restoring import SharedModel
 from sb3_hybrid.zoo.checkpoints import new_run_folder, run_contents, write_run
 from sb3_hybrid.zoo.config import BATCHED, WRAPPER, Config, pick_config, read_configs
 from sb3_hybrid.zoo.config_checks import build_objects, check_config, known_settings
@@ -48,13 +49,13 @@ def pull(
     :param env: The user's name for the env, in place of the repository's.
     :param conf_file: The user's own config, whose entry goes on top of the repository's.
     """
-    info = read_repository(source, revision=revision)
-    args, theirs = (_read(info, name) for name in (run_files.ARGUMENTS, run_files.CONFIG))
-    algo = _algo(info, args.get("algo"))
-    env_id = resolve_env_id(env) if env else _registered(info.env_id or args.get("env"), args.get("gym_packages"))
+    shared = open_repository(source, revision, None, SharedModel)
+    args, theirs = (_read(shared, name) for name in (run_files.ARGUMENTS, run_files.CONFIG))
+    algo = _algo(shared, args.get("algo"))
+    env_id = resolve_env_id(env) if env else _registered(shared.env_id or args.get("env"), args.get("gym_packages"))
     own = pick_config(read_configs(conf_file), env_id, conf_file) if conf_file else {}
-    config = _plain_settings(theirs, algo) | _inputs(info) | _wrappers(info, theirs, own) | own
-    config = {"n_timesteps": max(info.timesteps, 1)} | config
+    config = _plain_settings(theirs, algo) | _inputs(shared) | _wrappers(shared, theirs, own) | own
+    config = {"n_timesteps": max(shared.timesteps, 1)} | config
     if left_out := [str(key) for key, value in theirs.items() if value and key not in (*config, "policy_kwargs")]:
         print(f"Left out of the config: {', '.join(left_out)}", file=sys.stderr)
     config = check_config(config, algorithm_class(algo), f"The config of {source}")
@@ -63,25 +64,25 @@ def pull(
     made = create_test_env(env_id, should_render=False, hyperparams=dict(config), env_kwargs=env_kwargs)
     with closing(made), warnings.catch_warnings():
         warnings.filterwarnings("ignore", "You have specified a mini-batch")  # training will have more envs than this
-        model = restore_model(source, made, revision=info.revision, **build_objects(config))
+        model = shared.restore(made, **build_objects(config))
         contents = run_contents(model, algo, env_id, config, gym_packages=gym_packages)
     write_run(folder := new_run_folder(logs, algo, env_id), contents)
     return folder
 
 
-def _read(info: RepositoryInfo, name: str) -> Config:
+def _read(shared: SharedModel, name: str) -> Config:
     """One of the zoo's YAML files. Only a repository that ``sb3-hybrid push`` made has them."""
     try:
-        content = yaml.load(info.read(name), _DataLoader) if name in info.files else None
+        content = yaml.load(shared.saved.read(name), _DataLoader) if name in shared.saved.checksums else None
     except yaml.YAMLError as error:
         raise ValueError(f"The repository's {name} is not valid YAML. Ask its author to push it again.") from error
     return content if isinstance(content, dict) else {}
 
 
-def _algo(info: RepositoryInfo, named: Any) -> str:
-    names = [name for name, algorithm in register_algorithms().items() if algorithm.__name__ == info.algorithm]
+def _algo(shared: SharedModel, named: Any) -> str:
+    names = [name for name, algorithm in register_algorithms().items() if algorithm is shared.saved.algorithm]
     if not names:
-        raise ValueError(f"The zoo does not train {info.algorithm}. Use load_from_hub() in Python.")
+        raise ValueError(f"The zoo does not train {shared.saved.algorithm.__name__}. Use load_from_hub() in Python.")
     return named if named in names else names[0]
 
 
@@ -112,18 +113,18 @@ def _is_plain(key: str, value: Any) -> bool:
     return isinstance(value, int | float) or (isinstance(value, str) and bool(_SCHEDULE_OR_AUTO.fullmatch(value)))
 
 
-def _inputs(info: RepositoryInfo) -> Config:
+def _inputs(shared: SharedModel) -> Config:
     config = {
-        "policy": info.policy,
-        "n_envs": info.n_envs,
-        "normalize": info.vec_normalize is not None and (info.vec_normalize or True),
-        "frame_stack": info.frame_stack,
-        "env_kwargs": _read(info, ENV_KWARGS) or info.env_kwargs,
+        "policy": shared.policy,
+        "n_envs": shared.n_envs,
+        "normalize": shared.vec_normalize is not None and (shared.vec_normalize or True),
+        "frame_stack": shared.frame_stack,
+        "env_kwargs": _read(shared, ENV_KWARGS) or shared.env_kwargs,
     }
     return {key: value for key, value in config.items() if value}
 
 
-def _wrappers(info: RepositoryInfo, theirs: Config, own: Config) -> Config:
+def _wrappers(shared: SharedModel, theirs: Config, own: Config) -> Config:
     wrappers = {key: theirs[key] for key in _WRAPPERS if theirs.get(key) and key not in own}
     for key, entries in wrappers.items():
         for entry in entries if isinstance(entries, list) else [entries]:
@@ -133,6 +134,6 @@ def _wrappers(info: RepositoryInfo, theirs: Config, own: Config) -> Config:
                         f"The model was trained behind {name!r:.200}, and pull imports nothing that a repository "
                         f"names. If you trust that wrapper, list it under {key!r} in a config, and pass --conf-file."
                     )
-    if info.wrapper is not None and not any(config.get(key) for config in (wrappers, own) for key in _WRAPPERS):
-        return {"env_wrapper": [{WRAPPER: info.wrapper}]}
+    if shared.wrapper is not None and not any(config.get(key) for config in (wrappers, own) for key in _WRAPPERS):
+        return {"env_wrapper": [{WRAPPER: shared.wrapper}]}
     return wrappers

@@ -17,27 +17,14 @@ from stable_baselines3 import PPO
 from stable_baselines3.common.base_class import BaseAlgorithm
 
 from sb3_hybrid.actions.wrappers.adapters import adapt_env
-from sb3_hybrid.algorithms.ddpg import HybridDDPG
-from sb3_hybrid.algorithms.pdqn import PDQN
-from sb3_hybrid.algorithms.ppo import HybridPPO
-from sb3_hybrid.algorithms.sac import HybridSAC
-from sb3_hybrid.algorithms.td3 import HybridTD3
+from sb3_hybrid.agent import catalog
 from sb3_hybrid.utils.extras import require
-
-_ADDED: dict[str, type[BaseAlgorithm]] = {
-    "hybrid_ppo": HybridPPO,
-    "hybrid_sac": HybridSAC,
-    "hybrid_td3": HybridTD3,
-    "hybrid_ddpg": HybridDDPG,
-    "pdqn": PDQN,
-    "ppo_argmax": PPO,  # a second name, so that the baseline has a config and run folders of its own
-}
 
 
 def register_algorithms() -> dict[str, type[BaseAlgorithm]]:
     """Add our algorithms to the zoo's, and return them all."""
     algorithms = require("rl_zoo3", "zoo").ALGOS
-    algorithms.update(_ADDED)
+    algorithms.update(catalog.OURS, ppo_argmax=PPO)  # a second name gives that baseline its own config and run folders
     return algorithms
 
 

@@ -1,12 +1,14 @@
 """The real client, against the stand-in."""
 
 import json
+import re
 
 import huggingface_hub
 import pytest
 from stable_baselines3 import PPO
 
 from sb3_hybrid import load_from_hub, push_to_hub
+from sb3_hybrid.hub import privacy
 from tests.agent.cases import OBSERVATION, Toy, assert_same_action, make_model, wrapped
 from tests.hub_stand_in import TOKEN, Repo
 
@@ -52,6 +54,15 @@ def test_private(model, hub, monkeypatch):
     with pytest.raises(FileNotFoundError, match="If it is private"):
         load_from_hub(REPO)
     assert_same_action(act(load_from_hub(REPO, token=TOKEN)), act(model))
+
+
+def test_the_token_of_a_push_is_in_none_of_its_files(model, hub, monkeypatch):
+    monkeypatch.delenv("HF_TOKEN")
+    monkeypatch.setattr(privacy, "_TOKEN", re.compile(rb"(?!)"))  # as for a token of another form
+    for options in {"description": f"Mine is {TOKEN}"}, {"extra_files": {"notes/a.txt": TOKEN.encode()}}:
+        with pytest.raises(ValueError, match="holds a Hugging Face token"):
+            push(model, token=TOKEN, **options)
+    assert hub.repos == {}
 
 
 def test_private_push_never_lands_in_a_public_repository(model, hub):

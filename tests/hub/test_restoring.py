@@ -27,7 +27,7 @@ from sb3_hybrid import (
     push_to_hub,
 )
 from sb3_hybrid.algorithms.learned import training_state
-from sb3_hybrid.hub.restoring import read_repository, restore_model
+from sb3_hybrid.hub.restoring import restore_model
 from tests.agent.cases import (
     PLATFORM,
     SAMPLES,
@@ -92,14 +92,10 @@ def test_settings_and_statistics_come_back_from_the_hub(hub, tmp_path, no_unpick
     push_to_hub(model, "someone/agent", eval_env=gym.make(PLATFORM, max_episode_steps=9), n_eval_episodes=1)
     no_unpickling()
 
-    info = read_repository("someone/agent")
-    assert (info.algorithm, info.env_id, info.env_kwargs) == ("HybridSAC", PLATFORM, {"max_episode_steps": 9})
-    assert (info.n_envs, info.timesteps, info.frame_stack, info.wrapper) == (2, 32, 3, None)
-    assert settings.items() <= info.hyperparameters.items() and network.items() <= info.policy_kwargs.items()
-    assert info.revision == hub.repos["someone/agent"].head and json.loads(info.read("results.json"))["timesteps"] == 32
-
     restored = restore_model("someone/agent", VecNormalize(make_vec_env(PLATFORM)), tau=0.5)
     assert restored.tau == 0.5 and restored.lr_schedule(0.5) == pytest.approx(0.0025)
+    assert (restored.gamma, restored.buffer_size, restored.train_freq) == (0.9, 64, model.train_freq)
+    assert restored.num_timesteps == 32 and network.items() <= restored.policy_kwargs.items()
     assert (restored.action_noise._sigma == 0.25).all()
     assert th.equal(restored.temperatures.log_values, model.temperatures.log_values)
     before, after = (each.get_vec_normalize_env() for each in (model, restored))
@@ -181,7 +177,7 @@ def test_refusals(model, tmp_path):
         restore_model(tmp_path, Toy())
     edit(tmp_path, lambda d: d.pop("training"))
     with pytest.raises(ValueError, match=r"agent\.json is damaged: it has no 'training'"):
-        read_repository(tmp_path)
+        restore_model(tmp_path, Toy())
     shutil.rmtree(tmp_path)
     with pytest.warns(UserWarning, match="Doubler"):
         save(make_model(HybridPPO, Toy(), features_extractor_class=Doubler), tmp_path)

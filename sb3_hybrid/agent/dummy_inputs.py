@@ -17,7 +17,7 @@ from sb3_hybrid.agent.preprocessing import by_key
 N_TRIED_ACTIONS = 4
 
 
-def trial_batch(agent: Agent, size: int) -> tuple[Arrays, Arrays]:
+def dummy_batch(agent: Agent, size: int) -> tuple[Arrays, Arrays]:
     """Return plausible raw leaves, and masks and bounds that leave a legal action."""
     generator, actions = np.random.default_rng(0), agent.actions
     leaves = {key: _values(agent, key, size, generator) for key in agent.inputs.leaves}

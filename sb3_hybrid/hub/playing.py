@@ -1,4 +1,4 @@
-"""A short video of a policy at play, which the Hub shows on the model's page."""
+"""Playing a model for its scores and its replay, through the same preprocessing that whoever loads it will get."""
 
 import tempfile
 import warnings
@@ -9,9 +9,12 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
-from stable_baselines3.common.type_aliases import PolicyPredictor
 from stable_baselines3.common.vec_env import VecEnv
 
+from sb3_hybrid.actions.constraints.masks import MASK_KEY
+from sb3_hybrid.agent.actions import PlainActions
+from sb3_hybrid.agent.agent import Agent, State, run_policy
+from sb3_hybrid.agent.preprocessing import by_key
 from sb3_hybrid.evaluation.episodes.players import Infos, ModelPlayer, Player
 from sb3_hybrid.utils.extras import require
 
@@ -21,23 +24,56 @@ MAX_SIDE = 480
 DEFAULT_FPS = 10
 
 
+class Predictor:
+    """
+    SB3's ``predict`` for an agent, in an env that may be behind ``HybridActionWrapper`` already.
+
+    :param env: It takes the policy's own actions, and has none of the wrappers whose work the agent does.
+    :param cost_limits: The model's, so that an evaluation measures those costs.
+    """
+
+    def __init__(self, agent: Agent, env: VecEnv, cost_limits: dict[str, float] | None):
+        self._agent, self.cost_limits = agent, cost_limits
+        self.device = agent.policy.device
+        if by_key(env.observation_space).keys() != by_key(agent.inputs.policy_space).keys():
+            raise ValueError(
+                f"The model takes observations in {agent.inputs.policy_space}, but the evaluation env gives "
+                f"{env.observation_space}. It needs the same action masks and bounds as the training env."
+            )
+        self._takes_masks = isinstance(agent.actions, PlainActions) and bool(agent.actions.constraint_spaces)
+        if self._takes_masks and not env.has_attr("action_masks"):
+            raise ValueError("MaskablePPO needs an eval_env with action_masks(). Wrap it as the training env was.")
+
+    def predict(
+        self,
+        observation: Any,
+        state: State = None,
+        episode_start: Any = None,
+        deterministic: bool = False,
+        action_masks: Any = None,
+    ) -> tuple[np.ndarray, State]:
+        constraints = by_key(observation)
+        converted = {key: constraints.pop(key) for key in self._agent.inputs.leaves}
+        if self._takes_masks:
+            constraints[MASK_KEY] = np.asarray(action_masks)
+        return run_policy(self._agent, converted, constraints, state, episode_start, deterministic)
+
+
 class _RenderError(Exception):
     pass
 
 
-def record_replay(model: PolicyPredictor, env: VecEnv, deterministic: bool) -> bytes | None:
+def record_replay(model: Predictor, env: VecEnv, deterministic: bool) -> bytes | None:
     """Return an MP4 of the first env's next episodes, or None if it does not render to arrays."""
     if env.render_mode != "rgb_array":
         return None
-    require("imageio_ffmpeg", "hub")
-    metadata: dict[str, Any] = env.metadata
     player = ModelPlayer(model, env, None, deterministic=deterministic)
     try:
         with player.playing(0):
             frames = list(islice(_play(player), MAX_FRAMES))
-        return _encode(frames, metadata.get("render_fps") or DEFAULT_FPS)
+        return _encode(frames, env.metadata.get("render_fps") or DEFAULT_FPS)
     except _RenderError as error:  # a missing display or codec should not stop the upload
-        warnings.warn(f"There is no replay, because {error}", stacklevel=4)
+        warnings.warn(f"There is no replay, because {error}", stacklevel=3)
         return None
 
 
