@@ -11,7 +11,6 @@ from typing import Any, TypeVar
 
 import numpy as np
 import torch as th
-from gymnasium import spaces
 from stable_baselines3.common.base_class import BaseAlgorithm
 from stable_baselines3.common.callbacks import BaseCallback
 from stable_baselines3.common.off_policy_algorithm import OffPolicyAlgorithm
@@ -180,7 +179,7 @@ class NativeEnvAlgorithm(BaseAlgorithm):
         if self._stepper is None or not self._stepper.serves(self.env):
             self._stepper = Stepper(self.env)
         stepper, size = self._stepper, int(self.episodes_per_seed)
-        decodes = self._runs_on_engine() and self._has_plain_decoding
+        decodes = self._runs_on_engine() and not self._inputs.constraints and not self.action_space.layout.totals
         stepper.use_decoder(self._make_decoder(self.n_envs) if decodes else None)
         if resets_envs or getattr(stepper.episodes, "size", 1) != size:
             stepper.episodes = Episodes(self.n_envs)
@@ -342,10 +341,6 @@ class NativeEnvAlgorithm(BaseAlgorithm):
         """Whether the engine can act for the policy."""
         return not self.force_autograd and self._acting.check(self.policy) is None
 
-    @property
-    def _has_plain_decoding(self) -> bool:
-        return not self.policy.spaces.constraints and not self.action_space.layout.totals
-
     @abstractmethod
     def _make_actor(self, n: int) -> Any:
         """The engine's implementation of the policy, for ``n`` observations at a time."""
@@ -375,7 +370,8 @@ class NativeEnvAlgorithm(BaseAlgorithm):
         """The native action or actions, for an observation in the model's own space."""
         space, constraints, single = self.action_space, self._inputs.constraints, flat.ndim == 1
         flat = flat[None] if single else flat
-        if self._acting.is_bound and self._has_plain_decoding:
+        # The engine has checked its choices against the masks, so only moving bounds and totals need more
+        if self._acting.is_bound and not constraints.moving_bounds and not space.layout.totals:
             with _PREDICTING:
                 actions = self._acting.cached(self._make_decoder, len(flat))(flat)
         else:
@@ -397,7 +393,7 @@ def _check_wrapped(venv: VecEnv) -> VecEnv:
 
 def _batch_size(observation: Any, space: Any) -> int | None:
     """How many observations a batch holds, or 0 for a single one. None leaves an unusual form to SB3."""
-    if isinstance(space, spaces.Dict):
+    if space.shape is None:  # a Dict
         if not isinstance(observation, dict) or observation.keys() != space.spaces.keys():
             return None
         size, *others = {_batch_size(observation[key], part) for key, part in space.spaces.items()}

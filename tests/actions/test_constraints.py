@@ -120,7 +120,6 @@ def test_vec_normalize_may_scale_the_bounds_but_not_the_tables():
 @given(constrained_spaces())
 def test_the_description_holds_the_constraints(space):
     description = json.loads(json.dumps(space.layout.description, allow_nan=False))
-    assert description["format_version"] == 3
     assert Layout.from_description(description) == space.layout == pickle.loads(pickle.dumps(space)).layout
     for option in "drawn_after", "sums_to":
         assert Layout.from_description(description | {option: {}}) != space.layout

@@ -224,7 +224,7 @@ def test_each_line_may_have_a_total_of_its_own(given, wanted):
 def test_a_model_that_never_saw_a_lists_order_acts_as_it_did_at_any_size():
     env = HybridActionWrapper(Route())
     layout = Layout.from_description(env.action_space.layout.declaration | {"format_version": 3})
-    assert layout.description["format_version"] == 3 and HybridActionSpace.from_layout(layout) == env.action_space
+    assert layout != env.action_space.layout and HybridActionSpace.from_layout(layout) == env.action_space
     env.action_space = HybridActionSpace.from_layout(layout)
     policy, larger = PPO("HybridPolicy", env, seed=0).policy, HybridActionWrapper(Route(5))
     resized = policy.resized(larger.observation_space, larger.action_space)

@@ -25,8 +25,8 @@ def random_distribution(space, masks, batch, seed):
     layout, routing = TensorLayout(space.layout), space.layout.routing
     net = FollowerNet(space.layout)
     net.readout.data.normal_(0, 0.15)
-    entries = {} if masks is None else Masks(space.layout).entries(masks)
-    mask, tables = (th.as_tensor(entries[key])[None] if entries else None for key in (MASK_KEY, TABLES_KEY))
+    entries = {} if masks is None else Masks(space.layout).entries([masks])
+    mask, tables = (th.as_tensor(entries[key]) if entries else None for key in (MASK_KEY, TABLES_KEY))
     scores = OptionScores(layout, th.randn(1, routing.n_options), mask, tables, th.randn(1, CONTEXT_SIZE), net)
     mean, log_std = th.randn(1, routing.n_heads).expand(batch, -1), 0.3 * th.randn(routing.n_heads)
     return HybridDistribution(layout, scores.repeat(batch), mean, log_std)
@@ -112,7 +112,7 @@ def test_trpos_kl_is_sampled_where_listing_would_be_too_much(monkeypatch):
 def test_the_deterministic_action_takes_the_likeliest_option_in_turn():
     space = HybridActionSpace(Tuple([Discrete(3)] * 3), drawn_after={"0": "1", "1": "2"})
     masks = {"1": [[1, 1, 1], [1, 0, 1], [1, 1, 1]], "0": [[1, 1, 1], [1, 1, 1], [0, 1, 1]]}
-    entries = {key: th.as_tensor(value)[None] for key, value in Masks(space.layout).entries(masks).items()}
+    entries = {key: th.as_tensor(value) for key, value in Masks(space.layout).entries([masks]).items()}
     preferences = th.tensor([[3.0, 1, 2, 0, 3, 2, 0, 1, 0]])
     scores = OptionScores(TensorLayout(space.layout), preferences, entries[MASK_KEY], entries[TABLES_KEY])
     assert scores.pick().tolist() == [[2, 2, 1]]

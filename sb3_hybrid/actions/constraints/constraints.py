@@ -1,7 +1,7 @@
 """What an env allows on one step: its masks, moving bounds and moving totals, as entries of an observation."""
 
 import math
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -18,6 +18,7 @@ Entries = dict[str, np.ndarray]
 
 #: The env's methods, which are also the keywords of ``predict``, with the entry that each one's answer becomes.
 QUESTIONS = {"action_masks": MASK_KEY, "action_bounds": BOUNDS_KEY, "action_totals": TOTALS_KEY}
+_READERS = {"action_bounds": read_bounds, "action_totals": read_totals}
 
 
 class Constraints:
@@ -74,12 +75,12 @@ class Constraints:
         :param final: These are episodes' last observations, which often allow no action.
         """
         layout, entries = self.layout, {}
-        if self.masks is not None and ("action_masks" in answers or not self.masks.from_env):
+        if self.masks is not None and ("action_masks" in answers if self.masks.from_env else observations is not None):
             present = layout.entities.presence(observations) if layout.entities.has_presence else None
-            entries = self.masks.batch_entries(answers.get("action_masks"), in_layout_order, present)
+            entries = self.masks.entries(answers.get("action_masks"), in_layout_order, present)
             if not final:
                 self.masks.check_playable(entries[MASK_KEY])
-        for name, read in ("action_bounds", read_bounds), ("action_totals", read_totals):
+        for name, read in _READERS.items():
             if name in answers:
                 try:
                     entries[name] = np.array([read(layout, each) for each in answers[name]])
@@ -91,32 +92,18 @@ class Constraints:
             self._check_totals(entries)
         return entries
 
-    def read_limits(self, ask: Callable[[str], Sequence[Any]]) -> Entries:
-        """The moving bounds and totals alone, of envs whose observations are not at hand."""
-        reads = ("action_bounds", read_bounds), ("action_totals", read_totals)
-        return {
-            name: np.array([read(self.layout, each) for each in ask(name)])
-            for name, read in reads
-            if name in self.questions
-        }
-
-    def decode(self, flat: np.ndarray, entries: Mapping[str, Any] | None) -> tuple[np.ndarray, np.ndarray]:
-        """``Layout.decode_arrays`` under a batch of entries, if there are any. A masked option is refused."""
-        if not entries:
-            return self.layout.decode_arrays(flat)
+    def decode(self, flat: np.ndarray, entries: Mapping[str, Any]) -> tuple[np.ndarray, np.ndarray]:
+        """``Layout.decode_arrays`` under a batch of entries. A masked option is refused."""
         choices, values = self.layout.decode_arrays(flat, *self.limits(entries))
         self._check_legal(choices, entries)
         return choices, values
 
-    def encode(
-        self, natives: Sequence[Any], entries: Mapping[str, Any] | None, check_ranges: bool = True
-    ) -> np.ndarray:
+    def encode(self, natives: Sequence[Any], entries: Mapping[str, Any], check_ranges: bool = True) -> np.ndarray:
         """
         Return the flat actions for a batch of native ones, under a batch of entries. An illegal action is refused.
 
         :param check_ranges: Refuse a parameter outside its declared range too.
         """
-        entries = entries or {}
         limits = self.limits(entries)
         present = self.masks.presence(entries[MASK_KEY]) if self.masks and MASK_KEY in entries else None
         rows = [
@@ -126,8 +113,7 @@ class Constraints:
             for row, native in enumerate(natives)
         ]
         choices, values = map(np.array, zip(*rows, strict=True))
-        if entries:
-            self._check_legal(choices, entries)
+        self._check_legal(choices, entries)
         return self.layout.encode_arrays(choices, values, *limits)
 
     def sample(self, generator: np.random.Generator, size: int, entries: Any) -> np.ndarray:
@@ -193,9 +179,3 @@ class Constraints:
             low, high, least, most = np.broadcast_arrays(low, high, totals[:, :1, index], totals[:, 1:, index])
             active = np.ones(low.shape, bool) if active_choices is None else active_choices[:, bits.columns]
             bits.check_reach(Limits(low, high, active, least[:, :1], most[:, :1]))
-
-
-def mask_in_info(info: Mapping[str, Any]) -> Any:
-    if MASK_KEY not in info:
-        raise ValueError(f'masks="info" needs info["{MASK_KEY}"] from every reset and step, but info has {list(info)}.')
-    return info[MASK_KEY]

@@ -1,7 +1,7 @@
 """The forms in which envs give masks: flat as for sb3-contrib, by path, or nested as for Gymnasium's ``sample``."""
 
 import math
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -9,16 +9,16 @@ import numpy as np
 from gymnasium import spaces
 
 from sb3_hybrid.actions.layout.layout import Layout
-from sb3_hybrid.actions.layout.tree import Node, Part, Tree
+from sb3_hybrid.actions.layout.tree import Node, Tree
 
 
 @dataclass
 class GivenMasks:
     """
-    One env's masks, as it gave them.
+    The masks of a batch of envs, as they gave them.
 
-    :param flags: A bool for each option of the layout.
-    :param tables: For a follower, flags with an axis for each declared leader.
+    :param flags: ``(batch, n_options)`` bools.
+    :param tables: For a follower, flags with an axis for the batch, for each declared leader and for its options.
     :param n_covered: How many choices, from the first, reach the last one that flags were given for.
     """
 
@@ -48,90 +48,90 @@ class MaskParser:
         self._end_by_length = {self._edges[end]: end for end in ends}
         self._ambiguous = {end: bool(unordered_dicts(self._tree, end)) for end in ends}
         # An env lists bits where they stand in the space, and the layout numbers them last
+        options = np.arange(self._edges[-1])
         self._listed = {
-            end: np.concatenate([self._options(range(n.first, n.first + n.size)) for n in _covered(self._tree, end)])
+            end: np.concatenate([options[self._options(node.numbers)] for node in _covered(self._tree, end)])
             for end in ends
         }
 
-    def __call__(self, masks: Any, in_layout_order: bool = False) -> GivenMasks:
+    def __call__(self, masks: Sequence[Any], in_layout_order: bool = False) -> GivenMasks:
         """
-        :param masks: What the env gave. A choice that it leaves out, or gives None for, is unrestricted.
+        :param masks: What each env gave. A choice that it leaves out, or gives None for, is unrestricted.
         :param in_layout_order: Accept flat flags even if a Dict holds several choices.
         """
-        given = GivenMasks(np.ones(self._layout.routing.n_options, bool))
-        if isinstance(masks, Mapping):
-            for path, part in masks.items():
-                self._read_part(given, self._tree.find(path, "action masks"), part)
-        elif _matches_tuple(self._tree.root, masks) and _is_nested(masks):
-            self._read_part(given, self._tree.find("", "action masks"), masks)
-        else:
-            self._read_flat(given, masks, in_layout_order)
+        given = GivenMasks(np.ones((len(masks), self._edges[-1]), bool))
+        if isinstance(masks[0], np.ndarray) and masks[0].ndim == 1 and (rows := _as_array(masks)).ndim == 2:
+            self._read_flat(given, slice(None), rows, in_layout_order)
+            return given
+        for row, own in enumerate(masks):
+            if isinstance(own, Mapping):
+                for path, part in own.items():
+                    self._read_part(given, row, path, part)
+            elif _matches_tuple(self._tree.root, own) and _is_nested(own):
+                self._read_part(given, row, "", own)
+            else:
+                self._read_flat(given, slice(row, row + 1), _as_array(own).reshape(1, -1), in_layout_order)
         return given
-
-    def flat_batch(self, masks: Any, in_layout_order: bool) -> np.ndarray | None:
-        """The flags of many envs at once, if each gave one flat array of the same length."""
-        if not isinstance(masks[0], np.ndarray) or masks[0].ndim != 1:
-            return None
-        rows = _as_array(masks)
-        if rows.ndim != 2:
-            return None
-        stop = self(rows[0], in_layout_order).n_covered
-        flags = np.ones((len(rows), self._edges[-1]), bool)
-        flags[:, self._listed[stop]] = self._as_bools(rows, range(stop))
-        return flags
 
     def list_choices(self, choices: range) -> str:
         listed = [f"{self._tree.choices[each].n} for {self._tree.choices[each].name}" for each in choices[:10]]
         return ", ".join(listed + ["..."] * (len(choices) > 10))
 
-    def _options(self, choices: range) -> np.ndarray:
+    def _options(self, choices: range) -> slice | list[int]:
+        edges = self._edges
         if choices.step == 1:
-            return np.arange(self._edges[choices.start], self._edges[choices.stop])
-        return np.concatenate([self._options(range(choice, choice + 1)) for choice in choices])
+            return slice(edges[choices.start], edges[choices.stop])
+        return [option for choice in choices for option in range(edges[choice], edges[choice + 1])]
 
-    def _read_flat(self, given: GivenMasks, masks: Any, in_layout_order: bool) -> None:
-        flags, (shortest, *others) = _as_array(masks).ravel(), self._end_by_length
-        given.n_covered = n_choices = self._end_by_length.get(len(flags), self._end_by_length[shortest])
+    def _read_flat(self, given: GivenMasks, rows: slice, flags: np.ndarray, in_layout_order: bool) -> None:
+        shortest, *others = self._end_by_length
+        given.n_covered = n_choices = self._end_by_length.get(flags.shape[1], self._end_by_length[shortest])
         if self._ambiguous[n_choices] and not in_layout_order:
             raise ValueError(
                 f"A Dict in the action space holds several choices ({self.list_choices(range(n_choices))}), so their "
                 "order is ambiguous. Return a dict from action_masks(), with the flags of each choice by path."
             )
-        also = f" With two flags for each bit, it would have {others[-1]}." if others else ""
-        self._check_length(flags, range(n_choices), also)
-        given.flags[self._listed[n_choices]] = self._as_bools(flags, range(n_choices))
+        if flags.shape[1] != self._edges[n_choices]:
+            also = f" With two flags for each bit, it would have {others[-1]}." if others else ""
+            raise self._wrong_length(flags.shape[1], shortest, range(n_choices), also)
+        given.flags[rows, self._listed[n_choices]] = self._as_bools(flags, range(n_choices))
 
-    def _read_part(self, given: GivenMasks, named: Part, part: Any) -> None:
+    def _read_part(self, given: GivenMasks, row: int, path: Any, part: Any) -> None:
+        named = self._tree.find(path, "action masks")
+        node, choices = named.node, named.numbers
         if part is None:
             return
-        node, choices = named.node, named.numbers
-        if node.kind == "container" and (isinstance(part, Mapping) or _matches_tuple(node, part)):
-            for key, each in part.items() if isinstance(part, Mapping) else enumerate(part):
-                path = f"{node.path}.{key}" if node.path else str(key)
-                self._read_part(given, self._tree.find(path, "action masks"), each)
-            return
-        if node.kind == "container" and len(leaves := _covered(self._tree, self._tree.n_visible, node)) == 1:
-            node, choices = leaves[0], range(leaves[0].first, leaves[0].first + leaves[0].size)
-        if node.kind == "container" and leaves:
-            raise ValueError(f"action masks: {node.name} holds several choices. Give a dict with the flags of each.")
+        if node.kind == "container":
+            if isinstance(part, Mapping) or _matches_tuple(node, part):
+                for key, each in part.items() if isinstance(part, Mapping) else enumerate(part):
+                    self._read_part(given, row, f"{node.path}.{key}" if node.path else str(key), each)
+                return
+            if len(leaves := _covered(self._tree, self._tree.n_visible, node)) > 1:
+                raise ValueError(
+                    f"action masks: {node.name} holds several choices. Give a dict with the flags of each."
+                )
+            if leaves:
+                node, choices = leaves[0], leaves[0].numbers
         if node.kind not in ("choice", "bit"):
             raise ValueError(f"action masks: {node.name} is not a choice or a bit. Leave it out.")
         options, flags = self._options(choices), _as_array(part)
+        before = given.flags[row, options]
         given.n_covered = max(given.n_covered, choices[0] + 1, choices[-1] + 1) if choices else given.n_covered
-        if flags.size != len(options) and choices.start in self._layout.draw_order.declared:
-            self._read_table(given, flags, choices)
-            return
-        also = " Flags for each option of another choice need drawn_after." * (flags.ndim > 1 + (node.kind == "bit"))
-        self._check_length(flags, choices, also)
-        if node.kind == "bit" and flags.ndim > 1 and flags.shape[-1] != 2:
-            raise ValueError(f"The action mask of {node.name} has shape {flags.shape}. Give ({len(choices)}, 2).")
-        given.flags[options] &= self._as_bools(flags, choices).ravel()
+        if flags.size == before.size:
+            if node.kind == "bit" and flags.ndim > 1 and flags.shape[-1] != 2:
+                raise ValueError(f"The action mask of {node.name} has shape {flags.shape}. Give ({len(choices)}, 2).")
+            given.flags[row, options] = before & self._as_bools(flags, choices).ravel()
+        elif choices.start in self._layout.draw_order.declared:
+            self._read_table(given, row, flags, choices, before.size)
+        else:
+            also = " Flags for each option of another choice need drawn_after."
+            raise self._wrong_length(flags.size, before.size, choices, also * (flags.ndim > 1 + (node.kind == "bit")))
 
-    def _read_table(self, given: GivenMasks, flags: np.ndarray, followers: range) -> None:
+    def _read_table(self, given: GivenMasks, row: int, flags: np.ndarray, followers: range, n_options: int) -> None:
         choices, declared = self._tree.choices, self._layout.draw_order.declared
-        leaders, n_options = declared[followers[0]], len(self._options(followers))
-        shape = tuple(choices[leader].n for leader in leaders)
-        if any(declared.get(choice) != leaders for choice in followers):
+        leaders = declared[followers[0]]
+        shape = tuple([choices[leader].n for leader in leaders])
+        if set(map(declared.get, followers)) != {leaders}:
             name = choices[followers[0]].name
             raise ValueError(f"{name} and its neighbours have different leaders. Mask each by its path.")
         if flags.shape[: len(shape)] != shape or flags.size != math.prod(shape) * n_options:
@@ -140,17 +140,19 @@ class MaskParser:
                 f"{(*shape, n_options)}, with a leading axis for each leader "
                 f"({', '.join(choices[leader].name for leader in leaders)}), or ({n_options},)."
             )
-        table = self._as_bools(flags, followers).reshape(*shape, -1)
+        table, start = self._as_bools(flags, followers).reshape(*shape, -1), 0
         for choice in followers:
-            own, table = table[..., : choices[choice].n], table[..., choices[choice].n :]
-            given.tables[choice] = given.tables[choice] & own if choice in given.tables else own
+            if choice not in given.tables:
+                given.tables[choice] = np.ones((len(given.flags), *shape, choices[choice].n), bool)
+            own = given.tables[choice][row]
+            own &= table[..., start : start + choices[choice].n]
+            start += choices[choice].n
 
-    def _check_length(self, flags: np.ndarray, choices: range, also: str) -> None:
-        if flags.size != (expected := len(self._options(choices))):
-            raise ValueError(
-                f"The action mask has length {flags.size}, and should have {expected}. "
-                f"Give one flag for each option: {self.list_choices(choices)}.{also}"
-            )
+    def _wrong_length(self, length: int, expected: int, choices: range, also: str) -> ValueError:
+        return ValueError(
+            f"The action mask has length {length}, and should have {expected}. "
+            f"Give one flag for each option: {self.list_choices(choices)}.{also}"
+        )
 
     def _as_bools(self, flags: np.ndarray, choices: range) -> np.ndarray:
         if flags.dtype == bool:

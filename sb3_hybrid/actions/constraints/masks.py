@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 from gymnasium import spaces
 
-from sb3_hybrid.actions.constraints.mask_forms import MaskParser
+from sb3_hybrid.actions.constraints.mask_forms import GivenMasks, MaskParser
 from sb3_hybrid.actions.constraints.pruning import Pruner
 from sb3_hybrid.actions.layout.distinct import Distinct
 from sb3_hybrid.actions.layout.layout import Layout
@@ -20,23 +20,22 @@ def has_mask(observation_space: spaces.Space) -> bool:
     return isinstance(observation_space, spaces.Dict) and MASK_KEY in observation_space.spaces
 
 
-def only_present(
-    xp: Any, flags: Any, present: Any, stands_for: Any, belongs_to: Any, is_first: Any, *rankings: Any
-) -> Any:
+def only_present(xp: Any, flags: Any, present: Any, *tables: Any) -> Any:
     """
     Mask the options that stand for absent rows, leave each choice of an absent row one option, and set the hidden bits.
 
     A ranking ends with the absent rows, in their own order.
 
-    :param xp: ``numpy`` or ``torch``. The arguments after ``present`` are ``Entities.presence_tables``.
+    :param xp: ``numpy`` or ``torch``.
+    :param flags: A batch in which the hidden bits are still free.
+    :param tables: ``Entities.presence_tables``.
     """
-    present = xp.concatenate([present, present[:, :1] | True], 1)
-    n_visible = flags.shape[1] - 2 * (present.shape[1] - 1)
-    flags = xp.concatenate([flags[:, :n_visible], ~is_first[None, n_visible:] & (flags[:, :1] | True)], 1)
-    is_there = present[:, belongs_to[0]] & present[:, belongs_to[1]]
-    flags = (is_there & flags & present[:, stands_for]) | (~is_there & is_first)
+    bits, is_open, is_first, *rankings = tables
+    present = xp.concatenate([present, present[:, :1] | True], 1)[:, bits]
+    has_target, is_there = present[:, 0], present[:, 1] & present[:, 2]
+    flags = (is_there & has_target & is_open & flags) | (~is_there & is_first)
     for options in rankings:
-        absent = ~present[:, stands_for[options[:1]]]
+        absent = ~has_target[:, options[:1]]
         surplus = xp.ones_like(options).cumsum(0) - (~absent).sum(2)[..., None]
         flags[:, options] = (flags[:, options] & (surplus <= 0)) | (absent & (absent.cumsum(2) == surplus))
     return flags
@@ -62,7 +61,7 @@ class Masks:
         if layout.has_followers:
             n_covered = max(n_covered, tree.mask_ends[1], max(layout.draw_order.linked) + 1)
         if tree.hidden:
-            n_covered, self.presence_tables = len(tree.choices), layout.entities.presence_tables()
+            n_covered, self._presence_tables = len(tree.choices), layout.entities.presence_tables()
         self.n_covered = next(end for end in tree.mask_ends if end >= max(n_covered, 1))
         self._choices = tree.choices[: self.n_covered]
         self.size = sum(choice.n for choice in self._choices)
@@ -96,32 +95,25 @@ class Masks:
 
     def entries(self, masks: Any, in_layout_order: bool = False, present: Any = None) -> dict[str, np.ndarray]:
         """
-        Return one env's masks as entries of an observation. Options that lead to a dead end are masked too.
+        Return a batch of masks as entries of an observation. Options that lead to a dead end are masked too.
 
-        :param masks: The flags, concatenated or in a dict by path. A choice that the dict leaves out is unrestricted.
+        :param masks: Each env's flags, in any of the :class:`MaskParser`'s forms, or None if the envs have none.
         :param in_layout_order: Accept concatenated flags even if a Dict holds several choices.
         :param present: The hidden bits, if the layout has any.
         """
-        given = self._parse(masks, in_layout_order)
+        given = GivenMasks(np.ones(1, bool)) if masks is None else self._parse(masks, in_layout_order)
+        flags = given.flags if present is None else only_present(np, given.flags, present, *self._presence_tables)
         if present is not None:
-            given.flags = only_present(np, given.flags[None], present[None], *self.presence_tables)[0]
-            is_free = np.append(present, True)[self.presence_tables[1]].all(0)[self._first_option]
-            given.tables = {choice: table for choice, table in given.tables.items() if is_free[choice]}
-        tables = {} if self._prune is None else {TABLES_KEY: self._prune(given.flags, given.tables)}
-        return {MASK_KEY: self._carried(given.flags), **tables}
-
-    def batch_entries(self, masks: Any, in_layout_order: bool = False, present: Any = None) -> dict[str, np.ndarray]:
-        """The stacked :meth:`entries` of many envs. ``masks`` is None if they have none."""
-        if self._prune is None:
-            flags = np.ones((1, self.size), bool) if masks is None else self._parse.flat_batch(masks, in_layout_order)
-            if flags is not None:
-                flags = flags if present is None else only_present(np, flags, present, *self.presence_tables)
-                return {MASK_KEY: self._carried(flags)}
-        masks = [{}] * len(present) if masks is None else masks
-        rows = [
-            self.entries(each, in_layout_order, None if present is None else present[i]) for i, each in enumerate(masks)
-        ]
-        return {key: np.array([row[key] for row in rows]) for key in self.spaces}
+            for choice, table in given.tables.items():  # the one option of an absent row is legal after any leader
+                owners = self._presence_tables[0][1:, self._first_option[choice]]
+                table[~present[:, owners[owners < present.shape[1]]].all(1)] = True
+        tables = {} if self._prune is None else {TABLES_KEY: self._prune(flags, given.tables)}
+        if self.size < flags.shape[1] and not flags[:, self.size :].all():
+            raise ValueError(
+                "The action mask rules out a value of a bit, but the masks that set up this env or model had no flags "
+                "for bits. Give them in every mask from the first, all True while a bit is free."
+            )
+        return {MASK_KEY: np.ascontiguousarray(flags[:, : self.size]).view(np.int8), **tables}
 
     def presence(self, flags: np.ndarray) -> np.ndarray:
         """The hidden bits that a batch of flags sets."""
@@ -197,14 +189,6 @@ class Masks:
                     f"all_different: the masks, and the rows that are present, leave different options for only "
                     f"{n_served} of the {own.sum()} entries of {distinct.name}. Allow more options."
                 )
-
-    def _carried(self, flags: np.ndarray) -> np.ndarray:
-        if self.size < flags.shape[-1] and not flags[..., self.size :].all():
-            raise ValueError(
-                "The action mask rules out a value of a bit, but the masks that set up this env or model had no flags "
-                "for bits. Give them in every mask from the first, all True while a bit is free."
-            )
-        return np.ascontiguousarray(flags[..., : self.size]).view(np.int8)
 
     def _active(self, choices: np.ndarray) -> np.ndarray:
         return self._layout.active_choices(choices)[:, : len(self._choices)]

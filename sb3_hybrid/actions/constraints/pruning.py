@@ -3,10 +3,45 @@
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
 from functools import reduce
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from sb3_hybrid.actions.layout.layout import Layout
+
+# On small arrays, ndarray.any spends as long again in Python
+_any = np.logical_or.reduce
+
+
+class _Link(NamedTuple):
+    """
+    A follower or a leader.
+
+    :param scope: The choices that it depends on, as leaders or through ``active_when``, in the order of drawing.
+    :param index: Takes its options from a batch of flags, with an axis for each leader.
+    :param all_legal: Its table if nothing is masked.
+    :param active: Under which options of the ``scope`` it is active, or None for all.
+    """
+
+    choice: int
+    leaders: tuple[int, ...]
+    scope: tuple[int, ...]
+    index: Any
+    all_legal: np.ndarray
+    active: np.ndarray | None
+
+    @classmethod
+    def of(cls, choice: int, layout: Layout, position: Mapping[int, int]) -> "_Link":
+        order, conditions = layout.draw_order, layout.rules.conditions(choice)
+        leaders = order.leaders_of.get(choice, ())
+        scope = tuple(sorted({*leaders, *conditions}, key=position.__getitem__))
+        holds = [
+            _spread(np.isin(np.arange(layout.tree.choices[other].n), options)[None], (other,), scope)
+            for other, options in conditions.items()
+        ]
+        index = slice(None), *[None] * len(leaders), layout.options_of(choice)
+        all_legal = np.broadcast_to(True, order.table_shape(choice))
+        return cls(choice, leaders, scope, index, all_legal, reduce(np.logical_and, holds) if holds else None)
 
 
 class Pruner:
@@ -20,51 +55,36 @@ class Pruner:
     def __init__(self, layout: Layout):
         layout.draw_order.check_size("the followers' masks")
         self._layout, self._order = layout, layout.draw_order
-        self._position = {choice: index for index, choice in enumerate(self._order.linked)}
-        self._scopes: dict[int, tuple[int, ...]] = {}
-        self._active: dict[int, np.ndarray] = {}
-        for choice in self._order.linked:
-            conditions = layout.rules.conditions(choice)
-            depends_on = {*self._order.leaders_of.get(choice, ()), *conditions}
-            scope = self._scopes[choice] = tuple(sorted(depends_on, key=self._position.__getitem__))
-            holds = [
-                _spread(np.isin(np.arange(layout.tree.choices[other].n), options), (other,), scope)
-                for other, options in conditions.items()
-            ]
-            if holds:
-                self._active[choice] = reduce(np.logical_and, holds)
+        position = {choice: index for index, choice in enumerate(self._order.linked)}
+        self._links = [_Link.of(choice, layout, position) for choice in reversed(self._order.linked)]
 
     def __call__(self, flags: np.ndarray, tables: Mapping[int, np.ndarray]) -> np.ndarray:
         """
-        Prune one env's flags in place, and return the followers' tables, packed.
+        Prune a batch of flags in place, and return the followers' tables, packed.
 
         :param flags: A bool for each option. A follower's come out true where any row of its table is.
-        :param tables: The tables that the env gave, with an axis for each declared leader.
+        :param tables: The tables that the envs gave, with an axis for each declared leader.
         """
         order, packed = self._order, []
         needs: dict[int, list[np.ndarray]] = defaultdict(list)
-        for choice in reversed(order.linked):
-            leaders, scope = order.leaders_of.get(choice, ()), self._scopes[choice]
-            axes, own = (*leaders, choice), flags[self._layout.options_of(choice)]
-            legal = _spread(own, (choice,), axes)
+        for choice, leaders, scope, index, all_legal, active in self._links:
+            legal = flags[index] & all_legal
             if choice in tables:
-                legal = legal & _spread(tables[choice], (*order.declared[choice], choice), axes)
-            active = self._active.get(choice)
+                legal &= _spread(tables[choice], (*order.declared[choice], choice), (*leaders, choice))
             if choice in needs:
                 viable = reduce(np.logical_and, needs[choice])
-                legal = legal & viable
+                legal &= viable
                 if active is not None:
                     usable = np.where(legal.any(-1, keepdims=True), legal, viable)
                     legal, active = np.where(active[..., None], legal, usable & (usable.cumsum(-1) == 1)), None
-            own[:] = legal.reshape(-1, len(own)).any(0)
+            flags[index] = _any(legal, tuple(range(1, 1 + len(leaders))), keepdims=True) if leaders else legal
             if leaders:
-                packed.append(np.packbits(np.broadcast_to(legal, order.table_shape(choice)), bitorder="little"))
+                packed.append(np.packbits(legal.reshape(len(legal), -1), 1, "little"))
             if scope:
-                possible = _spread(np.asarray(legal.any(-1)), leaders, scope)
-                last = scope[-1]
+                possible, last = _spread(_any(legal, -1), leaders, scope), scope[-1]
                 need = possible if active is None else possible | ~active
                 needs[last].append(_spread(need, scope, (*order.leaders_of.get(last, ()), last)))
-        return np.concatenate(packed[::-1])
+        return np.concatenate(packed[::-1], 1)
 
     def allowed(self, packed: np.ndarray, choices: np.ndarray) -> np.ndarray:
         """Whether each follower's table allows its option, ``(batch, n_followers)``."""
@@ -87,8 +107,8 @@ def _read_bits(packed: np.ndarray, bits: np.ndarray) -> np.ndarray:
 
 
 def _spread(table: np.ndarray, axes: Sequence[int], wanted: Sequence[int]) -> np.ndarray:
-    """Arrange a table with an axis for each choice in ``axes`` to broadcast against one for ``wanted``."""
+    """Arrange a batch of tables with an axis for each choice in ``axes`` to broadcast against one for ``wanted``."""
     if axes == wanted:
         return table
-    shape = [table.shape[axes.index(choice)] if choice in axes else 1 for choice in wanted]
-    return table.transpose([axes.index(choice) for choice in wanted if choice in axes]).reshape(shape)
+    shape = [table.shape[1 + axes.index(choice)] if choice in axes else 1 for choice in wanted]
+    return table.transpose(0, *(1 + axes.index(choice) for choice in wanted if choice in axes)).reshape(-1, *shape)

@@ -121,6 +121,9 @@ class Entities:
 
     def __init__(self, tree: Tree, kinds: Mapping[str, Kind], all_different: Sequence[Part] = ()):
         self._tree, self.kinds = tree, dict(kinds)
+        #: The key and the slice of an observation that hold each kind's flags, if it has any.
+        self._flags = [split_part(kind.present) for kind in kinds.values() if kind.present is not None]
+        self.has_presence = bool(self._flags)
         for name in (name for name, kind in kinds.items() if kind.count is None):
             raise ValueError(f"entities[{name!r}] needs a count here. The wrappers take it from the observation.")
         counts = np.array([kind.count for kind in kinds.values()], np.int64)
@@ -177,10 +180,6 @@ class Entities:
         return len(self.row_kind)
 
     @property
-    def has_presence(self) -> bool:
-        return any(kind.present is not None for kind in self.kinds.values())
-
-    @property
     def has_pairs(self) -> bool:
         return any(kind.pairs or kind.links for kind in self.kinds.values())
 
@@ -209,7 +208,7 @@ class Entities:
     def presence(self, observations: Any, xp: Any = np) -> Any:
         """The value of each hidden bit, from a batch of converted observations in NumPy or in torch."""
         flags = []
-        for key, numbers in (split_part(kind.present) for kind in self.kinds.values() if kind.present is not None):
+        for key, numbers in self._flags:
             values = observations[key].reshape(observations[key].shape[0], -1)
             is_reversed = (numbers.step or 1) < 0  # which torch cannot slice
             flags.append(values[:, list(range(values.shape[1])[numbers]) if is_reversed else numbers] != 0)
@@ -221,16 +220,16 @@ class Entities:
 
     def presence_tables(self) -> tuple[np.ndarray, ...]:
         """
-        For each option: the hidden bit of the row that it stands for; those of the rows whose choice it belongs to;
-        and whether it is the first of its choice, which an absent row takes. One past the last bit stands for none.
-        Then the options of each ranking, with a row for each entry.
+        For each option: the hidden bits of the row that it stands for and of the two whose choice it belongs to, where
+        one past the last stands for none; whether a row that is there may take it; and whether it is the first of its
+        choice, which an absent row takes. Then the options of each ranking, with a row for each entry.
         """
         sizes, n_visible = np.array([choice.n for choice in self._tree.choices]), self._tree.n_visible
         bits = np.append(np.where(self.row_presence < 0, len(sizes), self.row_presence), len(sizes)) - n_visible
-        firsts = np.cumsum(sizes) - sizes
+        rows = np.vstack([self.option_rows(), self.choice_rows.repeat(sizes, 0).T])
+        firsts, options = np.cumsum(sizes) - sizes, np.arange(sizes.sum())
         rankings = [firsts[choices, None] + np.arange(sizes[choices[0]]) for choices in self._rankings]
-        is_first = np.isin(np.arange(sizes.sum()), firsts)
-        return bits[self.option_rows()], bits[self.choice_rows.repeat(sizes, 0).T], is_first, *rankings
+        return bits[rows], ~np.isin(options, firsts[n_visible:]), np.isin(options, firsts), *rankings
 
     def row_by_row(self, path: Any, others: Sequence[Any], argument: str) -> Iterator[tuple[Any, list[Any]]]:
         """
@@ -318,8 +317,7 @@ class Entities:
 
     def _add_row(self, node: Node, row: int, name: str, argument: str) -> None:
         for number, part in enumerate(node.descendants()):
-            numbers = range(part.first, part.first + part.size)
-            self._own(part, numbers, np.array([[row]]), [(name, number, i) for i in range(part.size)], argument)
+            self._own(part, part.numbers, np.array([[row]]), [(name, number, i) for i in range(part.size)], argument)
 
     def _own(self, node: Node, numbers: range, rows: np.ndarray, names: list[Any], argument: str) -> None:
         all_rows, all_names = self._tables(node)

@@ -11,14 +11,14 @@ from gymnasium import spaces
 from sb3_hybrid.actions.layout.active_when import ActiveWhen, Rules
 from sb3_hybrid.actions.layout.bounds import Bounds, bounded_space
 from sb3_hybrid.actions.layout.distinct import Distinct, parse_all_different
-from sb3_hybrid.actions.layout.entities import Declaration, Entities, Kind, describe_kinds, parse_kinds
+from sb3_hybrid.actions.layout.entities import Declaration, Entities, describe_kinds, parse_kinds
 from sb3_hybrid.actions.layout.order import AllDifferent, DrawnAfter, DrawOrder
 from sb3_hybrid.actions.layout.positional import positional_rules
 from sb3_hybrid.actions.layout.routing import CompactActions, RuleTable, build_routing
 from sb3_hybrid.actions.layout.scaling import Scaling
 from sb3_hybrid.actions.layout.schema import build_space, describe_space
 from sb3_hybrid.actions.layout.sums import BitSum, Limits, SumsTo, by_path, parse_sums
-from sb3_hybrid.actions.layout.tree import Tree, split_part
+from sb3_hybrid.actions.layout.tree import Tree
 from sb3_hybrid.files.formats import ACTION_SPACE
 
 
@@ -135,22 +135,10 @@ class Layout:
 
     @cached_property
     def description(self) -> dict[str, Any]:
-        """The declaration and how it is encoded, in the oldest format that holds them. It decides equality."""
+        """The declaration and how it is encoded. It decides equality."""
         encoding: dict[str, Any] = {name: True for name in ("weighted_sums", "integer_bits") if getattr(self, name)}
         encoding |= {"entities": describe_kinds(self.entities.kinds)} if self.entities else {}
-        has_parts = any(total.axis is not None or total.path != total.node.path for total in self.totals)
-        needs = {
-            4: self.all_different or has_parts or any(map(self._needs_format_4, self.entities.kinds.values())),
-            3: encoding or any(total.is_integer for total in self.totals),
-            2: "sums_to" in self.declaration,
-        }
-        version = next((version for version, is_needed in needs.items() if is_needed), 1)
-        return {"format_version": version} | self.declaration | encoding
-
-    def _needs_format_4(self, kind: Kind) -> bool:
-        slices = [split_part(path)[1] for path in (*kind.action, *kind.chosen_by)]
-        steps = [split_part(path)[1].step for path in (*kind.observation, kind.present or "")]
-        return bool(kind.pairs or kind.links or kind.ordered or any(steps) or any(s != slice(None) for s in slices))
+        return {"format_version": ACTION_SPACE.version} | self.declaration | encoding
 
     @classmethod
     def from_description(cls, description: dict[str, Any]) -> "Layout":

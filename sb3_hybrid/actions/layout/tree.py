@@ -4,7 +4,7 @@ import difflib
 import math
 import re
 from dataclasses import dataclass, field
-from typing import Any, Literal
+from typing import Any, Literal, NamedTuple
 
 import numpy as np
 from gymnasium import spaces
@@ -44,6 +44,11 @@ class Node:
         return isinstance(self.space, spaces.Box) and self.space.dtype != bool
 
     @property
+    def numbers(self) -> range:
+        """Those of its elements among all choices and bits, or among all parameters."""
+        return range(self.first, self.first + self.size)
+
+    @property
     def option_counts(self) -> np.ndarray:
         """How many options each of its choices or bits has."""
         if isinstance(self.space, spaces.MultiDiscrete):
@@ -65,8 +70,7 @@ class Node:
         return [self, *(node for child in self.children.values() for node in child.descendants())]
 
 
-@dataclass(frozen=True)
-class Choice:
+class Choice(NamedTuple):
     """One k-way choice or bit, whose options have the native values ``start, ..., start + n - 1``."""
 
     path: str
@@ -78,8 +82,7 @@ class Choice:
         return repr(self.path) if self.path else "the action"
 
 
-@dataclass(frozen=True)
-class Part:
+class Part(NamedTuple):
     """
     What a path names: a node, one of its elements, or a slice of them.
 
@@ -143,7 +146,7 @@ class Tree:
         self.hidden.append(node)
         self.choices += [Choice(node.element_path(i), 2, 0) for i in range(size)]
         self.mask_ends[3:], self.n_slots = [len(self.choices)], self.n_slots + size
-        return range(node.first, node.first + size)
+        return node.numbers
 
     @property
     def visible_choices(self) -> list[Choice]:

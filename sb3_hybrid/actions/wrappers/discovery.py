@@ -16,7 +16,8 @@ from sb3_hybrid.actions.constraints.masks import MASK_KEY, Masks, has_mask
 from sb3_hybrid.actions.layout.layout import Layout
 from sb3_hybrid.actions.layout.tree import Tree
 from sb3_hybrid.actions.space import HybridActionSpace
-from sb3_hybrid.actions.wrappers.adapters import AdaptedEnv, GymnasiumVecEnv, take_row
+from sb3_hybrid.actions.wrappers.adapters.base import AdaptedEnv, take_row
+from sb3_hybrid.actions.wrappers.adapters.gymnasium_vector import GymnasiumVecEnv
 from sb3_hybrid.actions.wrappers.adapters.roster import DECLARATIONS, Roster
 from sb3_hybrid.actions.wrappers.observations import ObservationAdapter
 from sb3_hybrid.actions.wrappers.observed_rows import resolve_entities
@@ -255,7 +256,7 @@ def _covered_by_method(reader: EnvReader, layout: Layout) -> int:
         return 0
     parse = MaskParser(layout)
     try:
-        return reader.first_answer("action_masks", lambda answer: parse(answer).n_covered)
+        return reader.first_answer("action_masks", lambda answer: parse([answer]).n_covered)
     except ValueError:  # the first reset will say what is wrong with the mask
         return 0
 
@@ -264,7 +265,7 @@ def _covered_by_observation(reader: EnvReader, layout: Layout) -> int:
     space = reader.env.observation_space[MASK_KEY]
     blank = gym.vector.utils.create_empty_array(space, 1)
     try:
-        n_covered = MaskParser(layout)(take_row(blank, 0), True).n_covered
+        n_covered = MaskParser(layout)([take_row(blank, 0)], True).n_covered
     except ValueError as error:
         raise ValueError(
             f"The observation's {MASK_KEY!r} does not fit the actions. {error} Masks cannot go through VecFrameStack; "

@@ -7,6 +7,7 @@ import numpy as np
 from gymnasium import spaces
 
 from sb3_hybrid.actions.layout.schema import BoundedGraph, BoundedSequence
+from sb3_hybrid.actions.wrappers.adapters import take_row
 
 #: A list becomes the first two. A graph also has the two ends of each edge, or -1, and the edges' features if any.
 ROWS, PRESENT, LINKS, EDGES = "rows", "present", "links", "edges"
@@ -24,10 +25,8 @@ def map_leaves(space: Any, function: Callable[[Any, tuple[Any, ...]], Any], addr
 
 
 def has_lists(space: Any) -> bool:
-    if space.shape is not None:  # quickly, as each observation comes here
-        return False
-    parts = space.values() if isinstance(space, spaces.Dict) else space if isinstance(space, spaces.Tuple) else ()
-    return isinstance(space, LISTS) or any(map(has_lists, parts))
+    parts = space.spaces if isinstance(space, spaces.Dict | spaces.Tuple) else ()
+    return isinstance(space, LISTS) or any(map(has_lists, parts.values() if isinstance(parts, dict) else parts))
 
 
 def padded_space(space: spaces.Space) -> spaces.Space:
@@ -54,33 +53,36 @@ def pad(space: Any, value: Any, batched: bool | None = None, name: str = "observ
 
     :param batched: By default, a batch of lists is known by being an array of objects, as a VecEnv gives it.
     """
-    if not has_lists(space):
-        return value
-    if isinstance(space, spaces.Dict):
-        return {**value, **{key: pad(part, value[key], batched, f"{name}[{key!r}]") for key, part in space.items()}}
-    if isinstance(space, spaces.Tuple):
-        return tuple(pad(part, value[key], batched, f"{name}[{key}]") for key, part in enumerate(space))
-    is_batch = isinstance(value, np.ndarray) and value.dtype == object if batched is None else batched
-    if isinstance(space, BoundedGraph):
+    if isinstance(space, BoundedSequence):
+        is_batch = isinstance(value, np.ndarray) and value.dtype == object if batched is None else batched
+        padded = _pad_sequences(space, value if is_batch else [value], name)
+    elif isinstance(space, BoundedGraph):
         is_batch = not isinstance(value, spaces.GraphInstance) if batched is None else batched
         padded = _pad_graphs(space, [spaces.GraphInstance(*each) for each in (value if is_batch else [value])], name)
-        return padded if is_batch else {key: part[0] for key, part in padded.items()}
-    lists = value if is_batch else [value]
+    elif space.shape is not None or not has_lists(space):
+        return value
+    elif isinstance(space, spaces.Tuple):
+        return tuple(pad(part, value[key], batched, f"{name}[{key}]") for key, part in enumerate(space))
+    else:
+        return {**value, **{key: pad(part, value[key], batched, f"{name}[{key!r}]") for key, part in space.items()}}
+    return padded if is_batch else take_row(padded, 0)
+
+
+def _pad_sequences(space: BoundedSequence, lists: Any, name: str) -> dict[str, Any]:
     lengths: list[int] = []
 
-    def fill(feature: Any, address: tuple[Any, ...]) -> Any:
-        if isinstance(feature, spaces.Dict):
-            return {key: fill(part, (*address, key)) for key, part in feature.items()}
-        if isinstance(feature, spaces.Tuple):
-            return tuple(fill(part, (*address, key)) for key, part in enumerate(feature))
-        values = [_follow(each, address) if space.stack else [_follow(x, address) for x in each] for each in lists]
-        lengths[:] = map(len, values)
-        rows = _stacked(feature, values, space.count, f"The list in the {name}", "items", "count")
-        return rows if is_batch else rows[0]
+    def fill(feature: Any, lists: Any) -> Any:
+        """:param lists: What each list has of this part of its items."""
+        if feature.shape is not None:
+            lengths[:] = map(len, lists)
+            return _stacked(feature, lists, space.count, f"The list in the {name}", "items", "count")
+        parts = {
+            key: fill(part, [each[key] if space.stack else [item[key] for item in each] for each in lists])
+            for key, part in (feature.items() if isinstance(feature, spaces.Dict) else enumerate(feature))
+        }
+        return parts if isinstance(feature, spaces.Dict) else tuple(parts.values())
 
-    rows = fill(space.feature_space, ())
-    present = _flags(lengths, space.count)
-    return {ROWS: rows, PRESENT: present if is_batch else present[0]}
+    return {ROWS: fill(space.feature_space, lists), PRESENT: _flags(lengths, space.count)}
 
 
 def _pad_graphs(space: BoundedGraph, graphs: Any, name: str) -> dict[str, np.ndarray]:
@@ -118,13 +120,7 @@ def _stacked(feature: Any, lists: list[Any], count: int, subject: str, items: st
 
 
 def _flags(lengths: list[int], count: int) -> np.ndarray:
-    return (np.arange(count) < np.array(lengths)[:, None]).astype(np.int8)
-
-
-def _follow(value: Any, address: tuple[Any, ...]) -> Any:
-    for key in address:
-        value = value[key]
-    return value
+    return np.greater.outer(lengths, np.arange(count)).view(np.int8)
 
 
 def _repeated(space: Any, count: int) -> spaces.Space:

@@ -1,5 +1,6 @@
 """Turn the observations that come with hybrid envs into ones that SB3 accepts."""
 
+import math
 from collections.abc import Mapping
 from typing import Any, NamedTuple
 
@@ -22,7 +23,7 @@ RESERVED_KEYS = {
 class _Leaf(NamedTuple):
     address: tuple[Any, ...]
     native_shape: tuple[int, ...]
-    space: spaces.Space
+    space: Any
     start: Any
 
     def find(self, observation: Any) -> Any:
@@ -30,23 +31,20 @@ class _Leaf(NamedTuple):
             observation = observation[key]
         return observation
 
-    def read(self, observation: Any) -> Any:
+    def read(self, observation: Any, is_batch: bool) -> Any:
         value = np.asarray(self.find(observation) if self.address else observation, self.space.dtype)
         if self.start is not None:
             value = np.asarray(value - self.start)
-        if value.shape != self.space.shape:
-            if value.size != np.prod(self.space.shape or ()):
+        shape = (len(value), *self.space.shape) if is_batch else self.space.shape
+        if value.shape != shape:
+            if value.size != math.prod(shape):
                 raise ValueError(
-                    f"An observation{list(self.address) or ''} has shape {value.shape}, and should have "
+                    f"An observation{list(self.address) or ''} has shape {value.shape[is_batch:]}, and should have "
                     f"{self.native_shape}. Correct observation_space. If this env is of another size than a model's, "
                     "declare entities and load the model with it."
                 )
-            return value.reshape(self.space.shape or ())
-        return value if value.shape else value[()]
-
-    def read_batch(self, observations: Any) -> np.ndarray:
-        values = np.asarray(self.find(observations), self.space.dtype)
-        return (values if self.start is None else values - self.start).reshape(len(values), *self.space.shape or ())
+            value = value.reshape(shape)
+        return value if shape else value[()]
 
 
 class ObservationAdapter:
@@ -56,16 +54,15 @@ class ObservationAdapter:
     Nested keys are joined by ``/``, because SB3's extractor cannot take dots.
 
     :param native_space: The env's observation space.
-    :param mask_size: The number of mask flags to leave room for under ``"action_mask"``, if any.
-    :param extra: Other entries to leave room for, such as ``Constraints.spaces``. The caller fills them in.
+    :param extra: Entries to leave room for, such as ``Constraints.spaces``. The caller fills them in.
     """
 
-    def __init__(self, native_space: spaces.Space, mask_size: int = 0, extra: Mapping[str, spaces.Space] | None = None):
+    def __init__(self, native_space: spaces.Space, extra: Mapping[str, spaces.Space] | None = None):
         self.native_space, self._has_lists = native_space, has_lists(native_space)
         native_space = padded_space(native_space)
         self._leaves: dict[str, _Leaf] = {}
         self._collect(native_space, ())
-        extra = ({MASK_KEY: spaces.MultiBinary(mask_size)} if mask_size else {}) | dict(extra or {})
+        extra = dict(extra or {})
         for key in extra.keys() & self._leaves.keys():
             raise ValueError(f"The wrapper needs the observation key {key!r} for itself. Rename the env's own.")
         self._is_dict = bool(extra) or isinstance(native_space, spaces.Tuple | spaces.Dict)
@@ -92,23 +89,17 @@ class ObservationAdapter:
             isinstance(part, spaces.Dict | spaces.Tuple) for part in native.values()
         )
 
-    def convert(self, observation: Any) -> Any:
-        """Convert one observation."""
-        observation = pad(self.native_space, observation, False) if self._has_lists else observation
+    def convert(self, observation: Any, is_batch: bool | None = False) -> Any:
+        """:param is_batch: Whether it has a batch axis, as a VecEnv's observations do. None tells by its shapes."""
+        observation = pad(self.native_space, observation, is_batch) if self._has_lists else observation
+        if is_batch is None:
+            is_batch = all(np.ndim(leaf.find(observation)) > len(leaf.native_shape) for leaf in self._leaves.values())
         if not self._is_dict:
-            return self._leaves[OBSERVATION_KEY].read(observation)
-        return {key: leaf.read(observation) for key, leaf in self._leaves.items()}
+            return self._leaves[OBSERVATION_KEY].read(observation, is_batch)
+        return {key: leaf.read(observation, is_batch) for key, leaf in self._leaves.items()}
 
     def convert_batch(self, observations: Any) -> Any:
-        """Convert a VecEnv's observations."""
-        observations = pad(self.native_space, observations, True) if self._has_lists else observations
-        converted = {key: leaf.read_batch(observations) for key, leaf in self._leaves.items()}
-        return converted if self._is_dict else converted[OBSERVATION_KEY]
-
-    def is_batch(self, observation: Any) -> bool:
-        """Whether a native observation has a batch axis."""
-        observation = pad(self.native_space, observation) if self._has_lists else observation
-        return all(np.ndim(leaf.find(observation)) > len(leaf.native_shape) for leaf in self._leaves.values())
+        return self.convert(observations, is_batch=True)
 
     def _collect(self, space: spaces.Space, address: tuple[Any, ...]) -> None:
         if isinstance(space, spaces.Dict | spaces.Tuple):

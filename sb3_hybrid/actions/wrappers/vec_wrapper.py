@@ -7,7 +7,6 @@ from gymnasium import spaces
 from stable_baselines3.common.vec_env import VecEnv, VecEnvWrapper, unwrap_vec_normalize
 from stable_baselines3.common.vec_env.base_vec_env import VecEnvObs, VecEnvStepReturn
 
-from sb3_hybrid.actions.constraints.constraints import Entries, mask_in_info
 from sb3_hybrid.actions.constraints.masks import MASK_KEY
 from sb3_hybrid.actions.layout.active_when import ActiveWhen
 from sb3_hybrid.actions.layout.bounds import Bounds
@@ -15,7 +14,8 @@ from sb3_hybrid.actions.layout.entities import Declaration
 from sb3_hybrid.actions.layout.order import AllDifferent, DrawnAfter
 from sb3_hybrid.actions.layout.sums import SumsTo
 from sb3_hybrid.actions.space import HybridActionSpace
-from sb3_hybrid.actions.wrappers.adapters import adapt_env, as_batch, stack, take_row, takes_batches
+from sb3_hybrid.actions.wrappers.adapters import adapt_env
+from sb3_hybrid.actions.wrappers.adapters.base import stack, take_row, takes_batches
 from sb3_hybrid.actions.wrappers.codec import Codec
 from sb3_hybrid.actions.wrappers.discovery import VecEnvReader, check_rewrapping
 from sb3_hybrid.actions.wrappers.guards import NormalizerGuard
@@ -32,8 +32,7 @@ class VecHybridActionWrapper(VecEnvWrapper):
 
     :param venv: An SB3 VecEnv, a Gymnasium ``VectorEnv``, or one of SuperSuit's vector envs.
     :param active_when: As for :class:`HybridActionWrapper`. So are ``bounds``, ``drawn_after``, ``sums_to``,
-        ``all_different``,
-        ``entities`` and ``masks``.
+        ``all_different``, ``entities`` and ``masks``.
     :param batched_actions: True if ``venv`` takes a tuple or dict of arrays with a row for each env, and False if it
         takes a list with an action for each. By default, its attribute of this name.
     """
@@ -119,7 +118,7 @@ class VecHybridActionWrapper(VecEnvWrapper):
         for index in np.asarray(dones).nonzero()[0].tolist():
             if (last := infos[index].get("terminal_observation")) is not None:
                 if self.changes_observations:
-                    last = self._convert_last(last, infos[index], take_row(before or codec.entries or {}, index))
+                    last = codec.convert_last(last, infos[index], take_row(codec.entries | before, index))
                     infos[index] = infos[index] | {"terminal_observation": last}
                 codec.finite.check(last, index=index)
         return observations, rewards, dones, infos
@@ -129,26 +128,14 @@ class VecHybridActionWrapper(VecEnvWrapper):
         codec.ignored.check(infos[0])
         if self._normalizer_guard is not None:
             self._normalizer_guard.check(stepped=rewards is not None)
-        observations = codec.adapter.convert_batch(native) if self.changes_observations else native
+        observations = codec.adapter.convert(native, is_batch=True) if self.changes_observations else native
         codec.finite.check_batch(observations, rewards)
         if codec.constraints.spaces:
-            masks = native[MASK_KEY] if codec.mask_source == "observation" else None
-            if isinstance(masks, dict | tuple):
-                masks = [take_row(masks, index) for index in range(self.num_envs)]
             if codec.mask_source == "info":
                 steps = zip(infos, self._inner_reset_infos(), dones, strict=True)
-                masks = [mask_in_info(reset_info if done else info) for info, reset_info, done in steps]
-            observations.update(codec.read_constraints(masks, observations))
+                infos = [reset_info if done else info for info, reset_info, done in steps]
+            observations.update(codec.read_constraints(native, observations, infos, is_batch=True))
         return observations
-
-    def _convert_last(self, observation: Any, info: dict[str, Any], before: Entries) -> Any:
-        converted, source = self._codec.adapter.convert(observation), self._codec.mask_source
-        holder = {"observation": observation, "info": info}.get(source or "", {})
-        if MASK_KEY in holder or self.action_space.layout.tree.hidden:  # the last observation carries its own masks
-            answers = {"action_masks": [holder.get(MASK_KEY, {})]}
-            entries = self._codec.constraints.read(answers, as_batch(converted), source == "observation", final=True)
-            before = before | take_row(entries, 0)
-        return converted | before if before else converted
 
     def _inner_reset_infos(self) -> Infos:
         """SB3's wrappers do not pass these on, so take them from the innermost layer that has them."""

@@ -6,15 +6,13 @@ import gymnasium as gym
 from gymnasium import spaces
 from stable_baselines3.common.vec_env import VecEnv
 
-from sb3_hybrid.actions.constraints.constraints import mask_in_info
-from sb3_hybrid.actions.constraints.masks import MASK_KEY
 from sb3_hybrid.actions.layout.active_when import ActiveWhen
 from sb3_hybrid.actions.layout.bounds import Bounds
 from sb3_hybrid.actions.layout.entities import Declaration
 from sb3_hybrid.actions.layout.order import AllDifferent, DrawnAfter
 from sb3_hybrid.actions.layout.sums import SumsTo
 from sb3_hybrid.actions.space import HybridActionSpace
-from sb3_hybrid.actions.wrappers.adapters import adapt_env, as_batch, not_an_env, take_row
+from sb3_hybrid.actions.wrappers.adapters import adapt_env, not_an_env
 from sb3_hybrid.actions.wrappers.codec import Codec
 from sb3_hybrid.actions.wrappers.discovery import EnvReader, check_rewrapping
 
@@ -103,9 +101,5 @@ class HybridActionWrapper(gym.Wrapper, gym.utils.RecordConstructorArgs):
         codec.finite.check(observation, reward)
         codec.ignored.check(info)
         if codec.constraints.spaces:
-            masks = [native[MASK_KEY]] if codec.mask_source == "observation" else None
-            if codec.mask_source == "info":
-                masks = [info.get(MASK_KEY) if done else mask_in_info(info)]
-            batch = as_batch(observation) if self.action_space.layout.tree.hidden else None
-            observation.update(take_row(codec.read_constraints(masks, batch, final=done), 0))
+            observation.update(codec.read_constraints(native, observation, [info], is_batch=False, final=done))
         return observation

@@ -6,23 +6,13 @@ import gymnasium as gym
 from gymnasium.vector import VectorEnv
 from stable_baselines3.common.vec_env import VecEnv
 
-from sb3_hybrid.actions.wrappers.adapters.base import AdaptedEnv, as_batch, stack, take_row, takes_batches
+from sb3_hybrid.actions.wrappers.adapters.base import take_row
 from sb3_hybrid.actions.wrappers.adapters.games import GodotVecEnv, SuperSuitVecEnv
 from sb3_hybrid.actions.wrappers.adapters.gymnasium_vector import GymnasiumVecEnv
 from sb3_hybrid.actions.wrappers.adapters.old_gym import OldGymEnv
 from sb3_hybrid.actions.wrappers.adapters.pettingzoo import Game
 
-__all__ = [
-    "AdaptedEnv",
-    "Game",
-    "GymnasiumVecEnv",
-    "adapt_env",
-    "as_batch",
-    "not_an_env",
-    "stack",
-    "take_row",
-    "takes_batches",
-]
+__all__ = ["adapt_env", "not_an_env", "take_row"]
 
 
 def adapt_env(env: Any) -> Any:

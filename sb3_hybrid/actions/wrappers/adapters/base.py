@@ -25,6 +25,11 @@ def take_row(batch: Any, index: int | slice | np.ndarray) -> Any:
     return tuple(take_row(part, index) for part in batch) if isinstance(batch, tuple) else batch[index]
 
 
+def unstack(batch: Any, size: int) -> Sequence[Any]:
+    """The inverse of :func:`stack`. An array is a sequence of its rows already."""
+    return [take_row(batch, row) for row in range(size)] if isinstance(batch, dict | tuple) else batch
+
+
 def as_batch(arrays: Mapping[str, Any]) -> dict[str, np.ndarray]:
     """One env's arrays as a batch of one."""
     return {key: np.asarray(value)[None] for key, value in arrays.items()}
