@@ -16,12 +16,7 @@ from stable_baselines3.common.callbacks import BaseCallback
 from stable_baselines3.common.off_policy_algorithm import OffPolicyAlgorithm
 from stable_baselines3.common.save_util import load_from_zip_file
 from stable_baselines3.common.type_aliases import GymEnv, MaybeCallback
-from stable_baselines3.common.vec_env import (
-    VecEnv,
-    VecMonitor,
-    unwrap_vec_normalize,
-    unwrap_vec_wrapper,
-)
+from stable_baselines3.common.vec_env import VecEnv, VecMonitor, unwrap_vec_normalize, unwrap_vec_wrapper
 
 from sb3_hybrid.actions.constraints.masks import MASK_KEY, has_mask
 from sb3_hybrid.actions.layout.schema import build_space, describe_space
@@ -149,8 +144,7 @@ class NativeEnvAlgorithm(BaseAlgorithm):
 
     def set_env(self, env: EnvSource, force_reset: bool = True, n_workers: Workers = 1) -> None:
         """Train on ``env`` from now on. Of an id or a callable, as many copies are made as the model has had."""
-        factory = EnvFactory.of(env, self.seed)
-        super().set_env(make_envs(factory or env, self.n_envs if factory else None, n_workers), force_reset)
+        super().set_env(make_envs(env, None, n_workers, self.seed, default=self.n_envs), force_reset)
         self._has_spare_envs = False
         self._note_env_form()
 
@@ -249,10 +243,8 @@ class NativeEnvAlgorithm(BaseAlgorithm):
         try:
             if env is not None:
                 saved = load_from_zip_file(path, custom_objects=custom_objects, device="cpu")[0] or {}
-                factory = EnvFactory.of(env, kwargs.get("seed", saved.get("seed")))
-                if n_envs is None and factory is not None and factory.is_single:
-                    n_envs = saved.get("n_envs")
-                env = cls._wrap_env(make_envs(factory or env, n_envs, n_workers), saved.get("verbose", 0))
+                env = make_envs(env, n_envs, n_workers, kwargs.get("seed", saved.get("seed")), saved.get("n_envs"))
+                env = cls._wrap_env(env, saved.get("verbose", 0))
                 custom_objects = custom_objects | cls._spaces_for(saved, env)
             return super().load(path, env, "cpu", custom_objects, print_system_info, force_reset, **kwargs)
         except ValueError as error:

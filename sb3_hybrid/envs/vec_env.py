@@ -33,7 +33,7 @@ class BatchedVecEnv(VecEnv):
     _parameters: np.ndarray
 
     def __init__(self, envs: Sequence[Monitor], max_episode_steps: int | None, native_actions: bool = False) -> None:
-        self._monitors, self._arguments = list(envs), (envs, max_episode_steps, native_actions)
+        self._monitors = list(envs)
         self._tasks = [cast(TaskEnv, env.unwrapped) for env in envs]
         self._states: np.ndarray | None = None  # until the first reset
         self._uncounted_steps = 0  # since the monitors were last told
@@ -53,12 +53,11 @@ class BatchedVecEnv(VecEnv):
         self._returns = np.zeros(self.num_envs)
         self._observation_shape = (self.num_envs, gym.spaces.flatdim(task.observation_space))
 
-    def resize(self, n_envs: int, for_good: bool = False) -> None:
-        """Use only the first envs, from the next reset."""
-        arguments, seeds, options = self._arguments, self._seeds, self._options
-        BatchedVecEnv.__init__(self, arguments[0][:n_envs], *arguments[1:])
-        self._seeds[: len(seeds)], self._options[: len(options)] = seeds[:n_envs], options[:n_envs]
-        self._arguments = self._arguments if for_good else arguments
+    def resize(self, n_envs: int, for_good: bool) -> None:
+        """Use only the first envs, from the next reset. The others cannot be taken back."""
+        seeds, options = self._seeds[:n_envs], self._options[:n_envs]
+        BatchedVecEnv.__init__(self, self._monitors[:n_envs], self._max_steps, self._native_actions)
+        self._seeds, self._options = seeds, options
 
     def __getstate__(self) -> dict[str, Any]:
         return {name: value for name, value in vars(self).items() if name not in ("_step_batch", "_generators")}

@@ -24,11 +24,14 @@ _CALLERS = re.compile(r"_?(reset|step)|run|reset_with_\w+|env_\w+_passive_checke
 # So many, that a coin which each reset tosses does not pass for a place in data
 REWINDING_SEEDS = 12
 
-#: Observations, rewards in float64, dones and infos
-Outcome = tuple[Any, np.ndarray, np.ndarray, list[dict[str, Any]]]
+Maker = Callable[[], gym.Env]
+#: Takes an env and its latest observation
+Function = Callable[[Any, Any], Any]
+#: Observations, rewards in float64, dones, infos, and the reset info of each env that has ended, or else None
+Outcome = tuple[Any, np.ndarray, np.ndarray, list[dict[str, Any]], list[Any]]
 
 
-class Habits(NamedTuple):
+class EnvTraits(NamedTuple):
     """What is known of how an env behaves."""
 
     #: What moves it on through its data, or to other state that outlives an episode.
@@ -48,35 +51,40 @@ class EnvGroup:
     :param space: What to collect observations as, if not the envs' own space.
     """
 
-    def __init__(
-        self, makers: Sequence[Callable[[], gym.Env]], seeds: Sequence[int], habits: Habits, space: Any = None
-    ):
-        self.habits, self._seeds = habits, list(seeds)
-        self.streams = GlobalStreams(seeds, habits.uses_random)
+    def __init__(self, makers: Sequence[Maker], seeds: Sequence[int], traits: EnvTraits, space: Any = None):
+        self.traits, self._seeds = traits, list(seeds)
+        self.streams = GlobalStreams(seeds, traits.uses_random)
         self._rule_streams: GlobalStreams | None = None
         self._built = [self.streams.call(index, make) for index, make in enumerate(makers)]
-        self.space = self._built[0].observation_space if space is None else space
+        first = self._built[0]
+        self._space = first.observation_space if space is None else space
+        #: The observation space, the action space and the metadata.
+        self.description = self._space, first.action_space, first.metadata
         self._generators: list[list[Any]] = [[] for _ in makers]
         self._n_resets = [0] * len(makers)
         #: For each env that has been seeded, a number that follows its last seed, and is new at each reset.
         self._entropy: dict[int, int] = {}
         #: The index of the env that raised the last error, and whether it was being reset.
         self.failure: tuple[int, bool] | None = None
-        self.use(range(len(makers)), len(makers))
+        self.resize(range(len(makers)), len(makers))
 
-    def use(self, places: Sequence[int], n_places: int) -> None:
-        """Step only the first envs from now on: one for each of these places in a VecEnv."""
+    def resize(self, places: Sequence[int], n_places: int, for_good: bool = False) -> None:
+        """
+        Step only the first envs from now on: one for each of these places in a VecEnv.
+
+        :param for_good: Close the others. Until then they can be taken back.
+        """
         self._places, self._n_places = places, n_places
-        self.envs, self._batch = self._built[: len(places)], empty_batch(self.space, len(places))
-        self.reset_infos: list[Any] = [{} for _ in places]
+        self.envs, self._batch = self._built[: len(places)], _empty_batch(self._space, len(places))
         #: What each env last returned, before it joined the batch.
         self.observations: list[Any] = [None] * len(places)
+        if for_good:
+            self.close(first=len(places))
+            del self._built[len(places) :]
 
-    def close(self, unused_only: bool = False) -> None:
-        kept = len(self.envs) if unused_only else 0
-        for index, env in list(enumerate(self._built))[kept:]:
+    def close(self, first: int = 0) -> None:
+        for index, env in enumerate(self._built[first:], first):
             self.streams.call(index, env.close)
-        del self._built[len(self.envs) :]
 
     def reset(
         self,
@@ -84,19 +92,22 @@ class EnvGroup:
         options: Sequence[dict[str, Any]],
         passes_seeds: bool,
         stream_seed: int | None,
-    ) -> Any:
+    ) -> tuple[Any, list[Any]]:
         """
+        Return the observations and the infos.
+
         :param passes_seeds: Whether an env's ``reset`` gets its seed, or only the luck that the seed stands for.
         :param stream_seed: For the global generators of envs that have no seed.
         """
         self.streams.count(0)
+        infos: list[Any] = [None] * len(seeds)
         for index, (env, seed) in enumerate(zip(self.envs, seeds, strict=True)):
             self.failure, is_seeded = (index, True), passes_seeds and seed is not None
             before = own_generators(env) if is_seeded else []
             if stream_seed is not None:
                 self._seed_streams(index, stream_seed + self._places[index])
             try:
-                self.observations[index] = self._reset(index, seed, passes_seeds, options[index])
+                self.observations[index], infos[index] = self._reset(index, seed, passes_seeds, options[index])
             except Exception as error:
                 check_api(env, error, resetting=True)
                 raise
@@ -104,7 +115,7 @@ class EnvGroup:
                 self._generators[index] = [each for each in own_generators(env) if each not in before]
             _put(self._batch, index, _fitted(self._batch, self.observations[index]))
         self.failure = None
-        return _copy_batch(self._batch)
+        return _copy_batch(self._batch), infos
 
     def step(self, actions: Any, seeds: Sequence[int | None], passes_seeds: bool, copy_infos: bool) -> Outcome:
         """
@@ -113,7 +124,7 @@ class EnvGroup:
         """
         batch, latest, is_array = self._batch, self.observations, type(self._batch) is np.ndarray
         rewards, dones, infos = np.empty(len(latest)), np.zeros(len(latest), bool), []
-        streams, self.failure = self.streams, None
+        streams, self.failure, reset_infos = self.streams, None, [None] * len(latest)
         callers, swap = streams.save(), np.random.mtrand.set_bit_generator
         try:
             for index, env in enumerate(self.envs):
@@ -127,7 +138,7 @@ class EnvGroup:
                 info["TimeLimit.truncated"] = truncated and not terminated
                 if done:
                     info["terminal_observation"], dones[index] = _copy(_fitted(batch, observation)), True
-                    observation = self._reset(index, seeds[index], passes_seeds)
+                    observation, reset_infos[index] = self._reset(index, seeds[index], passes_seeds)
                 try:
                     if is_array:
                         batch[index] = observation
@@ -144,9 +155,9 @@ class EnvGroup:
         finally:
             streams.restore(callers)
         streams.count(len(infos))
-        return batch.copy() if is_array else _copy_batch(batch), rewards, dones, infos
+        return batch.copy() if is_array else _copy_batch(batch), rewards, dones, infos, reset_infos
 
-    def apply(self, calls: Sequence[tuple[int, Callable[[Any, Any], Any]]], as_rule: bool) -> list[Any]:
+    def apply(self, calls: Sequence[tuple[int, Function]], as_rule: bool) -> list[Any]:
         """
         For each index and function, call ``function(env, its latest observation)``.
 
@@ -197,8 +208,8 @@ class EnvGroup:
     def _reset(self, index: int, seed: int | None, passes_seed: bool, options: dict[str, Any] | None = None) -> Any:
         env, call = self.envs[index], self.streams.call
         given: dict[str, Any] = {"options": options} if options else {}
-        if self.habits.moved_by_resets:  # the copies take the data's episodes in turn
-            if passes_seed and seed is not None and (self.habits.rewinds or not self._n_resets[index]):
+        if self.traits.moved_by_resets:  # the copies take the data's episodes in turn
+            if passes_seed and seed is not None and (self.traits.rewinds or not self._n_resets[index]):
                 self._n_resets[index] = 0
                 if self._places[index]:
                     call(index, env.reset, seed=seed, **given)
@@ -219,8 +230,7 @@ class EnvGroup:
             observation, info = call(index, env.reset, **given)
         else:
             observation, info = call(index, reset_with_luck, env, seed, self._generators[index], **given)
-        self.reset_infos[index] = info if isinstance(info, dict | None) else dict(info)
-        return observation
+        return observation, info if isinstance(info, dict | None) else dict(info)
 
 
 def _state(env: gym.Env, skip: tuple[type, ...] = ()) -> set[tuple[Any, bytes]]:
@@ -258,12 +268,12 @@ def check_api(env: gym.Env, error: Exception, resetting: bool) -> None:
     raise TypeError(f"{name} does not follow Gymnasium's API ({error}). Its {fix}") from error
 
 
-def empty_batch(space: spaces.Space, size: int) -> Any:
+def _empty_batch(space: spaces.Space, size: int) -> Any:
     """Arrays with a row for each env, nested as the space is. A leaf of no fixed shape gets an array of objects."""
     if isinstance(space, spaces.Dict):
-        return {key: empty_batch(part, size) for key, part in space.items()}
+        return {key: _empty_batch(part, size) for key, part in space.items()}
     if isinstance(space, spaces.Tuple):
-        return tuple(empty_batch(part, size) for part in space)
+        return tuple(_empty_batch(part, size) for part in space)
     return np.empty(size, object) if space.shape is None else np.zeros((size, *space.shape), space.dtype)
 
 

@@ -17,11 +17,11 @@ from stable_baselines3.common.vec_env import VecEnv
 from sb3_hybrid.actions.wrappers.adapters import adapt_env, not_an_env
 from sb3_hybrid.actions.wrappers.discovery import check_spaces
 from sb3_hybrid.stepping.cores import workers_worth_using
-from sb3_hybrid.stepping.group import Habits
+from sb3_hybrid.stepping.group import EnvTraits, Maker
 from sb3_hybrid.stepping.streams import GlobalStreams
-from sb3_hybrid.stepping.trial import try_out
-from sb3_hybrid.stepping.vec_env import SAME_ENV, LocalVecEnv, Maker, first_seeds
-from sb3_hybrid.stepping.workers import WorkerVecEnv
+from sb3_hybrid.stepping.trial import probe
+from sb3_hybrid.stepping.vec_env import SAME_ENV, LocalVecEnv, SeededVecEnv, first_seeds
+from sb3_hybrid.stepping.workers import WorkerGroup
 from sb3_hybrid.utils.settings import check_ranges
 
 #: An env, a vector env, an id, or a callable that returns an env
@@ -38,17 +38,19 @@ def is_recipe(source: Any) -> bool:
     return isinstance(source, str) or (callable(source) and (isinstance(source, type) or not hasattr(source, "step")))
 
 
-def make_envs(source: Any, n_envs: int | None = None, n_workers: Workers = 1, seed: int | None = None) -> Any:
+def make_envs(
+    source: Any, n_envs: int | None = None, n_workers: Workers = 1, seed: int | None = None, default: int | None = None
+) -> Any:
     """
     Return a Gymnasium env or a VecEnv. One that is built already is only checked.
 
-    :param n_envs: How many copies to make of an id or a callable. By default, one for each worker.
+    :param n_envs: How many copies to make of an id or a callable. If None, ``default``, or else one for each worker.
     :param seed: See :class:`EnvFactory`.
     """
     check_ranges({"n_envs": n_envs, "n_workers": n_workers})
     factory = EnvFactory.of(source, seed)
     if factory is not None and factory.is_single:
-        return factory.vectorize(n_envs or (1 if n_workers == "auto" else n_workers), n_workers)
+        return factory.vectorize(n_envs or default or (1 if n_workers == "auto" else n_workers), n_workers)
     env = source if factory is None else factory.first
     size = getattr(env, "num_envs", 1)
     if n_envs not in (None, size) or n_workers not in (1, "auto"):
@@ -106,8 +108,8 @@ class EnvFactory:
 
     def useful_copies(self, most: int, for_training: bool = True) -> int:
         """How many to make, if the user has not said."""
-        habits = Habits() if most == 1 else self._trial[0]
-        if habits.moved_by_steps and for_training:
+        traits = EnvTraits() if most == 1 else self._findings[0]
+        if traits.moved_by_steps and for_training:
             warnings.warn(
                 "Each episode of this env goes on from where the last one ended, so copies of it would all go through "
                 "the same data. Only one is made, in one process. To have more, draw each episode's start and every "
@@ -115,7 +117,7 @@ class EnvFactory:
                 stacklevel=5,
             )
             return 1
-        if habits.moved_by_resets or habits.moved_by_steps:
+        if traits.moved_by_resets or traits.moved_by_steps:
             return min(most, MOST_WALKING_COPIES) if for_training else 1
         return most
 
@@ -125,7 +127,7 @@ class EnvFactory:
 
             envs = [Monitor(self._make()) for _ in range(n_envs)]
             return BatchedVecEnv(envs, self.first.spec.max_episode_steps, native_actions=True)
-        if n_envs == 1 and "_trial" not in vars(self):
+        if n_envs == 1 and "_findings" not in vars(self):
             return LocalVecEnv([_monitored(self.first)], seed=self._seed)
         make, adapts, has_monitor = self._make, self._adapts, is_wrapped(self.first, Monitor)
         adapted = (lambda: adapt_env(make())) if adapts else make
@@ -133,7 +135,7 @@ class EnvFactory:
 
     def spread(self, makers: Sequence[Maker], n_workers: Workers) -> VecEnv:
         """A VecEnv of envs like the first, in this process or in workers."""
-        habits, step_seconds = self._trial
+        traits, step_seconds = self._findings
         n_workers = workers_worth_using(step_seconds, len(makers)) if n_workers == "auto" else n_workers
         n_workers = min(n_workers, len(makers))
         if self._build_seconds * len(makers) / n_workers > LONG_BUILD_SECONDS:
@@ -144,15 +146,15 @@ class EnvFactory:
                 file=sys.stderr,
             )
         if n_workers == 1:
-            return LocalVecEnv(makers, seed=self._seed, habits=habits)
-        return WorkerVecEnv(makers, n_workers, self._seed, habits)
+            return LocalVecEnv(makers, seed=self._seed, traits=traits)
+        return SeededVecEnv(WorkerGroup(makers, first_seeds(self._seed, len(makers)), traits, n_workers), len(makers))
 
     @cached_property
-    def _trial(self) -> tuple[Habits, float]:
+    def _findings(self) -> tuple[EnvTraits, float]:
         if self._is_bundled:
-            return Habits(), 0.0
+            return EnvTraits(), 0.0
         with closing(self.first):
-            return try_out(self.first, self._build)
+            return probe(self.first, self._build)
 
     @property
     def _is_bundled(self) -> bool:

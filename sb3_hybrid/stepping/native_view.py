@@ -42,7 +42,7 @@ def ask_rule(
         starts = has_state and index not in kept
         calls.append((index, partial(ask, deepcopy(rule) if starts else kept[index] if has_state else rule, starts)))
     if can_apply:
-        answers = stepper.base.apply_each(calls, as_rule=True)
+        answers = stepper.base.group.apply(calls, as_rule=True)
     else:
         answers = [call(*view) for (_, call), view in zip(calls, _views(stepper, observations, indices), strict=True)]
     if has_state:  # from a worker, each comes back as another object

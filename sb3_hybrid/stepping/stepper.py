@@ -52,7 +52,7 @@ class Stepper(VecEnvWrapper):
         self._evaluating, self._can_seed = evaluating, can_seed(venv)
         self._layers = _layers(venv)
         if self._can_seed and type(self.base) is DummyVecEnv:
-            self._stand_in(self.base)
+            self._replace_dummy(self.base)
 
     def serves(self, venv: VecEnv) -> bool:
         """Whether this is its VecEnv, with the wrappers and envs that it had."""
@@ -64,18 +64,16 @@ class Stepper(VecEnvWrapper):
         if self._decode and getattr(self._top.venv, "flat_space", None) == self.action_space:
             self._decode = np.asarray  # a batched task decodes for itself
 
-    def _stand_in(self, dummy: DummyVecEnv) -> None:
+    def _replace_dummy(self, dummy: DummyVecEnv) -> None:
         envs: list[Any] = dummy.envs
         if self.venv is not dummy:
             self.base, self._holder = LocalVecEnv(envs), _wrappers(self.venv)[-1]
-        elif not self._evaluating and all(
-            _only_decodes(env, dummy) for env in envs
-        ):  # one wrapper can do the work of all
+        elif not self._evaluating and all(_only_decodes(env, dummy) for env in envs):
             self.base = LocalVecEnv([env.env for env in envs])
-            self._top = VecHybridActionWrapper(self.base, **envs[0]._saved_kwargs)
+            self._top = VecHybridActionWrapper(self.base, **envs[0]._saved_kwargs)  # which does the work of them all
         else:
             self.base = self._top = LocalVecEnv(envs)
-        self.base.share_reset_infos(dummy.reset_infos)
+        self.base.reset_infos = dummy.reset_infos
 
     @property
     def can_apply(self) -> bool:
@@ -130,7 +128,7 @@ class Stepper(VecEnvWrapper):
         try:
             return method(*actions)
         except Exception as error:
-            if failure := getattr(base, "failure", None):
+            if self.can_apply and (failure := base.group.failure):
                 add_note(error, self.episodes.describe_failure(failure[0], failure[1], stepping=bool(actions)))
             raise
         finally:

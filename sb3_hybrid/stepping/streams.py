@@ -65,9 +65,11 @@ class GlobalStreams:
         mtrand.set_bit_generator(self.bit_generators[index])
         if not self.swaps_random:
             return function(*args, **kwargs)
-        random.seed(before) if isinstance(before := self._states[index], int) else random.setstate(before)
-        if isinstance(before, int) and not self.uses_random:
-            before = random.getstate()
+        if isinstance(before := self._states[index], int):  # a seed that has not been used yet
+            random.seed(before)
+            before = None if self.uses_random else random.getstate()
+        else:
+            random.setstate(before)
         result = function(*args, **kwargs)
         self._states[index] = random.getstate()
         self.uses_random = self.uses_random or self._states[index] != before

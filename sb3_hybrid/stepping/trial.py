@@ -12,7 +12,7 @@ from sb3_hybrid.actions import HybridActionSpace, VecHybridActionWrapper
 from sb3_hybrid.actions.constraints.constraints import Constraints
 from sb3_hybrid.actions.constraints.masks import MASK_KEY
 from sb3_hybrid.actions.layout.tree import Tree
-from sb3_hybrid.stepping.group import Habits
+from sb3_hybrid.stepping.group import EnvTraits
 from sb3_hybrid.stepping.vec_env import LocalVecEnv
 
 # Of an episode. Days that all start in the dark differ only by noon.
@@ -55,9 +55,9 @@ class RandomPlay:
         return hashes
 
 
-def try_out(first: gym.Env, build: Callable[[], gym.Env]) -> tuple[Habits, float]:
+def probe(first: gym.Env, build: Callable[[], gym.Env]) -> tuple[EnvTraits, float]:
     """
-    Return an env's habits, and the seconds that a step takes.
+    Return an env's traits, and the seconds that a step takes.
 
     :param first: A copy to play, which the caller closes.
     :param build: Makes another, should the first not play the same episode twice.
@@ -77,8 +77,8 @@ def try_out(first: gym.Env, build: Callable[[], gym.Env]) -> tuple[Habits, float
             by_steps = other.episode() != play.episode()
         rewinds = (by_resets or by_steps) and play.reset(0, True).reset(0, False).episode() == one
         seconds = np.sort(np.diff(play.step_seconds))[:-1]  # the slowest may have compiled something
-        return Habits(by_resets, by_steps, rewinds, play.base.uses_random), float(seconds.mean())
-    return Habits(), 0.0  # the real envs will raise what this one did
+        return EnvTraits(by_resets, by_steps, rewinds, play.base.group.streams.uses_random), float(seconds.mean())
+    return EnvTraits(), 0.0  # the real envs will raise what this one did
 
 
 def repeats(env: gym.Env) -> bool:

@@ -1,7 +1,6 @@
 """Our own VecEnvs, which can seed every episode. They also hold nested observations and lists."""
 
 import time
-from abc import abstractmethod
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -10,11 +9,9 @@ import numpy as np
 from stable_baselines3.common.vec_env import DummyVecEnv
 from stable_baselines3.common.vec_env.base_vec_env import VecEnv, VecEnvIndices, VecEnvObs, VecEnvStepReturn
 
-from sb3_hybrid.stepping.group import EnvGroup, Habits, Outcome
+from sb3_hybrid.stepping.group import EnvGroup, EnvTraits, Function, Maker
 from sb3_hybrid.stepping.streams import seed_from_global_stream
-
-Function = Callable[[Any, Any], Any]
-Maker = Callable[[], gym.Env]
+from sb3_hybrid.stepping.workers import WorkerGroup
 
 SAME_ENV = "The function returns the same env each time. Build the env inside it: lambda: MyEnv()."
 
@@ -22,13 +19,11 @@ SAME_ENV = "The function returns the same env each time. Build the env inside it
 class SeededVecEnv(VecEnv):
     """Gives the results of a ``DummyVecEnv``, wherever its envs are. Unlike there, ``set_attr`` reaches the env."""
 
-    batched_actions = closed = _was_reset = False
+    batched_actions = _was_reset = False
     #: The seed of each env's next episode, or None to go on with its stream.
     next_seeds: Sequence[int | None] | None = None
     #: Whether an env's ``reset`` gets those, or only the luck that they stand for. The same for ``seed``.
     passes_next_seeds, passes_seeds = False, True
-    #: Whether a seed sends the envs back to the start of their data, once that is known.
-    rewinds: bool | None = None
     #: The envs' steps, and the time that they have taken.
     n_steps, step_seconds = 0, 0.0
     #: Keep rewards in float64, and leave the values of an info uncopied until its episode ends.
@@ -36,26 +31,16 @@ class SeededVecEnv(VecEnv):
     #: Sees the actions before an env may change them.
     on_actions: Callable[[Any], None] | None = None
 
-    def __init__(self, num_envs: int, observation_space: gym.Space, action_space: gym.Space, metadata: dict[str, Any]):
-        VecEnv.__init__(self, num_envs, observation_space, action_space)
+    def __init__(self, group: EnvGroup | WorkerGroup, n_envs: int):
+        self.group, (observation_space, action_space, metadata) = group, group.description
+        VecEnv.__init__(self, n_envs, observation_space, action_space)
         self.metadata = metadata
+        #: Whether a seed sends the envs back to the start of their data, once that is known.
+        self.rewinds = group.traits.rewinds or None
 
-    @abstractmethod
-    def _reset(self, stream_seed: int | None) -> Any: ...
-
-    @abstractmethod
-    def _step(self, actions: Any, seeds: Sequence[int | None]) -> Outcome: ...
-
-    @abstractmethod
-    def apply_each(self, calls: Sequence[tuple[int, Function]], as_rule: bool = False) -> list[Any]:
-        """:meth:`apply` with a function for each index. See :meth:`EnvGroup.apply`."""
-
-    @abstractmethod
-    def find_rewinding(self, after_episode: bool) -> bool:
-        """See :meth:`EnvGroup.find_rewinding`."""
-
-    @abstractmethod
-    def _resize(self, for_good: bool) -> None: ...
+    @property
+    def envs(self) -> list[gym.Env]:
+        return self.group.envs
 
     def resize(self, n_envs: int, for_good: bool = False) -> None:
         """
@@ -66,11 +51,12 @@ class SeededVecEnv(VecEnv):
         self.num_envs, self.reset_infos = n_envs, [{} for _ in range(n_envs)]
         self._seeds = [*self._seeds, *[None] * n_envs][:n_envs]
         self._options = [*self._options, *[{}] * n_envs][:n_envs]
-        self._resize(for_good)
+        self.group.resize(range(n_envs), n_envs, for_good)
 
     def reset(self) -> VecEnvObs:
         stream_seed = np.random.randint(2**31) if not self._was_reset and None in self._seeds else None
-        observations, self._was_reset = self._reset(stream_seed), True
+        observations, self.reset_infos[:] = self.group.reset(self._seeds, self._options, self.passes_seeds, stream_seed)
+        self._was_reset = True
         self._reset_seeds()
         self._reset_options()
         return observations
@@ -81,15 +67,26 @@ class SeededVecEnv(VecEnv):
     def step_wait(self) -> VecEnvStepReturn:
         if self.on_actions is not None:
             self.on_actions(self.actions)
-        start = time.perf_counter()
-        observations, rewards, dones, infos = self._step(self.actions, self.next_seeds or [None] * self.num_envs)
+        start, seeds = time.perf_counter(), self.next_seeds or [None] * self.num_envs
+        observations, rewards, dones, infos, reset_infos = self.group.step(
+            self.actions, seeds, self.passes_next_seeds, not self.evaluating
+        )
+        for index in dones.nonzero()[0].tolist():
+            self.reset_infos[index] = reset_infos[index]
         self.step_seconds += time.perf_counter() - start
         self.n_steps += self.num_envs
         return observations, rewards if self.evaluating else rewards.astype(np.float32), dones, infos
 
     def apply(self, function: Function, indices: VecEnvIndices = None) -> list[Any]:
         """Call ``function(env, its latest observation)`` where each env is. A lambda spares a worker our imports."""
-        return self.apply_each([(range(self.num_envs)[index], function) for index in self._get_indices(indices)])
+        calls = [(range(self.num_envs)[index], function) for index in self._get_indices(indices)]
+        return self.group.apply(calls, as_rule=False)
+
+    def find_rewinding(self, after_episode: bool) -> bool:
+        return self.group.find_rewinding(after_episode)
+
+    def close(self) -> None:
+        self.group.close()
 
     def has_attr(self, attr_name: str) -> bool:
         return self.apply(lambda env, _: env.has_wrapper_attr(attr_name), 0)[0]
@@ -131,49 +128,17 @@ class LocalVecEnv(SeededVecEnv, DummyVecEnv):
     :param seed: See :func:`first_seeds`.
     """
 
+    group: EnvGroup
+
     def __init__(
         self,
         envs: Sequence[gym.Env | Maker],
         observation_space: gym.Space | None = None,
         seed: int | None = None,
-        habits: Habits | None = None,
+        traits: EnvTraits | None = None,
     ):
         makers = [(lambda env=env: env) if isinstance(env, gym.Env) else env for env in envs]
-        self._group = group = EnvGroup(makers, first_seeds(seed, len(envs)), habits or Habits(), observation_space)
-        self.envs, self.rewinds = group.envs, group.habits.rewinds or None
-        if len({id(env.unwrapped) for env in self.envs}) < len(envs):
+        group = EnvGroup(makers, first_seeds(seed, len(envs)), traits or EnvTraits(), observation_space)
+        if len({id(env.unwrapped) for env in group.envs}) < len(envs):
             raise ValueError(SAME_ENV)
-        super().__init__(len(envs), group.space, self.envs[0].action_space, self.envs[0].metadata)
-        self.share_reset_infos(self.reset_infos)
-
-    def share_reset_infos(self, reset_infos: list[dict[str, Any]]) -> None:
-        self.reset_infos = self._group.reset_infos = reset_infos
-
-    @property
-    def failure(self) -> tuple[int, bool] | None:
-        return self._group.failure
-
-    @property
-    def uses_random(self) -> bool:
-        return self._group.streams.uses_random
-
-    def apply_each(self, calls: Sequence[tuple[int, Function]], as_rule: bool = False) -> list[Any]:
-        return self._group.apply(calls, as_rule)
-
-    def find_rewinding(self, after_episode: bool) -> bool:
-        return self._group.find_rewinding(after_episode)
-
-    def close(self) -> None:
-        self._group.close()
-
-    def _reset(self, stream_seed: int | None) -> Any:
-        return self._group.reset(self._seeds, self._options, self.passes_seeds, stream_seed)
-
-    def _step(self, actions: Any, seeds: Sequence[int | None]) -> Outcome:
-        return self._group.step(actions, seeds, self.passes_next_seeds, not self.evaluating)
-
-    def _resize(self, for_good: bool) -> None:
-        self._group.use(range(self.num_envs), self.num_envs)
-        self.envs, self.reset_infos = self._group.envs, self._group.reset_infos
-        if for_good:
-            self._group.close(unused_only=True)
+        super().__init__(group, len(envs))

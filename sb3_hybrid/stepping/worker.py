@@ -14,69 +14,52 @@ import threading
 import time
 import traceback
 import warnings
-from collections.abc import Callable, Sequence
 from contextlib import suppress
 from typing import Any
 
 import cloudpickle
 import gymnasium as gym
 
-from sb3_hybrid.stepping.group import EnvGroup, Habits
+from sb3_hybrid.stepping.group import EnvGroup, EnvTraits
 
 PARENT_CHECK_SECONDS = 0.5
-
-
 # The classes that came from the parent by value, each with a name for it there
 _parents_classes: dict[type, str] = {}
 
 
-class Host(EnvGroup):
-    """A group whose answers hold all that another process needs to know."""
-
-    def __init__(self) -> None:
-        self.envs, self._built, self.failure = [], [], None
-
-    def build(self, makers: Sequence[Callable[[], gym.Env]], seeds: Sequence[int], habits: Habits) -> tuple[Any, ...]:
-        super().__init__(makers, seeds, habits)
-        return self.space, self.envs[0].action_space, self.envs[0].metadata
-
-    def register(self, specs: dict[str, bytes]) -> None:
-        """Add the parent's ids. A module that is imported for one of them may register them again."""
-        warnings.filterwarnings("ignore", ".*Overriding environment")
-        for name, spec in specs.items():
-            with suppress(Exception):  # it may be one that this env does not need
-                gym.registry.setdefault(name, _loads(spec))
-
-    def resize(self, places: Sequence[int], n_places: int, for_good: bool) -> None:
-        self.use(places, n_places)
-        if for_good:
-            self.close(unused_only=True)
-
-    def reset_all(self, *arguments: Any) -> tuple[Any, ...]:
-        return self.reset(*arguments), self.reset_infos
-
-    def step_all(self, *arguments: Any) -> tuple[Any, ...]:
-        outcome = self.step(*arguments)
-        return *outcome, {index: self.reset_infos[index] for index in outcome[2].nonzero()[0].tolist()}
-
-
 def serve(pipe: Any, lifeline: Any, parent: int) -> None:
-    """Answer each ``(method, arguments)`` with ``(result, None)``, or with ``(None, what went wrong)``."""
+    """
+    Answer each ``(method, arguments)`` with ``(result, None)``, or with ``(None, what went wrong)``.
+
+    The method is ``"build"``, and then any of the :class:`EnvGroup` that this has made.
+    """
     # Ctrl-C is the parent's to handle. SIG_IGN would be inherited by the programs that an env starts.
     signal.signal(signal.SIGINT, lambda *_: None)
     threading.Thread(target=_exit_without, args=(lifeline, parent), daemon=True).start()
-    host, method = Host(), None
+    group: Any = None
+    method = None
     with suppress(EOFError, OSError):  # the parent has closed the pipe
         while method != "close":
             message = pipe.recv_bytes()
             try:
-                (method, arguments), host.failure = _loads(message), None
-                reply = _dumps((getattr(host, method)(*arguments), None))
+                method, arguments = _loads(message)
+                if method == "build":
+                    group = _build(*arguments)
+                reply = _dumps((group.description if method == "build" else getattr(group, method)(*arguments), None))
             except Exception as error:
-                reply = _dumps((None, (_portable(error), traceback.format_exc(), host.failure)))
+                reply = _dumps((None, (_portable(error), traceback.format_exc(), group and group.failure)))
             pipe.send_bytes(reply)
-    if method != "close":
-        host.close()
+    if method != "close" and group is not None:
+        group.close()
+
+
+def _build(makers: Any, seeds: Any, traits: EnvTraits, specs: dict[str, bytes]) -> EnvGroup:
+    """:param specs: The parent's ids. A module that is imported for one of them may register them again."""
+    warnings.filterwarnings("ignore", ".*Overriding environment")
+    for name, spec in specs.items():
+        with suppress(Exception):  # it may be one that this env does not need
+            gym.registry.setdefault(name, _loads(spec))
+    return EnvGroup(makers, seeds, traits)
 
 
 def _loads(message: bytes) -> Any:

@@ -20,7 +20,7 @@ from gymnasium.envs.registration import load_env_creator
 from stable_baselines3.common import monitor
 
 from sb3_hybrid.stepping import group, streams, worker
-from sb3_hybrid.stepping.vec_env import Function, Maker, SeededVecEnv, first_seeds
+from sb3_hybrid.stepping.group import EnvTraits, Function, Maker, Outcome
 
 THREAD_VARIABLES = ("OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "MKL_NUM_THREADS")
 # How long a worker gets to end. One that nobody closed gets longer, to close its envs.
@@ -102,7 +102,7 @@ class _Worker:
     def send(self, method: str, *arguments: Any) -> None:
         try:
             # Actions are plain data, which pickle packs in half the time
-            message = pickle.dumps(((method, arguments), ())) if method == "step_all" else _dumps((method, arguments))
+            message = pickle.dumps(((method, arguments), ())) if method == "step" else _dumps((method, arguments))
         except (TypeError, pickle.PicklingError) as error:
             raise TypeError(
                 f"This cannot be sent to a worker process: {error}. Create such things inside the function that "
@@ -155,39 +155,27 @@ def _stop(process: Any, pipe: Any, lifeline: Any, busy: threading.Event) -> None
         process.join(ENDING_SECONDS)
 
 
-class WorkerVecEnv(SeededVecEnv):
-    """
-    Deals its envs out to worker processes in turn.
+class WorkerGroup:
+    """An :class:`~sb3_hybrid.stepping.group.EnvGroup` whose envs are dealt out to worker processes in turn."""
 
-    :param makers: A function that builds each env.
-    :param seed: See :func:`first_seeds`.
-    """
-
-    def __init__(self, makers: Sequence[Maker], n_workers: int, seed: int | None, habits: group.Habits):
+    def __init__(self, makers: Sequence[Maker], seeds: Sequence[int], traits: EnvTraits, n_workers: int):
         if multiprocessing.current_process().daemon:
             raise ValueError(
                 f"n_workers={n_workers} needs processes, and a daemonic one, such as a worker of Dask or of a "
                 'multiprocessing.Pool, may not start any. Pass n_workers="auto" or 1.'
             )
+        self.traits = traits
         self._started = self._workers = [_Worker() for _ in range(n_workers)]
-        seeds = first_seeds(seed, len(makers))
         try:
             try:
-                spaces = self._ask("build", [makers, seeds], habits)[0]
+                self.description = self._ask("build", [makers, seeds], traits, {})[0]
             except gym.error.UnregisteredEnv:  # only this process knows the id
-                self._ask("register", [], _registered_specs())
-                spaces = self._ask("build", [makers, seeds], habits)[0]
+                self.description = self._ask("build", [makers, seeds], traits, _registered_specs())[0]
         except BaseException:
             for each in self._started:
                 each.stop()
             raise
-        super().__init__(len(makers), *spaces)
-        self._resize(for_good=False)
-        self.rewinds = habits.rewinds or None
-
-    @property
-    def n_workers(self) -> int:
-        return len(self._workers)
+        self.resize(range(len(makers)), len(makers))
 
     @property
     def envs(self) -> list[gym.Env]:
@@ -196,26 +184,21 @@ class WorkerVecEnv(SeededVecEnv):
     @property
     def failure(self) -> tuple[int, bool] | None:
         failures = ((first, each.failure) for first, each in enumerate(self._workers) if each.failure)
-        return next(((first + row * self.n_workers, resetting) for first, (row, resetting) in failures), None)
+        return next(((first + row * len(self._workers), resetting) for first, (row, resetting) in failures), None)
 
-    def _reset(self, stream_seed: int | None) -> Any:
-        replies = self._ask("reset_all", [self._seeds, self._options], self.passes_seeds, stream_seed)
-        observations, infos = zip(*replies, strict=True)
-        self.reset_infos = _interleave(infos)
-        return _interleave(observations)
+    def resize(self, places: Sequence[int], n_places: int, for_good: bool = False) -> None:
+        self._workers = self._started
+        self._ask("resize", [places], n_places, for_good)
+        self._workers = self._started[:n_places]
 
-    def _step(self, actions: Any, seeds: Sequence[int | None]) -> group.Outcome:
-        *outcome, reset_infos = zip(
-            *self._ask("step_all", [actions, seeds], self.passes_next_seeds, False), strict=True
-        )
-        for first, fresh in enumerate(reset_infos):
-            for row, info in fresh.items():
-                self.reset_infos[first + row * self.n_workers] = info
-        observations, rewards, dones, infos = map(_interleave, outcome)
-        return observations, rewards, dones, infos
+    def reset(self, seeds: Sequence[int | None], options: Sequence[Any], *for_all: Any) -> tuple[Any, list[Any]]:
+        return _interleave(self._ask("reset", [seeds, options], *for_all))
 
-    def apply_each(self, calls: Sequence[tuple[int, Function]], as_rule: bool = False) -> list[Any]:
-        n = self.n_workers
+    def step(self, actions: Any, seeds: Sequence[int | None], passes_seeds: bool, copy_infos: bool) -> Outcome:
+        return _interleave(self._ask("step", [actions, seeds], passes_seeds, False))  # a reply is a copy
+
+    def apply(self, calls: Sequence[tuple[int, Function]], as_rule: bool) -> list[Any]:
+        n = len(self._workers)
         for first in (asked := sorted({index % n for index, _ in calls})):
             own = [(index // n, function) for index, function in calls if index % n == first]
             self._workers[first].send("apply", own, as_rule)
@@ -238,17 +221,11 @@ class WorkerVecEnv(SeededVecEnv):
         finally:
             for each in self._started:
                 each.stop()
-            self.closed = True
-
-    def _resize(self, for_good: bool) -> None:
-        self._workers = self._started
-        self._ask("resize", [range(self.num_envs)], self.num_envs, for_good)
-        self._workers = self._started[: self.num_envs]
 
     def _ask(self, method: str, for_each_env: Sequence[Any], *for_all: Any) -> list[Any]:
         """Have all workers start on their shares before waiting for any."""
         for first, each in enumerate(self._workers):
-            each.send(method, *(values[first :: self.n_workers] for values in for_each_env), *for_all)
+            each.send(method, *(values[first :: len(self._workers)] for values in for_each_env), *for_all)
         return [each.receive() for each in self._workers]
 
 

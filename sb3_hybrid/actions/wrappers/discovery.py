@@ -25,6 +25,10 @@ from sb3_hybrid.actions.wrappers.observed_rows import resolve_entities
 MaskSource = Literal["observation", "method", "info"] | None
 
 
+class IgnoredConstraintWarning(UserWarning):
+    """An env limits its actions in a way that the wrapper does not honour."""
+
+
 class EnvReader:
     """Asks one env for its attributes."""
 
@@ -235,6 +239,7 @@ def find_constraints(reader: EnvReader, layout: Layout, masks: str | None) -> tu
         warnings.warn(
             f"{reader.name()} has action_totals(), which is being ignored. Declare each total's widest range in "
             'sums_to, as in {"ship": (0, 100)}.',
+            IgnoredConstraintWarning,
             stacklevel=3,
         )
     return Constraints(layout, source and Masks(layout, n_covered), _has_moving_bounds(reader), has_totals), source

@@ -12,7 +12,7 @@ from stable_baselines3.common.vec_env import VecNormalize
 from sb3_hybrid.actions.constraints.constraints import Constraints
 from sb3_hybrid.actions.constraints.masks import MASK_KEY
 from sb3_hybrid.actions.wrappers.adapters import take_row
-from sb3_hybrid.actions.wrappers.discovery import EnvReader
+from sb3_hybrid.actions.wrappers.discovery import EnvReader, IgnoredConstraintWarning
 
 # The action space is compared on each of the first steps, and then at an interval that no episode length divides
 FIRST_STEPS, INTERVAL = 200, 97
@@ -116,6 +116,7 @@ class IgnoredConstraintGuard:
                 )
             warnings.warn(
                 f'{self._reader.name()} gives info["{MASK_KEY}"], which is being ignored. To honour it, {fix}',
+                IgnoredConstraintWarning,
                 stacklevel=3,
             )
         self._steps += 1
@@ -126,6 +127,7 @@ class IgnoredConstraintGuard:
                 f"{self._reader.name()} has changed its action_space, which is being ignored: the space is read once. "
                 "Declare the widest range, and return each step's limits from an action_bounds() method, as in "
                 '{"spend": (0, cash)}. For choices, use action_masks().',
+                IgnoredConstraintWarning,
                 stacklevel=3,
             )
 

@@ -13,6 +13,7 @@ from stable_baselines3.common.vec_env import VecEnv
 
 from sb3_hybrid.actions import HybridActionWrapper
 from sb3_hybrid.actions.layout.layout import Layout
+from sb3_hybrid.actions.wrappers.discovery import IgnoredConstraintWarning
 from sb3_hybrid.evaluation.episodes.randomness import private_randomness
 from sb3_hybrid.evaluation.episodes.success import Success, SuccessRule
 from sb3_hybrid.stepping.making import is_recipe
@@ -24,7 +25,6 @@ from sb3_hybrid.tools.checking.random_play import OutOfTimeError, Player
 from sb3_hybrid.tools.checking.survey import Survey
 
 MAX_PARAMETER_FINDINGS = 10
-IGNORED = "which is being ignored"  # in each of IgnoredConstraintGuard's warnings
 
 
 def check_env(
@@ -73,13 +73,13 @@ def _ignored_constraints() -> Iterator[list[Finding]]:
     show = warnings.showwarning
 
     def collect(message: Warning | str, *details: Any, **more: Any) -> None:
-        if IGNORED in str(message):
+        if isinstance(message, IgnoredConstraintWarning):
             findings.append(Finding(str(message)))
         else:
             show(message, *details, **more)
 
     with warnings.catch_warnings():
-        warnings.filterwarnings("always", f".*{IGNORED}")
+        warnings.simplefilter("always", IgnoredConstraintWarning)
         warnings.showwarning = collect
         yield findings
 

@@ -113,8 +113,8 @@ class Game(AdaptedEnv):
         if self._masks and not hasattr(self, "action_masks"):
             raise ValueError(f"{self} has an {MASK_KEY!r} in the infos of a step. Give one in those of reset() too.")
         if len(self._state):
-            with contextlib.suppress(*[Exception] * is_over):  # a game that is over may have no state
-                self._state = self._read_state()
+            with contextlib.suppress(Exception) if is_over else contextlib.nullcontext():
+                self._state = self._read_state()  # which a game that is over may not have
             joint[self._state_start :] = self._state
         return joint
 

@@ -28,8 +28,10 @@ def group_agents(pairs: Mapping[str, tuple[spaces.Space, spaces.Space]]) -> tupl
     """
     groups: list[list[str]] = []
     for agent, own in pairs.items():
-        group = next((group for group in groups if pairs[group[0]] == own), None)
-        groups.append([agent]) if group is None else group.append(agent)
+        if group := next((group for group in groups if pairs[group[0]] == own), None):
+            group.append(agent)
+        else:
+            groups.append([agent])
     names = [_common_name(group) for group in groups]
     kinds, start = {}, 0
     for group, name in zip(groups, names, strict=True):
