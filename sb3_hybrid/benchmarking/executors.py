@@ -1,4 +1,4 @@
-"""Where runs execute: in local processes, or on a Dask cluster. Both yield each result as it comes."""
+"""Where jobs execute: in local processes, or on a Dask cluster. Both yield each job with its results as they come."""
 
 import multiprocessing
 import os
@@ -6,42 +6,44 @@ import signal
 import threading
 from collections import deque
 from collections.abc import Generator, Sequence
-from contextlib import suppress
-from multiprocessing.connection import Connection, wait
+from concurrent.futures import FIRST_COMPLETED, Future, ProcessPoolExecutor, wait
+from concurrent.futures.process import BrokenProcessPool
+from multiprocessing.connection import Connection
 from typing import Any
 
 from sb3_hybrid.benchmarking.plan import Run
-from sb3_hybrid.benchmarking.results import Result, failure
+from sb3_hybrid.benchmarking.results import Result, failures
 from sb3_hybrid.benchmarking.worker import execute
 from sb3_hybrid.utils.extras import require
 
-Outcomes = Generator[tuple[Run, Result], None, None]
+Outcomes = Generator[tuple[list[Run], list[Result]], None, None]
 
 
-def run_locally(runs: Sequence[Run], n_jobs: int) -> Outcomes:
+def run_locally(jobs: Sequence[list[Run]], n_processes: int) -> Outcomes:
     """
-    Execute runs in processes that are reused, since starting one can take longer than a run.
+    Execute jobs in processes that are reused, since starting one can take longer than a job.
 
-    The standard pools hang or fail every pending run when a process dies. Here it fails only its own.
+    A pool fails all its jobs when one of its processes dies, so each process is a pool of its own.
     """
-    waiting = deque(runs)
-    workers = [_Worker() for _ in range(min(n_jobs, len(runs)))]
-    try:
-        for worker in workers:
-            worker.begin(waiting.popleft())
-        while busy := {worker.pipe: worker for worker in workers if worker.run is not None}:
-            ready = wait(list(busy))
-            for worker in [worker for pipe, worker in busy.items() if pipe in ready]:
-                yield worker.collect()
-                if waiting:
-                    worker.begin(waiting.popleft())
-    finally:
-        for worker in workers:
-            worker.stop()
+    context = multiprocessing.get_context("spawn")  # forking is not safe once PyTorch has threads
+    waiting, (workers_end, own_end) = deque(jobs), context.Pipe(duplex=False)
+    running: dict[Future, tuple[list[Run], ProcessPoolExecutor]] = {}
+    idle: list[ProcessPoolExecutor] = []
+    with workers_end, own_end:
+        while waiting or running:
+            while waiting and len(running) < n_processes:
+                pool = idle.pop() if idle else ProcessPoolExecutor(1, context, _live_until_closed, (workers_end,))
+                job = waiting.popleft()
+                running[pool.submit(execute, job)] = job, pool
+            for future in wait(running, return_when=FIRST_COMPLETED).done:
+                job, pool = running.pop(future)
+                if future.exception() is None:
+                    idle.append(pool)
+                yield job, _results(future, job)
 
 
-def run_on_dask(runs: Sequence[Run], address: str) -> Outcomes:
-    """Execute runs on a cluster. Configs and results travel as messages, so no disk is shared."""
+def run_on_dask(jobs: Sequence[list[Run]], address: str) -> Outcomes:
+    """Execute jobs on a cluster. Configs and results travel as messages, so no disk is shared."""
     distributed = require("distributed", "benchmark")
     try:
         client = distributed.Client(address, set_as_default=False)
@@ -53,74 +55,33 @@ def run_on_dask(runs: Sequence[Run], address: str) -> Outcomes:
     with client:
         if not client.nthreads():
             print(f"The cluster has no workers yet. Start some with: dask worker {address} --nthreads 1", flush=True)
-        futures = {client.submit(execute, run, pure=False, priority=-order): run for order, run in enumerate(runs)}
-        suspects = []
+        futures = {client.submit(execute, job, pure=False, priority=-order): job for order, job in enumerate(jobs)}
+        retries = []
         for future in distributed.as_completed(futures, loop=client.loop):
-            if future.status == "error" and len(runs) > 1:
-                suspects.append(futures[future])
+            if future.status == "error" and len(jobs) > 1:
+                retries.append(futures[future])
             else:
-                yield futures[future], _result(future, futures[future])
-        # Dask blames a worker's death on all the runs that were queued there. Alone, only the culprit fails again.
-        for run in suspects:
-            yield run, _result(client.submit(execute, run, pure=False), run)
+                yield futures[future], _results(future, futures[future])
+        # Dask blames a worker's death on all the jobs that were queued there. Alone, only the culprit fails again.
+        for job in retries:
+            yield job, _results(client.submit(execute, job, pure=False), job)
 
 
-def _result(future: Any, run: Run) -> Result:
+def _results(future: Any, job: list[Run]) -> list[Result]:
     try:
         return future.result()
-    except Exception as error:  # the run killed its workers, or the cluster is gone
-        return failure(run, f"{type(error).__name__}: {error}")
+    except BrokenProcessPool:
+        return failures(job, "Its process crashed or was killed. If memory ran out, lower --n-jobs.")
+    except Exception as error:  # the job killed its Dask workers, or the cluster is gone
+        return failures(job, f"{type(error).__name__}: {error}")
 
 
-class _Worker:
-    """A process that executes one run at a time, and is replaced if it dies."""
+def _live_until_closed(pipe: Connection) -> None:
+    """Have this worker exit when its parent closes the pipe, as it does however it ends, even if it is killed."""
 
-    def __init__(self) -> None:
-        self.run: Run | None = None
-        self._start()
+    def watch() -> None:
+        multiprocessing.connection.wait([pipe])
+        os._exit(0)
 
-    def _start(self) -> None:
-        context = multiprocessing.get_context("spawn")  # forking is not safe once PyTorch has threads
-        self.pipe, far_end = context.Pipe()
-        self.process = context.Process(target=_serve, args=(far_end,))
-        self.process.start()
-        far_end.close()
-
-    def begin(self, run: Run) -> None:
-        if not self.process.is_alive():
-            self.stop()
-            self._start()
-        self.run = run
-        with suppress(OSError):  # it has just died, which `collect` reports
-            self.pipe.send(run)
-
-    def collect(self) -> tuple[Run, Result]:
-        run, self.run = self.run, None
-        assert run is not None
-        try:
-            return run, self.pipe.recv()
-        except (EOFError, OSError):
-            self.process.join()
-            cause = f"Its process died with exit code {self.process.exitcode}. If memory ran out, lower --n-jobs."
-            return run, failure(run, cause)
-
-    def stop(self) -> None:
-        self.process.kill()
-        self.process.join()
-        self.pipe.close()
-
-
-def _serve(pipe: Connection) -> None:
     signal.signal(signal.SIGINT, signal.SIG_IGN)  # on Ctrl-C, the parent stops its workers
-    threading.Thread(target=_exit_with_parent, daemon=True).start()
-    with suppress(EOFError, OSError):  # the parent is gone
-        while True:
-            pipe.send(execute(pipe.recv()))
-
-
-def _exit_with_parent() -> None:
-    """A parent that is terminated or killed cannot stop its workers, so each watches for that."""
-    parent = multiprocessing.parent_process()
-    assert parent is not None
-    parent.join()
-    os._exit(1)
+    threading.Thread(target=watch, daemon=True).start()

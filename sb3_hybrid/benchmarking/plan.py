@@ -2,22 +2,25 @@
 
 import hashlib
 import inspect
+import itertools
 import json
-from collections.abc import Iterator, Mapping, Sequence
+import re
+from argparse import Namespace
+from collections.abc import Sequence
 from dataclasses import asdict, dataclass, field, replace
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any
 
 import gymnasium as gym
 
-from sb3_hybrid.evaluation.episodes.metrics import check_metrics
-from sb3_hybrid.evaluation.episodes.rules import RANDOM
+from sb3_hybrid.evaluation.episodes.metrics import check_metrics, parse_metric_flags
+from sb3_hybrid.evaluation.episodes.players import RANDOM
 from sb3_hybrid.zoo.config import (
     BUNDLED,
     WRAPPER,
     Config,
-    bundled_config,
-    pick_config,
+    find_config,
+    parse_overrides,
     read_configs,
     with_needed_wrapper,
 )
@@ -50,13 +53,6 @@ class Protocol:
     train_at: Config | None = None
 
 
-class Sweep(NamedTuple):
-    """An argument of the env, and the values that it takes in turn."""
-
-    key: str
-    values: Sequence[Any]
-
-
 @dataclass(frozen=True)
 class Run:
     """
@@ -66,7 +62,6 @@ class Run:
     :param variant: The user's label for this config.
     :param sweep: The ``key`` of the env argument that is swept, and the ``position`` of this run's value.
     :param rule: For a rule, a digest of its source file. None for an algorithm.
-    :param others: Runs that test the same model in other envs.
     """
 
     algo: str
@@ -81,7 +76,6 @@ class Run:
     sweep: dict[str, Any] | None = None
     rule: str | None = None
     keep_model: bool = False
-    others: tuple["Run", ...] = ()
 
     @property
     def training_config(self) -> Config:
@@ -109,87 +103,87 @@ class Run:
         return f"{self.algo}{variant} on {self.env_id}{swept}, seed {self.seed}"
 
 
-def plan_runs(
-    algos: Sequence[str],
-    envs: Sequence[str] | None,
-    seeds: Sequence[int],
-    protocol: Protocol,
-    *,
-    conf_dir: Path | None = None,
-    overrides: Config | None = None,
-    gym_packages: Sequence[str] = (),
-    device: str = "cpu",
-    variants: Mapping[str, Config] | None = None,
-    rules: Sequence[str] = (),
-    env_kwargs: Config | None = None,
-    sweep: Sweep | None = None,
-    metrics: Mapping[str, str] | None = None,
-    keep_models: bool = False,
-) -> list[Run]:
+def plan_runs(args: Namespace) -> list[Run]:
     """
     Check every config, and list the runs seed by seed, so that an unfinished benchmark covers all its tasks.
 
-    :param envs: By default, all that each algorithm's config has an entry for.
-    :param conf_dir: The folder with an ``<algo>.yml`` for each algorithm. By default, the bundled configs, and
-        the preset for an env that they lack.
-    :param overrides: Settings that replace those of every config.
-    :param variants: By label, further changes that each make one more row of every algorithm.
-    :param rules: ``module:function`` or ``"random"``. Each plays the test episodes of every seed.
-    :param env_kwargs: Arguments of every env, on top of those in its config.
+    :param args: The flags of ``sb3-hybrid benchmark``.
     """
-    if max(seeds) >= _N_SEEDS:
-        raise ValueError(f"The seed {max(seeds)} is too large. Choose seeds below {_N_SEEDS}.")
-    import_packages(gym_packages)
-    rule_digests = dict(map(_find_rule, rules))
+    if max(args.seeds) >= _N_SEEDS:
+        raise ValueError(f"The seed {max(args.seeds)} is too large. Choose seeds below {_N_SEEDS}.")
+    protocol, variants, conditions = _protocol(args), _variants(args.variant), _conditions(args)
+    overrides = parse_overrides(args.hyperparams) | ({"n_timesteps": args.n_timesteps} if args.n_timesteps else {})
+    import_packages(packages := tuple(args.gym_packages))
+    rule_digests = dict(map(_find_rule, args.rules))
     trained: dict[str, Run] = {}
-    for algo in algos:
-        for env_id in map(resolve_env_id, envs or _listed_envs(algo, conf_dir)):
-            base, source = _base_config(algo, env_id, conf_dir)
-            for arguments, place in _conditions(env_kwargs or {}, sweep):
-                for variant, changes in {"": {}, **(variants or {})}.items():
-                    config = _checked(algo, env_id, base | (overrides or {}) | changes, arguments, source)
-                    measured = check_metrics(config.get("metrics")) | dict(metrics or {})
-                    run = Run(algo, env_id, 0, config, protocol, tuple(gym_packages), device, measured, variant, place)
-                    if trained.setdefault(run.setup, run).variant != variant:
-                        raise ValueError(f"--variant {variant} has the settings of another row of {algo}. Change one.")
-    setups = [replace(run, keep_model=keep_models) for run in trained.values()]
+    for algo in args.algos:
+        path = args.conf_dir and args.conf_dir / f"{algo}.yml"
+        for env_id in map(resolve_env_id, args.envs or _listed_envs(algo, path)):
+            base, source = find_config(algo, env_id, path)
+            for (arguments, place), (variant, changes) in itertools.product(conditions, variants.items()):
+                config = _checked(algo, env_id, base | overrides | changes, arguments, source)
+                metrics = check_metrics(config.get("metrics")) | parse_metric_flags(args.metrics)
+                run = Run(algo, env_id, 0, config, protocol, packages, args.device, metrics, variant, place)
+                if trained.setdefault(run.setup, run).variant != variant:
+                    raise ValueError(f"--variant {variant} has the settings of another row of {algo}. Change one.")
+    setups = [replace(run, keep_model=args.keep_models) for run in trained.values()]
     setups += _rule_runs(rule_digests, list(trained.values()))
-    return [replace(run, seed=seed) for seed in dict.fromkeys(seeds) for run in setups]
+    return [replace(run, seed=seed) for seed in dict.fromkeys(args.seeds) for run in setups]
 
 
-def sharing_models(runs: Sequence[Run]) -> list[Run]:
-    """Fold the runs that would train the same model into the first of them."""
-    folded: dict[Any, Run] = {}
+def as_jobs(runs: Sequence[Run]) -> list[list[Run]]:
+    """Group the runs that train the same model, and test it in different envs."""
+    jobs: dict[Any, list[Run]] = {}
     for run in runs:
-        key = replace(run, config=run.training_config).setup, run.seed
-        folded[key] = replace(folded[key], others=(*folded[key].others, run)) if key in folded else run
-    return list(folded.values())
+        jobs.setdefault((replace(run, config=run.training_config).setup, run.seed), []).append(run)
+    return list(jobs.values())
 
 
-def _listed_envs(algo: str, conf_dir: Path | None) -> list[str]:
+def _protocol(args: Namespace) -> Protocol:
+    if args.n_evaluations == 0 and not args.final:
+        raise ValueError("With --n-evaluations 0 there is no best checkpoint to score. Add --final.")
+    if args.train_at is not None and args.sweep is None:
+        raise ValueError("--train-at is a value of the swept argument. Add a sweep, such as --sweep users=5,10,20.")
+    train_at = None if args.train_at is None else parse_overrides([f"{_sweep(args.sweep)[0]}:{args.train_at}"])
+    return Protocol(args.n_evaluations, args.eval_episodes, args.test_episodes, args.stochastic, args.final, train_at)
+
+
+def _variants(flags: Sequence[Sequence[str]]) -> dict[str, Config]:
+    """Each row's changes to the config, by its label."""
+    variants: dict[str, Config] = {"": {}}
+    for label, *changes in flags:
+        if not changes or label in variants:
+            raise ValueError(
+                f"--variant {label}: give a label of its own, then its changes, as in: --variant myopic gamma:0.5"
+            )
+        variants[label] = parse_overrides(changes)
+    return variants
+
+
+def _conditions(args: Namespace) -> list[tuple[Config, dict[str, Any] | None]]:
+    """The env's arguments at each place in the sweep."""
+    env_kwargs = parse_overrides(args.env_kwargs)
+    if args.sweep is None:
+        return [(env_kwargs, None)]
+    key, values = _sweep(args.sweep)
+    return [(env_kwargs | {key: value}, {"key": key, "position": position}) for position, value in enumerate(values)]
+
+
+def _sweep(text: str) -> tuple[str, list[Any]]:
+    match = re.fullmatch(r"\s*(\w+)\s*[=:]\s*([^;]+)", text)
+    if match is None:
+        raise ValueError(f"Cannot read --sweep {text!r}. Write KEY=A,B,C with commas, such as battery=5,10,20.")
+    key, listed = match.groups()
+    values = parse_overrides([f"{key}:[{listed}]"])[key]
+    return key, [None if value == "None" else value for value in values]
+
+
+def _listed_envs(algo: str, path: Path | None) -> list[str]:
     algorithm_class(algo)  # refuses an unknown name, before its file is missed
-    path = (conf_dir or BUNDLED) / f"{algo}.yml"
+    path = path or BUNDLED / f"{algo}.yml"
     if names := [str(name) for name in read_configs(path) if name != "default"]:
         return names
     raise ValueError(f"{path} has only a default entry. Name the envs with --envs.")
-
-
-def _conditions(env_kwargs: Config, sweep: Sweep | None) -> Iterator[tuple[Config, dict[str, Any] | None]]:
-    """The env's arguments at each place in the sweep."""
-    if sweep is None:
-        yield env_kwargs, None
-        return
-    for position, value in enumerate(sweep.values):
-        yield env_kwargs | {sweep.key: value}, {"key": sweep.key, "position": position}
-
-
-def _base_config(algo: str, env_id: str, conf_dir: Path | None) -> tuple[Config, str]:
-    """The config before any changes, and where it is from."""
-    if conf_dir is None:
-        return bundled_config(algo, env_id)
-    algorithm_class(algo)
-    path = conf_dir / f"{algo}.yml"
-    return pick_config(read_configs(path), env_id, path), str(path)
 
 
 def _checked(algo: str, env_id: str, config: Config, env_kwargs: Config, source: str) -> Config:

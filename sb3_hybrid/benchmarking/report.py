@@ -5,7 +5,7 @@ from pathlib import Path
 
 from sb3_hybrid.benchmarking.charts import draw_curves, draw_sweep
 from sb3_hybrid.benchmarking.results import Result, load_results
-from sb3_hybrid.benchmarking.summary import Row, check_curve, check_reference, group_results, task_name, with_references
+from sb3_hybrid.benchmarking.summary import Row, check_names, group_results, task_name, with_references
 from sb3_hybrid.benchmarking.tables import difference_table, episodes_csv, score_table, scores_csv
 from sb3_hybrid.evaluation.plots.figures import save_figure
 from sb3_hybrid.files.text import markdown_text
@@ -20,8 +20,7 @@ def write_report(folder: Path, curve: str | None = None, reference: str | None =
     :param reference: The row that differences are taken from. By default the first rule, else the first row.
     """
     results = _load(folder)
-    check_curve(curve, results)
-    check_reference(reference, results)
+    check_names(curve, reference, results)
     while True:
         rows = group_results(results)
         files = _tables(rows, reference)
@@ -46,7 +45,7 @@ def plot_benchmark(folder: Path, output: Path | None = None, curve: str | None =
     :param output: By default, the folder's own figures are redrawn.
     """
     results = _load(folder)
-    check_curve(curve, results)
+    check_names(curve, None, results)
     if not (rows := group_results(results)):
         raise ValueError(f"No run in {folder} has finished, so there is nothing to draw. See its results.md.")
     if output is None:

@@ -40,8 +40,8 @@ def result_of(run: "Run", **outcome: Any) -> Result:
     }
 
 
-def failure(run: "Run", error: str, traceback: str | None = None) -> Result:
-    return result_of(run, error=" ".join(error.split()), traceback=traceback)
+def failures(job: list["Run"], error: str, traceback: str | None = None) -> list[Result]:
+    return [result_of(run, error=" ".join(error.split()), traceback=traceback) for run in job]
 
 
 def result_path(folder: Path, run: "Run") -> Path:

@@ -1,39 +1,39 @@
-"""Running what a benchmark's folder still lacks."""
+"""``benchmark``: running what its folder still lacks."""
 
-from collections.abc import Iterable, Iterator, Sequence
+from argparse import Namespace
+from collections.abc import Sequence
 from contextlib import closing
 from dataclasses import replace
 from pathlib import Path
 
 from sb3_hybrid.benchmarking.executors import run_locally, run_on_dask
-from sb3_hybrid.benchmarking.plan import Run, sharing_models
+from sb3_hybrid.benchmarking.plan import Run, as_jobs, plan_runs
 from sb3_hybrid.benchmarking.report import write_report
-from sb3_hybrid.benchmarking.results import Result, load_results, result_path, save_result
-from sb3_hybrid.benchmarking.worker import MODEL_FILES, OTHERS
+from sb3_hybrid.benchmarking.results import Result, load_results, result_of, result_path, save_result
+from sb3_hybrid.benchmarking.summary import check_names
+from sb3_hybrid.benchmarking.worker import MODEL_FILES
 from sb3_hybrid.files.writing import check_writable
 from sb3_hybrid.stepping.cores import available_cores
-from sb3_hybrid.zoo.checkpoints import write_run
+from sb3_hybrid.zoo.runs import write_run
 
 
-def run_benchmark(
-    runs: Sequence[Run],
-    folder: Path,
-    *,
-    n_jobs: int | None,
-    scheduler: str | None,
-    curve: str | None = None,
-    reference: str | None = None,
-) -> None:
-    """
-    Execute the runs that have no finished result in ``folder``, then report on everything in it.
+def benchmark(args: Namespace) -> None:
+    """Execute the runs that have no finished result in the folder, then report on everything in it."""
+    runs = [] if args.report_only else plan_runs(args)
+    failed = _complete(runs, args) if runs else []
+    print(f"\n{write_report(args.output, args.curve, args.reference)}")
+    if failed:
+        details = f"; the details of the first are in {failed[0]}" if failed[0] else ""
+        raise ChildProcessError(
+            f"{len(failed)} of {len(runs)} runs failed{details}. The same command retries only those."
+        )
 
-    :param n_jobs: The number of local processes. By default, one for each core.
-    :param scheduler: The address of a Dask scheduler, to use in place of local processes.
-    :param curve: As for :func:`write_report`, and so is ``reference``.
-    :raises ChildProcessError: At the very end, if any run failed.
-    """
+
+def _complete(runs: Sequence[Run], args: Namespace) -> list[Path | None]:
+    """Return the file of each run that failed, or None where an earlier result was kept."""
+    results = load_results(folder := args.output)
+    check_names(args.curve, args.reference, [*map(result_of, runs), *results.values()])  # before hours of training
     check_writable(folder)
-    results = load_results(folder)
     finished = {path: result for path, result in results.items() if "error" not in result}
     known = {(result["setup"], result["seed"]): path for path, result in results.items()}
 
@@ -50,32 +50,23 @@ def run_benchmark(
         elif (stored["variant"], stored["sweep"]) != (run.variant, run.sweep or stored["sweep"]):
             save_result(path, stored | {"variant": run.variant, "sweep": run.sweep or stored["sweep"]})
     print(f"{len(todo)} of {len(runs)} runs to do, in {folder}", flush=True)
+    if not (jobs := as_jobs(todo)):
+        return []
 
     failed = []
-    if todo:
-        jobs = sharing_models(todo)
-        outcomes = run_on_dask(jobs, scheduler) if scheduler else run_locally(jobs, n_jobs or available_cores())
-        with closing(outcomes):
-            for count, (run, result) in enumerate(_unfolded(outcomes), start=1):
-                if MODEL_FILES in result:
-                    write_run(path_of(run).with_suffix(""), result.pop(MODEL_FILES))
-                if "error" not in result or path_of(run) not in finished:
-                    save_result(path_of(run), result)
-                print(f"[{count}/{len(todo)}] {run}: {_outcome(result)}", flush=True)
-                if "error" in result:
-                    failed.append(run)
-    print(f"\n{write_report(folder, curve, reference)}")
-    if failed:
-        first = path_of(failed[0])
-        details = "" if first in finished else f"; the details of the first are in {first}"
-        raise ChildProcessError(
-            f"{len(failed)} of {len(runs)} runs failed{details}. The same command retries only those."
-        )
-
-
-def _unfolded(outcomes: Iterable[tuple[Run, Result]]) -> Iterator[tuple[Run, Result]]:
-    for run, result in outcomes:
-        yield from zip((run, *run.others), (result, *result.pop(OTHERS, ())), strict=False)
+    done = run_on_dask(jobs, args.scheduler) if args.scheduler else run_locally(jobs, args.n_jobs or available_cores())
+    with closing(done):
+        outcomes = (outcome for job, results in done for outcome in zip(job, results, strict=True))
+        for count, (run, result) in enumerate(outcomes, start=1):
+            path = path_of(run)
+            if MODEL_FILES in result:
+                write_run(path.with_suffix(""), result.pop(MODEL_FILES))
+            if is_stored := "error" not in result or path not in finished:
+                save_result(path, result)
+            print(f"[{count}/{len(todo)}] {run}: {_outcome(result)}", flush=True)
+            if "error" in result:
+                failed.append(path if is_stored else None)
+    return failed
 
 
 def _lacks_something(stored: Result, run: Run, path: Path) -> bool:

@@ -12,7 +12,7 @@ import numpy as np
 
 from sb3_hybrid.benchmarking.intervals import Estimate, Sample, as_rate_gap, estimate
 from sb3_hybrid.benchmarking.results import Result, env_name, short_name
-from sb3_hybrid.evaluation.episodes.rules import RANDOM
+from sb3_hybrid.evaluation.episodes.players import RANDOM
 
 _MAX_LABEL = 80
 
@@ -130,17 +130,17 @@ def group_results(results: Iterable[Result]) -> list[Row]:
     by_setup: dict[tuple[str, str], list[Result]] = defaultdict(list)
     for result in finished:
         by_setup[result["env_id"], result["setup"]].append(result)
-    namesakes: dict[tuple[str, str, str], list[Row]] = defaultdict(list)
+    same_name: dict[tuple[str, str, str], list[Row]] = defaultdict(list)
     env_ids = {each["env_id"] for each in finished}
     flagged = {each["env_id"] for each in finished if _has_flag(each)}
     for (env_id, _), members in by_setup.items():
         members.sort(key=lambda each: each["sweep"] is None)  # the row takes its label from the first
         label = _label(members[0]) + (", final weights" if mixed and members[0]["protocol"].get("final") else "")
         row = Row(task_name(env_id, env_ids), label, members, env_id in flagged)
-        namesakes[row.task, json.dumps(row.swept), label].append(row)
+        same_name[row.task, json.dumps(row.swept), label].append(row)
     rows = [
         replace(row, label=row.label + _differences(row.results[0], [each.results[0] for each in alike]))
-        for alike in namesakes.values()
+        for alike in same_name.values()
         for row in alike
     ]
     return sorted(rows, key=_order)
@@ -176,28 +176,24 @@ def with_references(rows: Sequence[Row], reference: str | None) -> list[tuple[Ro
     return pairs
 
 
-def check_curve(curve: str | None, results: Iterable[Result]) -> None:
-    """Refuse a ``--curve`` that these results do not have, or will not have once they are finished."""
+def check_names(curve: str | None, reference: str | None, results: Sequence[Result]) -> None:
+    """Refuse a ``--curve`` or ``--reference`` that these results lack, even once they are finished."""
     known = dict.fromkeys(["success", "return"])
     for result in results:
         known |= result["metrics"] | (result["config"].get("cost_limits") or {})
         known |= result.get("test", {}).get("metrics", {})
     if curve is not None and curve not in known and curve.lower() not in ("success", "return"):
         raise ValueError(f"--curve: there is no {curve!r}. Choose from {', '.join(known)}, or add it to --metrics.")
-
-
-def check_reference(reference: str | None, results: Sequence[Result]) -> None:
-    """Refuse a ``--reference`` that names no row."""
     labels = [row.label for row in group_results(each for each in results if "test" in each)]
     if reference is not None and reference not in labels and not any(reference in _names(each) for each in results):
-        known = "; ".join(dict.fromkeys(map(_label, results)))
-        raise ValueError(f"--reference: there is no row {reference!r}. Choose from: {known}.")
+        rows = "; ".join(dict.fromkeys(map(_label, results)))
+        raise ValueError(f"--reference: there is no row {reference!r}. Choose from: {rows}.")
 
 
 def task_name(env_id: str, others: Iterable[str] = ()) -> str:
     """:param others: The ids of the report's envs. Two files may name their classes alike."""
-    namesakes = {env_name(each, qualified=True) for each in others if env_name(each) == env_name(env_id)}
-    return env_name(env_id, qualified=len(namesakes) > 1).removeprefix("sb3_hybrid/")
+    same_name = {env_name(each, qualified=True) for each in others if env_name(each) == env_name(env_id)}
+    return env_name(env_id, qualified=len(same_name) > 1).removeprefix("sb3_hybrid/")
 
 
 def as_text(value: Any) -> str:
@@ -228,10 +224,10 @@ def _order(row: Row) -> tuple[Any, ...]:
     return _natural(row.task), place, row.is_rule, row.label == RANDOM, _natural(row.label)
 
 
-def _differences(result: Result, rivals: list[Result]) -> str:
-    if len(rivals) == 1:
+def _differences(result: Result, similar: list[Result]) -> str:
+    if len(similar) == 1:
         return ""
-    own, others = _settings(result), [_settings(rival) for rival in rivals]
+    own, others = _settings(result), [_settings(each) for each in similar]
     differing = [f"{key}={own[key]}" for key in sorted(own) if any(each.get(key) != own[key] for each in others)]
     text = ", ".join(differing)
     text = text if len(text) <= _MAX_LABEL else f"{text[:_MAX_LABEL]}..."

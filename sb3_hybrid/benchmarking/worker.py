@@ -18,23 +18,21 @@ from stable_baselines3.common.utils import set_random_seed
 from stable_baselines3.common.vec_env import VecEnv
 
 from sb3_hybrid.benchmarking.plan import Run
-from sb3_hybrid.benchmarking.results import Result, failure, result_of
+from sb3_hybrid.benchmarking.results import Result, failures, result_of
 from sb3_hybrid.benchmarking.validation import Validation, score
 from sb3_hybrid.evaluation import EpisodeStats, TrainingRecorder, evaluate
-from sb3_hybrid.evaluation.episodes.rules import RANDOM
+from sb3_hybrid.evaluation.episodes.players import RANDOM
 from sb3_hybrid.evaluation.episodes.statistics import finite_or_none
 from sb3_hybrid.files import run_files
 from sb3_hybrid.stepping.trial import repeats
-from sb3_hybrid.zoo.checkpoints import run_contents
 from sb3_hybrid.zoo.config import BATCHED, WRAPPER, Config, make_env
 from sb3_hybrid.zoo.experiment import Experiment, n_eval_envs
 from sb3_hybrid.zoo.registry import import_packages, is_bundled, load_callable, register_algorithms, resolve_env_id
+from sb3_hybrid.zoo.runs import run_contents
 from sb3_hybrid.zoo.threads import thread_limit
 
 #: The key under which a result carries a kept model's files to the process that writes them
 MODEL_FILES = "model_files"
-#: The key for the results of a run's ``others``
-OTHERS = "others"
 _PACKAGES = ("sb3-hybrid", "stable-baselines3", "sb3-contrib", "rl_zoo3", "gymnasium", "torch", "numpy", "numba")
 _MAX_EVAL_ENVS = 16  # more would mostly wait for the last episodes to end
 _TRIAL_EPISODES = 20
@@ -42,33 +40,24 @@ _TRIAL_EPISODES = 20
 _ONE_AT_A_TIME = threading.Lock()
 
 
-class _FilelessExperiment(Experiment):
-    """Leaves nothing on the worker's disk."""
-
-    def create_log_folder(self) -> None:
-        pass
-
-    def _save_config(self, saved_hyperparams: Config) -> None:
-        pass
-
-
-def execute(run: Run) -> Result:
-    """Train and score a run. An exception becomes a failed result."""
+def execute(job: list[Run]) -> list[Result]:
+    """Train a model and score it for each run, or score a rule. An exception becomes failed results."""
+    run = job[0]
     try:
         with _ONE_AT_A_TIME, thread_limit(1), redirect_stdout(io.StringIO()):
             cpu, wall = time.process_time(), time.perf_counter()
             register_algorithms()
             import_packages(run.gym_packages)
             resolve_env_id(run.env_id)  # registers an env that is named by its class
-            repeating = [_repeats(each) for each in (run, *run.others)]
-            scores = _train_and_score(run) if run.rule is None else [_score_rule(run)]
+            repeating = list(map(_repeats, job))
+            scores = _train_and_score(job) if run.rule is None else [_score_rule(run)]
             cpu, wall = time.process_time() - cpu, time.perf_counter() - wall
     except Exception as error:
-        return failure(run, f"{type(error).__name__}: {error}", traceback.format_exc())
+        return failures(job, f"{type(error).__name__}: {error}", traceback.format_exc())
     costs = {"cpu_seconds": round(cpu, 2), "wall_seconds": round(wall, 2), "versions": _versions()}
-    outcomes = zip((run, *run.others), scores, repeating, strict=True)
-    first, *others = (result_of(each, **own, repeats=flag, **costs) for each, own, flag in outcomes)
-    return first | {OTHERS: others} if others else first
+    return [
+        result_of(each, **own, repeats=flag, **costs) for each, own, flag in zip(job, scores, repeating, strict=True)
+    ]
 
 
 def _repeats(run: Run) -> bool:
@@ -76,11 +65,10 @@ def _repeats(run: Run) -> bool:
         return repeats(env)
 
 
-def _train_and_score(run: Run) -> list[dict[str, Any]]:
-    """The outcome of the run, and then those of its ``others``."""
-    seed = run.seeds["training"]
+def _train_and_score(job: list[Run]) -> list[dict[str, Any]]:
+    run, seed = job[0], job[0].seeds["training"]
     set_random_seed(seed)
-    experiment = _FilelessExperiment(
+    experiment = Experiment(
         Namespace(), run.algo, run.env_id, "", eval_freq=-1, seed=seed, verbose=0, device=run.device
     )
     experiment.settings = settings = _batched_if_bundled(run)
@@ -101,7 +89,7 @@ def _train_and_score(run: Run) -> list[dict[str, Any]]:
             return env
 
         validation = Validation(run, env_for(settings))
-        tested_in = [env_for(each.config) for each in (run, *run.others)] if run.protocol.train_at else [validation.env]
+        tested_in = [env_for(each.config) for each in job] if run.protocol.train_at else [validation.env]
         callbacks = [*experiment.callbacks, validation] if run.protocol.n_evaluations else [*experiment.callbacks]
         if run.keep_model:
             callbacks.append(TrainingRecorder(scratch, save_interval=math.inf, plot=False, metrics=run.metrics))

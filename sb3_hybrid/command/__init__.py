@@ -8,11 +8,12 @@ from sb3_hybrid.utils.extras import require
 # Each command is the function of its name in one of these modules
 _MODULES = {
     "zoo.launcher": ["train"],
+    "zoo.pulling": ["pull"],
     "command.enjoy": ["enjoy", "record_video"],
     "command.inspection": ["check", "evaluate", "trace", "plot"],
     "command.zoo_plots": ["all_plots", "plot_from_file"],
-    "command.publishing": ["push", "pull", "export"],
-    "command.benchmark": ["benchmark"],
+    "command.publishing": ["push", "export"],
+    "benchmarking.runner": ["benchmark"],
 }
 
 

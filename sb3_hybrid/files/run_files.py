@@ -5,16 +5,17 @@ from pathlib import Path
 TRAINING_LOG = "training.json"
 TRAINING_PLOT = "training.png"
 EVALUATIONS = "evaluations.npz"
-MONITORS = "*monitor.csv"
-EPISODES = "episode_*.npz"
 TRACE = "trace.csv"
 REPLAY_BUFFER = "replay_buffer.pkl"
-
-CHECKPOINTS = "rl_model_*_steps.zip"
 BEST_MODEL = "best_model.zip"
 BEST_STATISTICS = "best_vecnormalize.pkl"
-NUMBERED_BEST_MODELS = "best_model_*_steps.zip"
-NUMBERED_BEST_STATISTICS = "best_vecnormalize_*_steps.pkl"
+
+# These take a number, or "*" to find them all
+MONITOR = "{}.monitor.csv"
+EPISODE = "episode_{}.npz"
+CHECKPOINT = "rl_model_{}_steps.zip"
+NUMBERED_BEST_MODEL = "best_model_{}_steps.zip"
+NUMBERED_BEST_STATISTICS = "best_vecnormalize_{}_steps.pkl"
 
 # Where an unfinished run had got to. It is deleted once the last model is saved.
 AUTOSAVE = "autosave.zip"
@@ -22,6 +23,7 @@ AUTOSAVE = "autosave.zip"
 # These are in a subfolder that is named after the env
 ARGUMENTS = "args.yml"
 CONFIG = "config.yml"
+ENV_KWARGS = "env_kwargs.yml"  # only in what the zoo downloads
 STATISTICS = "vecnormalize.pkl"
 
 # How the name of a model's statistics begins, by how its own does
@@ -30,31 +32,6 @@ _STATISTICS_PREFIXES = {
     "rl_model_": "rl_model_vecnormalize_",
     "autosave": "autosave_vecnormalize",
 }
-
-
-def episode(number: int) -> str:
-    """The file of one saved episode."""
-    return EPISODES.replace("*", f"{number:06d}")
-
-
-def monitor(env_index: int) -> str:
-    """The episodes of one of the training envs."""
-    return MONITORS.replace("*", f"{env_index}.")
-
-
-def checkpoint(timesteps: int) -> str:
-    """The model that ``--save-freq`` keeps."""
-    return CHECKPOINTS.replace("*", str(timesteps))
-
-
-def last_model(env_name: str) -> str:
-    """The model as training left it."""
-    return f"{env_name}.zip"
-
-
-def numbered_best_model(timesteps: int) -> str:
-    """The copy of a best model that is kept under its step count."""
-    return NUMBERED_BEST_MODELS.replace("*", str(timesteps))
 
 
 def statistics_of(weights: Path) -> Path:

@@ -39,14 +39,14 @@ def atomic_write(path: PathLike) -> Iterator[BinaryIO]:
     :raises OSError: With the cause and its fix, when the file cannot be written. An existing file is kept.
     """
     path = Path(path)
-    draft = _draft_name(path)
+    partial = _partial_name(path)
     try:
         with explained(path):
-            with _synced(draft) as file:
+            with _synced(partial) as file:
                 yield file
-            _replace(draft, path)
+            _replace(partial, path)
     finally:
-        _discard(draft)
+        _discard(partial)
 
 
 def write_together(contents: Mapping[Path, bytes]) -> None:
@@ -55,16 +55,16 @@ def write_together(contents: Mapping[Path, bytes]) -> None:
 
     :param contents: The bytes of each file.
     """
-    drafts = {path: _draft_name(path) for path in contents}
+    partials = {path: _partial_name(path) for path in contents}
     try:
-        for path, draft in drafts.items():
-            with explained(path), _synced(draft) as file:
+        for path, partial in partials.items():
+            with explained(path), _synced(partial) as file:
                 file.write(contents[path])
-        for path, draft in drafts.items():
+        for path, partial in partials.items():
             with explained(path):
-                _replace(draft, path)
+                _replace(partial, path)
     finally:
-        _discard(*drafts.values())
+        _discard(*partials.values())
 
 
 def check_writable(folder: PathLike) -> None:
@@ -79,7 +79,7 @@ def check_writable(folder: PathLike) -> None:
             file.write(b"\0")
 
 
-def discard_drafts(folder: Path, pattern: str) -> None:
+def discard_partial_files(folder: Path, pattern: str) -> None:
     """
     Delete the unfinished files that a killed process left.
 
@@ -89,14 +89,14 @@ def discard_drafts(folder: Path, pattern: str) -> None:
     _discard(*folder.glob(f".{pattern}.*.partial"))
 
 
-def _replace(draft: Path, path: Path) -> None:
+def _replace(partial: Path, path: Path) -> None:
     # Virus scanners and indexers hold a file only for a moment
     for pause in _RETRY_SECONDS:
         with suppress(PermissionError):
-            return os.replace(draft, path)
+            return os.replace(partial, path)
         time.sleep(pause)
     try:
-        os.replace(draft, path)
+        os.replace(partial, path)
     except PermissionError as error:
         raise FileInUseError(
             error.errno,
@@ -104,21 +104,21 @@ def _replace(draft: Path, path: Path) -> None:
         ) from error
 
 
-def _draft_name(path: Path) -> Path:
+def _partial_name(path: Path) -> Path:
     # Beside the target, since a rename is atomic only within one file system.
     return path.with_name(f".{path.name}.{uuid.uuid4().hex[:8]}.partial")
 
 
-def _discard(*drafts: Path) -> None:
-    for draft in drafts:
+def _discard(*partials: Path) -> None:
+    for partial in partials:
         with suppress(OSError):
-            draft.unlink()
+            partial.unlink()
 
 
 @contextmanager
-def _synced(draft: Path) -> Iterator[BinaryIO]:
-    draft.parent.mkdir(parents=True, exist_ok=True)
-    with open(draft, "wb") as file:
+def _synced(partial: Path) -> Iterator[BinaryIO]:
+    partial.parent.mkdir(parents=True, exist_ok=True)
+    with open(partial, "wb") as file:
         yield file
         file.flush()
         os.fsync(file.fileno())

@@ -11,7 +11,7 @@ import torch as th
 from sb3_hybrid.agent.agent import Agent
 from sb3_hybrid.agent.description import DamagedFile, SavedAgent
 from sb3_hybrid.agent.inputs import Inputs
-from sb3_hybrid.evaluation.episodes.sizes import at_size_of
+from sb3_hybrid.evaluation.episodes.players import at_size_of
 from sb3_hybrid.files.writing import PathLike
 from sb3_hybrid.hub.client import Downloads, is_repo_id
 from sb3_hybrid.hub.folders import read_file

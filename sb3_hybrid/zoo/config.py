@@ -6,6 +6,7 @@ import runpy
 import warnings
 from argparse import Namespace
 from collections.abc import Iterable, Sequence
+from contextlib import suppress
 from copy import deepcopy
 from difflib import SequenceMatcher
 from pathlib import Path
@@ -110,16 +111,22 @@ def _stem(name: object) -> str:
     return re.sub(r".*[:/]|\.py$|-v\d+$|[\W_]", "", str(name).casefold())
 
 
-def bundled_config(algo: str, env_id: str) -> tuple[Config, str]:
+def find_config(algo: str, env_id: str, source: str | Path | None = None) -> tuple[Config, str]:
     """
-    The config to use when the user gives none: the bundled entry for the env, else the algorithm's preset.
+    Return the env's config and where it is from: ``source``, else the bundled entry, the zoo's own, or the preset.
 
     :param env_id: What ``resolve_env_id`` returned.
-    :return: The config, and where it is from.
     """
-    path, algorithm = BUNDLED / f"{algo}.yml", algorithm_class(algo)
-    if path.is_file() and env_id in (entries := read_configs(path)):
-        return pick_config(entries, env_id, path), str(path)
+    algorithm, bundled = algorithm_class(algo), BUNDLED / f"{algo}.yml"
+    zoo = require("rl_zoo3.exp_manager", "zoo").ExperimentManager(Namespace(), algo, env_id, "logs")
+    if source is None and bundled.is_file() and env_id in read_configs(bundled):
+        source = bundled
+    elif source is None and Path(zoo.config).is_file():
+        source = zoo.config
+    if source is not None:
+        entries = read_configs(source)
+        name = "atari" if zoo.is_atari(env_id) and env_id not in entries else env_id
+        return pick_config(entries, name, source), str(source)
     if not hasattr(algorithm, "preset_n_envs"):
         raise ValueError(
             f"No config is bundled for {algo} on {env_id}. Use hybrid_ppo or hybrid_sac, which need none, "
@@ -170,14 +177,16 @@ def parse_overrides(pairs: Iterable[str]) -> Config:
 
 
 def parse_zoo_pairs(pairs: Iterable[str]) -> Config:
-    """Read ``key:value`` arguments as the zoo does, as Python. What is not Python, such as ``lin_0.1``, is YAML."""
+    """Read ``key:value`` arguments as the zoo does, as Python. A lone word, and what is not Python, is YAML."""
     values: Config = {}
     for pair in pairs:
-        try:
-            require("rl_zoo3.utils", "zoo").StoreDict([], "pair")(None, read := Namespace(), [pair])
-            values |= read.pair
-        except (NameError, SyntaxError):
-            values |= parse_overrides([pair])
+        key, _, text = pair.partition(":")
+        # Python would read mode:max as a function
+        with suppress(NameError, SyntaxError, AttributeError, TypeError):
+            if not text.isidentifier():
+                values[key] = eval(text, dict(vars(require("rl_zoo3.utils", "zoo"))))
+                continue
+        values |= parse_overrides([pair])
     return values
 
 

@@ -28,6 +28,8 @@ class Experiment(ExperimentManager):
     """Builds envs and a model from ``settings``, a checked config that is set before ``setup_experiment``."""
 
     settings: Config
+    #: Whether it has made a run folder. Otherwise it writes nothing.
+    _owns_folder = False
 
     def setup_experiment(self) -> tuple[BaseAlgorithm, Config] | None:
         if (built := super().setup_experiment()) is not None and not self.continue_training:
@@ -37,6 +39,13 @@ class Experiment(ExperimentManager):
     def pretrain(self, model: BaseAlgorithm) -> None:
         if self.settings.get("pretrain") is not None:
             pretrain(model, teacher_of(self.settings), self.settings.get("pretrain_steps"))
+
+    def create_log_folder(self) -> None:
+        pass
+
+    def _save_config(self, saved_hyperparams: Config) -> None:
+        if self._owns_folder:
+            super()._save_config(saved_hyperparams)
 
     def read_hyperparameters(self) -> tuple[Config, Config]:
         # The zoo changes the first in place, and saves the second

@@ -91,4 +91,5 @@ def _start_tracking(args: Namespace) -> Any:
     where = {"project": args.wandb_project_name, "entity": args.wandb_entity, "group": args.wandb_group}
     tags, args.tensorboard_log = [*args.wandb_tags, f"v{stable_baselines3.__version__}"], f"runs/{name}"
     uploads = dict.fromkeys(("sync_tensorboard", "monitor_gym", "save_code"), True)
-    return wandb.init(name=name, tags=tags, config=vars(args), **where, **uploads)
+    config = vars(args) | {"storage": None}  # a database's address may hold its password
+    return wandb.init(name=name, tags=tags, config=config, **where, **uploads)

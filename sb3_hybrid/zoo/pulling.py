@@ -8,9 +8,8 @@ without pickle, and the config is written anew, from values that are known to be
 import re
 import sys
 import warnings
-from collections.abc import Sequence
+from argparse import Namespace
 from contextlib import closing
-from pathlib import Path
 from typing import Any
 
 import gymnasium as gym
@@ -20,11 +19,10 @@ from rl_zoo3 import create_test_env
 from sb3_hybrid.files import run_files
 from sb3_hybrid.hub.loading import open_repository
 from sb3_hybrid.hub.restoring import SharedModel
-from sb3_hybrid.zoo.checkpoints import new_run_folder, run_contents, write_run
-from sb3_hybrid.zoo.config import BATCHED, WRAPPER, Config, pick_config, read_configs
+from sb3_hybrid.zoo.config import BATCHED, WRAPPER, Config, find_config
 from sb3_hybrid.zoo.config_checks import build_objects, check_config, known_settings
-from sb3_hybrid.zoo.hub_layout import ENV_KWARGS
-from sb3_hybrid.zoo.registry import algorithm_class, register_algorithms, resolve_env_id
+from sb3_hybrid.zoo.registry import algorithm_class, import_packages, register_algorithms, resolve_env_id
+from sb3_hybrid.zoo.runs import new_run_folder, run_contents, write_run
 
 _WRAPPERS = {"env_wrapper": (WRAPPER,), "vec_env_wrapper": ("sb3_hybrid.VecHybridActionWrapper", BATCHED)}
 _SCHEDULE_OR_AUTO = re.compile(r"(lin|auto)(_[-+]?[\d.]+(e[-+]?\d+)?)*")
@@ -40,34 +38,28 @@ _DataLoader.add_constructor("tag:yaml.org,2002:python/tuple", _DataLoader.yaml_c
 _DataLoader.add_multi_constructor("tag:yaml.org,2002:python/", lambda *_: None)
 
 
-def pull(
-    source: str, logs: Path, revision: str | None, env: str | None, conf_file: str | None, gym_packages: Sequence[str]
-) -> Path:
-    """
-    Write a repository's model as the last model of a new run, and return that run's folder.
-
-    :param env: The user's name for the env, in place of the repository's.
-    :param conf_file: The user's own config, whose entry goes on top of the repository's.
-    """
-    shared = open_repository(source, revision, None, SharedModel)
+def pull(flags: Namespace) -> None:
+    """Write a repository's model as the last model of a new run. The user's own config goes on top of its."""
+    import_packages(flags.gym_packages)
+    shared = open_repository(flags.repo_id, flags.revision, None, SharedModel)
     args, theirs = (_read(shared, name) for name in (run_files.ARGUMENTS, run_files.CONFIG))
-    algo = _algo(shared, args.get("algo"))
-    env_id = resolve_env_id(env) if env else _registered(shared.env_id or args.get("env"), args.get("gym_packages"))
-    own = pick_config(read_configs(conf_file), env_id, conf_file) if conf_file else {}
+    algo, named = _algo(shared, args.get("algo")), shared.env_id or args.get("env")
+    env_id = resolve_env_id(flags.env) if flags.env else _registered(named, args.get("gym_packages"))
+    own = find_config(algo, env_id, flags.conf_file)[0] if flags.conf_file else {}
     config = _plain_settings(theirs, algo) | _inputs(shared) | _wrappers(shared, theirs, own) | own
     config = {"n_timesteps": max(shared.timesteps, 1)} | config
     if left_out := [str(key) for key, value in theirs.items() if value and key not in (*config, "policy_kwargs")]:
         print(f"Left out of the config: {', '.join(left_out)}", file=sys.stderr)
-    config = check_config(config, algorithm_class(algo), f"The config of {source}")
+    config = check_config(config, algorithm_class(algo), f"The config of {flags.repo_id}")
 
     env_kwargs = config.get("env_kwargs")
     made = create_test_env(env_id, should_render=False, hyperparams=dict(config), env_kwargs=env_kwargs)
     with closing(made), warnings.catch_warnings():
         warnings.filterwarnings("ignore", "You have specified a mini-batch")  # training will have more envs than this
         model = shared.restore(made, **build_objects(config))
-        contents = run_contents(model, algo, env_id, config, gym_packages=gym_packages)
-    write_run(folder := new_run_folder(logs, algo, env_id), contents)
-    return folder
+        contents = run_contents(model, algo, env_id, config, gym_packages=flags.gym_packages)
+    write_run(folder := new_run_folder(flags.folder, algo, env_id), contents)
+    print(f"Wrote {folder}")
 
 
 def _read(shared: SharedModel, name: str) -> Config:
@@ -119,7 +111,7 @@ def _inputs(shared: SharedModel) -> Config:
         "n_envs": shared.n_envs,
         "normalize": shared.vec_normalize is not None and (shared.vec_normalize or True),
         "frame_stack": shared.frame_stack,
-        "env_kwargs": _read(shared, ENV_KWARGS) or shared.env_kwargs,
+        "env_kwargs": _read(shared, run_files.ENV_KWARGS) or shared.env_kwargs,
     }
     return {key: value for key, value in config.items() if value}
 

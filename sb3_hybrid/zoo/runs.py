@@ -1,9 +1,11 @@
-"""Reading the zoo's run folders: the config, the models, and the normalisation that belongs to each."""
+"""The zoo's run folders: the config, the models, and the normalisation that belongs to each."""
 
 import io
+import os
 import shutil
 import tempfile
 import warnings
+from collections.abc import Mapping, Sequence
 from contextlib import closing, redirect_stdout
 from pathlib import Path
 from typing import Any
@@ -12,10 +14,13 @@ import gymnasium as gym
 import yaml
 from huggingface_sb3 import EnvironmentName
 from rl_zoo3 import create_test_env
+from rl_zoo3.utils import get_latest_run_id
 from stable_baselines3.common.base_class import BaseAlgorithm
-from stable_baselines3.common.vec_env import DummyVecEnv, VecEnv
+from stable_baselines3.common.vec_env import DummyVecEnv, VecEnv, VecNormalize
 
+from sb3_hybrid.evaluation.records.snapshot import Snapshot
 from sb3_hybrid.files import run_files
+from sb3_hybrid.files.writing import check_writable, write_together
 from sb3_hybrid.zoo.config import Config
 from sb3_hybrid.zoo.experiment import n_eval_envs
 from sb3_hybrid.zoo.registry import algorithm_class, allow_imports_from, import_packages, resolve_env_id
@@ -39,7 +44,7 @@ class RunFolder:
         self.env_id: str = self.args["env"]
         self.env_kwargs: dict[str, Any] = self.args.get("env_kwargs") or self.config.get("env_kwargs") or {}
         self.eval_env_kwargs: dict[str, Any] = self.args.get("eval_env_kwargs") or self.env_kwargs
-        self.last_model = self.folder / run_files.last_model(EnvironmentName(self.env_id))
+        self.last_model = self.folder / f"{EnvironmentName(self.env_id)}.zip"
 
     def import_user_code(self) -> None:
         """Import the run's modules: from the current folder, else from the one that it was started in."""
@@ -131,3 +136,52 @@ def _read_saved(path: Path, *keys: str) -> Config:
     except (yaml.YAMLError, TypeError, ValueError, FileNotFoundError):
         pass
     raise ValueError(f"{path} is missing or damaged, or names a class that is not installed. Restore it.")
+
+
+def new_run_folder(logs: Path, algo: str, env_id: str) -> Path:
+    """Create the next ``logs/ALGO/ENV_N``."""
+    check_writable(logs / algo)
+    name = EnvironmentName(env_id)
+    number = get_latest_run_id(str(logs / algo), name) + 1
+    while True:
+        try:
+            (folder := logs / algo / f"{name}_{number}").mkdir()
+            return folder
+        except FileExistsError:  # a run that started at the same time took the number
+            number += 1
+
+
+def run_contents(
+    model: BaseAlgorithm,
+    algo: str,
+    env_id: str,
+    config: Config,
+    *,
+    vec_normalize: VecNormalize | None = None,
+    gym_packages: Sequence[str] = (),
+    seed: int | None = None,
+) -> dict[Path, bytes]:
+    """
+    The files of a run whose last model is ``model``, by their paths within the run's folder.
+
+    :param config: What it was trained with, ``env_kwargs`` included.
+    :param vec_normalize: The statistics that belong to the weights, around an env. By default, the model's own.
+    """
+    name = EnvironmentName(env_id)
+    args = {
+        "algo": algo,
+        "env": env_id,
+        "env_kwargs": config.get("env_kwargs"),
+        "gym_packages": list(gym_packages),
+        "seed": seed,
+        "working_folder": os.getcwd(),
+    }
+    return Snapshot.of(model, vec_normalize).files(Path(f"{name}.zip")) | {
+        Path(name, run_files.CONFIG): yaml.dump(config).encode(),
+        Path(name, run_files.ARGUMENTS): yaml.dump(args).encode(),
+    }
+
+
+def write_run(folder: Path, contents: Mapping[Path, bytes]) -> None:
+    """Write what :func:`run_contents` returned, which may come from another machine."""
+    write_together({folder / path: content for path, content in contents.items()})

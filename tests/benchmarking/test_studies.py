@@ -54,7 +54,7 @@ def by_seed(tmp_path):
 def in_this_process(monkeypatch):
     """Skip the start of worker processes, and return the list of the runs that are executed."""
     executed = []
-    monkeypatch.setattr(runner, "run_locally", lambda runs, _: (executed.append(r) or (r, execute(r)) for r in runs))
+    monkeypatch.setattr(runner, "run_locally", lambda jobs, _: (executed.extend(j) or (j, execute(j)) for j in jobs))
     return executed
 
 
@@ -64,7 +64,7 @@ def test_it_survives_an_error_and_a_dead_process_then_resumes(tmp_path, capsys, 
     arguments = (*command(tmp_path, env_kwargs=env_kwargs), "--n-jobs", 1)
     assert "2 of 4 runs failed" in refusal(capsys, *arguments, "--seeds", 0, 1, 2, 3)
     results = by_seed(tmp_path)
-    assert "exit code 7" in results[2]["error"] and "user_envs.py" in results[1]["traceback"]
+    assert "process crashed" in results[2]["error"] and "user_envs.py" in results[1]["traceback"]
     assert results[3]["test"]["n_episodes"] == 8 and results[3]["cpu_seconds"] > 0 and "torch" in results[3]["versions"]
     text = (tmp_path / "out" / "results.md").read_text()
     assert "| 2 | 128 | 8 |" in text and r"seed 1: RuntimeError: the &lt;b>simulator&lt;/b> \| broke" in text
@@ -145,6 +145,12 @@ def test_only_what_is_lacking_is_done_again(tmp_path, capsys, monkeypatch):
     assert list(by_seed(tmp_path)[0]["test"]["metrics"]) == ["wind", "joules"]
 
 
+def test_every_run_of_a_model_that_failed_is_reported(tmp_path, capsys, monkeypatch):
+    in_this_process(monkeypatch)
+    flags = ("--seeds", 0, "--sweep", "battery=1,2,3", "--train-at", 1, "--metrics", "joule")
+    assert "3 of 3 runs failed" in refusal(capsys, *study(tmp_path, *flags))
+
+
 def test_an_edited_rule_plays_again(tmp_path, monkeypatch):
     executed, path = in_this_process(monkeypatch), tmp_path / "edited_rule.py"
     for comment in ("", "", "# edited"):
@@ -169,7 +175,7 @@ def test_dask_gives_the_results_of_a_local_run(tmp_path):
     results = by_seed(tmp_path)
     assert results[0]["test"] != results[1]["test"]
     for seed in (0, 1):
-        local = execute(Run("hybrid_ppo", "Cue-v0", seed, TINY_PPO, Protocol(2, 4, 8)))
+        (local,) = execute([Run("hybrid_ppo", "Cue-v0", seed, TINY_PPO, Protocol(2, 4, 8))])
         assert (results[seed]["test"], results[seed]["curve"]) == (local["test"], local["curve"])
 
 

@@ -17,7 +17,7 @@ def cue_run(protocol=None, algo="hybrid_ppo", **config):
 
 
 def outcome(run):
-    result = worker.execute(run)
+    (result,) = worker.execute([run])
     assert "error" not in result, result["traceback"]
     return result
 
@@ -67,7 +67,7 @@ def test_the_final_weights_are_those_that_learn_ends_with(monkeypatch, n_evaluat
 def test_a_misspelt_metric_fails_before_training(monkeypatch):
     seen = spy_on_play(monkeypatch, lambda player: player._model.num_timesteps)
     run = Run("hybrid_ppo", "Cue-v0", 1, TINY_PPO, Protocol(0, 4, 6, final=True), metrics={"enrgy": "sum"})
-    assert "'enrgy'" in worker.execute(run)["error"] and seen == [0]
+    assert "'enrgy'" in worker.execute([run])[0]["error"] and seen == [0]
 
 
 @pytest.mark.parametrize("stochastic", [False, True])

@@ -11,7 +11,7 @@ import pytest
 from sb3_hybrid_cli import main
 from tests.zoo.helpers import refusal, zoo_process  # noqa: F401
 
-ROOT = Path(__file__).parents[1]
+ROOT = Path(__file__).parents[2]
 
 
 def test_help_imports_nothing_heavy():

@@ -72,8 +72,8 @@ def test_the_limit_reaches_the_blas_that_the_engine_loads_later():
 def test_track_gives_wandb_a_tensorboard_log(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     monkeypatch.setitem(sys.modules, "wandb", wandb := MagicMock())
-    train(tmp_path, TINY_PPO, "--track")
-    assert wandb.init.call_args.kwargs["sync_tensorboard"]
+    train(tmp_path, TINY_PPO, "--track", "--storage", "db://me:secret")
+    assert wandb.init.call_args.kwargs["sync_tensorboard"] and "secret" not in str(wandb.init.call_args)
     assert b"eval/success_rate" in next(tmp_path.glob("runs/**/events.*")).read_bytes()
 
 

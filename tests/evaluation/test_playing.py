@@ -111,6 +111,13 @@ def test_a_seed_repeats_and_global_generators_are_untouched():
     assert draws() == expected
 
 
+def test_an_env_that_ignores_its_seed_is_pointed_out():
+    own = np.random.default_rng(0)
+    env = gym.wrappers.TransformReward(Guess(), lambda reward: own.random())
+    with pytest.warns(UserWarning, match="did not give the same episode"):
+        evaluate(Agent(), env, 2, seed=0)
+
+
 def normalizer(env, mean):
     env = VecNormalize(env)
     env.obs_rms.mean[:], env.obs_rms.var[:], env.ret_rms.var = mean, 4, np.float64(100)

@@ -5,7 +5,7 @@ import yaml
 from sb3_hybrid.algorithms.base import HybridAlgorithm
 from sb3_hybrid.zoo.config import (
     BUNDLED,
-    bundled_config,
+    find_config,
     parse_overrides,
     parse_zoo_pairs,
     pick_config,
@@ -70,6 +70,11 @@ def test_pairs_are_python_or_else_yaml():
     assert parse_zoo_pairs(pairs) == {"size": 8, "mode": "fast", "on": True, "shape": (1, 2), "url": "a:b"}
 
 
+@pytest.mark.parametrize("word", ["max", "all", "gym", "input.csv", "min-max"])
+def test_a_word_that_python_knows_stays_a_word(word):
+    assert parse_zoo_pairs([f"mode:{word}", "a:None", "b:False"]) == {"mode": word, "a": None, "b": False}
+
+
 @pytest.mark.parametrize("key", ["Depot", "depot:Depot", "envs/depot.py:Depot", "depot", "DEPOT "])
 def test_an_entry_may_use_any_name_of_a_class(key):
     entries = {"default": {"n": 0}, key: {"n": 1}, "other:Depot": {"n": 2}}
@@ -92,6 +97,6 @@ def test_the_entries_of_other_envs_are_passed_over_and_two_for_one_env_are_refus
 
 @pytest.mark.parametrize("name", [f"{ENVS}:Meter", "Pendulum-v1"])
 def test_an_env_without_an_entry_gets_the_preset(name):
-    assert bundled_config("hybrid_sac", resolve_env_id(name))[0]["preset"] == "auto"
+    assert find_config("hybrid_sac", resolve_env_id(name))[0]["preset"] == "auto"
     with pytest.raises(ValueError, match=r"hybrid_ppo or hybrid_sac.*template.yml"):
-        bundled_config("pdqn", resolve_env_id(name))
+        find_config("pdqn", resolve_env_id(name))

@@ -1,5 +1,4 @@
-from sb3_hybrid.zoo.checkpoints import new_run_folder, run_contents, write_run
-from sb3_hybrid.zoo.runs import SavedRun
+from sb3_hybrid.zoo.runs import SavedRun, new_run_folder, run_contents, write_run
 from tests.zoo.helpers import ENVS, run
 
 

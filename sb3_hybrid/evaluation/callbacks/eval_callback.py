@@ -18,9 +18,8 @@ from sb3_hybrid.evaluation.callbacks.training_episodes import TrainingEpisodes
 from sb3_hybrid.evaluation.episodes.checks import check_count, check_eval_env, check_rate
 from sb3_hybrid.evaluation.episodes.metrics import MetricRule, Metrics, check_metrics
 from sb3_hybrid.evaluation.episodes.normalization import check_statistics_fit, note_normalization
-from sb3_hybrid.evaluation.episodes.players import ModelPlayer
+from sb3_hybrid.evaluation.episodes.players import ModelPlayer, at_size_of
 from sb3_hybrid.evaluation.episodes.playing import make_eval_envs, play
-from sb3_hybrid.evaluation.episodes.sizes import at_size_of
 from sb3_hybrid.evaluation.episodes.statistics import Episode, EpisodeStats, excess_cost, outranks
 from sb3_hybrid.evaluation.episodes.success import Success, SuccessRule
 from sb3_hybrid.evaluation.records.history import Evaluation

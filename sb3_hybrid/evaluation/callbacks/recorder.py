@@ -25,7 +25,7 @@ from sb3_hybrid.evaluation.plots.training_figure import draw
 from sb3_hybrid.evaluation.records.storage import set_aside, unless_in_use
 from sb3_hybrid.evaluation.records.training_log import TrainingRecord
 from sb3_hybrid.files import run_files
-from sb3_hybrid.files.writing import PathLike, check_writable, discard_drafts
+from sb3_hybrid.files.writing import PathLike, check_writable, discard_partial_files
 
 _TRAINING_KEYS = ("loss", "learning_rate", "policy_objective")  # endings of the keys to keep
 _MAX_CHOICES = 8
@@ -134,7 +134,7 @@ class TrainingRecorder(BaseCallback):
 
     def _on_training_start(self) -> None:
         path = self._path = (self.folder / run_files.TRAINING_LOG).resolve()
-        discard_drafts(self.folder, "training.*")
+        discard_partial_files(self.folder, "training.*")
         for stale in [each for each, recorder in _unfinished.items() if each == path or recorder is self]:
             _unfinished.pop(stale)._save_after_exception(stale)
         if self._episodes is None or not self._episodes.continued_by(self.model):
@@ -150,8 +150,8 @@ class TrainingRecorder(BaseCallback):
         self._ended = False
         self._next_sample = self.num_timesteps + 1
         self._next_save = monotonic() + self.save_interval
-        others = [each for each in self.logger.output_formats if not (isinstance(each, _Tap) and each.owner is self)]
-        self.logger.output_formats = [*others, _Tap(self)]
+        others = [each for each in self.logger.output_formats if getattr(each, "recorder", None) is not self]
+        self.logger.output_formats = [*others, _RecorderOutput(self)]
 
     def _on_rollout_start(self) -> None:
         # An update has just ended, and its values wait in the logger whether or not they will ever be dumped.
@@ -227,14 +227,14 @@ def _modified(path: Path) -> int | None:
     return path.stat().st_mtime_ns if path.exists() else None
 
 
-class _Tap(KVWriter):
+class _RecorderOutput(KVWriter):
     """An output format that shows a recorder what the logger dumps."""
 
-    def __init__(self, owner: TrainingRecorder) -> None:
-        self.owner = owner
+    def __init__(self, recorder: TrainingRecorder) -> None:
+        self.recorder = recorder
 
     def write(self, key_values: dict[str, Any], key_excluded: dict[str, tuple[str, ...]], step: int = 0) -> None:
-        self.owner._on_dump(key_values, step)
+        self.recorder._on_dump(key_values, step)
 
     def close(self) -> None:
         pass

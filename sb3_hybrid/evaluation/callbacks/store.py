@@ -14,7 +14,7 @@ from sb3_hybrid.evaluation.records.history import Evaluation, load_history, save
 from sb3_hybrid.evaluation.records.storage import set_aside, unless_in_use
 from sb3_hybrid.evaluation.records.trajectories import saved_episodes
 from sb3_hybrid.files import run_files
-from sb3_hybrid.files.writing import PathLike, check_writable, discard_drafts
+from sb3_hybrid.files.writing import PathLike, check_writable, discard_partial_files
 
 
 class EvaluationStore:
@@ -60,7 +60,7 @@ class EvaluationStore:
         """
         self.history = history
         if self._history_path is not None and self._history_path.exists():
-            discard_drafts(self._history_path.parent, self._history_path.name)
+            discard_partial_files(self._history_path.parent, self._history_path.name)
             stored = load_history(self._history_path)
             # The latest evaluations are missing from a file that could not be replaced
             if not history or len(stored) > len(history) or _timesteps(stored) != _timesteps(history)[: len(stored)]:

@@ -2,6 +2,7 @@
 
 from collections import deque
 from collections.abc import Callable, Sequence
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -104,18 +105,15 @@ class EpisodeAccumulator:
             total_reward, length = report["r"], report["l"]
         else:
             total_reward, length = self._returns[index], self.n_steps - self._starts[index]
-        flag = self._flags[index]
-        episode = self._rule.judge(float(total_reward), int(length), info, flag, self._restart(index))
+        metrics = {} if self._totals is None else self._totals.finish(index)
+        episode = Episode(float(total_reward), int(length), self._flags[index], info, metrics)
+        episode = replace(episode, success=self._rule.judge(episode))
+        self._returns[index], self._starts[index], self._flags[index] = 0.0, self.n_steps, None
         if self.episodes.maxlen != 0:
             self.episodes.append(without_large_values(episode))
         if self.on_done is not None:
             self.on_done(episode)
         return episode
-
-    def _restart(self, index: int) -> dict[str, float] | None:
-        """Start an env's next episode, and return the metrics of its last."""
-        self._returns[index], self._starts[index], self._flags[index] = 0.0, self.n_steps, None
-        return None if self._totals is None else self._totals.finish(index)
 
     def _only_lost_a_life(self, index: int, info: dict[str, Any]) -> bool:
         """Whether a wrapper outside the Monitor said "done" and then let the same episode go on."""

@@ -19,11 +19,9 @@ from sb3_hybrid.evaluation.episodes.accumulator import EpisodeAccumulator
 from sb3_hybrid.evaluation.episodes.checks import check_count, time_limit_advice
 from sb3_hybrid.evaluation.episodes.metrics import MetricRule, Metrics
 from sb3_hybrid.evaluation.episodes.normalization import resolve_vec_normalize, shows_normalization
-from sb3_hybrid.evaluation.episodes.players import ModelPlayer, Player
+from sb3_hybrid.evaluation.episodes.players import RANDOM, ModelPlayer, Player, RandomPlayer, RulePlayer, at_size_of
 from sb3_hybrid.evaluation.episodes.randomness import Seed
 from sb3_hybrid.evaluation.episodes.replay_check import ReplayCheck
-from sb3_hybrid.evaluation.episodes.rules import RANDOM, RandomPlayer, RulePlayer
-from sb3_hybrid.evaluation.episodes.sizes import at_size_of
 from sb3_hybrid.evaluation.episodes.statistics import Episode, EpisodeStats, without_large_values
 from sb3_hybrid.evaluation.episodes.success import Success, SuccessRule
 from sb3_hybrid.files.writing import PathLike

@@ -51,31 +51,11 @@ class SuccessRule:
                 return bool(value) if isinstance(value, (bool, np.bool_)) else _as_flag(value, key)
         return None
 
-    def judge(
-        self,
-        total_reward: float,
-        length: int,
-        info: dict[str, Any],
-        earlier: bool | None = None,
-        metrics: dict[str, float] | None = None,
-    ) -> Episode:
-        """
-        Describe a finished episode.
-
-        :param total_reward: Its return.
-        :param length: Its number of steps.
-        :param info: The info of its last step.
-        :param earlier: What its steps have flagged so far, when any step counts.
-        :param metrics: Its metrics.
-        """
-        metrics = metrics or {}
+    def judge(self, episode: Episode) -> bool | None:
+        """:param episode: A finished one, whose ``success`` is what its steps have flagged, if any step counts."""
         if self.success is None or isinstance(self.success, str):
-            success = earlier if self.any_step else self.flag(info)
-        elif callable(self.success):
-            success = bool(self.success(Episode(total_reward, length, None, info, metrics)))
-        else:
-            success = bool(total_reward >= self.success)
-        return Episode(total_reward, length, success, info, metrics)
+            return episode.success if self.any_step else self.flag(episode.info)
+        return bool(self.success(episode) if callable(self.success) else episode.total_reward >= self.success)
 
     def missing_flag_message(self, episodes: Iterable[Episode]) -> str:
         """Explain that none of these episodes had a flag, and what to do about it."""

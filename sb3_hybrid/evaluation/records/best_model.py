@@ -15,7 +15,7 @@ from sb3_hybrid.evaluation.records.snapshot import Snapshot
 from sb3_hybrid.evaluation.records.storage import reading, set_aside, unless_in_use
 from sb3_hybrid.files import run_files
 from sb3_hybrid.files.formats import BEST_MODEL_SCORE
-from sb3_hybrid.files.writing import discard_drafts, write_together
+from sb3_hybrid.files.writing import discard_partial_files, write_together
 
 # Two extra members of the model's zip, which SB3 ignores. No rename replaces several files at once,
 # so the zip alone must be enough to know its score and to restore its statistics.
@@ -41,12 +41,12 @@ class BestModel:
 
     def files(self) -> list[Path]:
         """The files that a run may have left."""
-        patterns = (run_files.NUMBERED_BEST_MODELS, run_files.NUMBERED_BEST_STATISTICS)
+        patterns = run_files.NUMBERED_BEST_MODEL.format("*"), run_files.NUMBERED_BEST_STATISTICS.format("*")
         return [self.model_path, self.statistics_path, *(path for each in patterns for path in self.folder.glob(each))]
 
     def resume(self, history: list[Evaluation]) -> None:
         """Find the score to beat, and finish a save that was cut short."""
-        discard_drafts(self.folder, "best_*")
+        discard_partial_files(self.folder, "best_*")
         self.evaluation = None
         if not self.model_path.exists():
             return
@@ -82,7 +82,7 @@ class BestModel:
         """Write the best model if it is not on disk yet. While its file is in use, it goes under its step count."""
         if self._pending is None or self.evaluation is None:
             return
-        numbered = self.folder / run_files.numbered_best_model(self.evaluation.timesteps)
+        numbered = self.folder / run_files.NUMBERED_BEST_MODEL.format(self.evaluation.timesteps)
         with unless_in_use(f"The best model is kept as {numbered.name}."):
             write_together(self._contents([numbered, self.model_path] if self.keep_all else [self.model_path]))
             self._pending = None

@@ -14,7 +14,7 @@ from sb3_hybrid.evaluation.records.nested_arrays import pack, unpack
 from sb3_hybrid.evaluation.records.storage import reading
 from sb3_hybrid.files import run_files
 from sb3_hybrid.files.formats import EPISODE
-from sb3_hybrid.files.writing import PathLike, atomic_write, discard_drafts
+from sb3_hybrid.files.writing import PathLike, atomic_write, discard_partial_files
 
 
 @dataclass(frozen=True, eq=False)
@@ -48,9 +48,8 @@ def load_episodes(path: PathLike) -> list[Trajectory]:
 
 def saved_episodes(folder: Path) -> list[Path]:
     """The episode files in a folder, oldest first."""
-    return sorted(
-        (path for path in folder.glob(run_files.EPISODES) if _number(path).isdigit()), key=lambda p: int(_number(p))
-    )
+    paths = (path for path in folder.glob(run_files.EPISODE.format("*")) if _number(path).isdigit())
+    return sorted(paths, key=lambda path: int(_number(path)))
 
 
 class TrajectoryCollector:
@@ -76,13 +75,13 @@ class TrajectoryCollector:
 
     def save(self, folder: Path, timesteps: int) -> None:
         """Add a file for each episode held, then delete the oldest files beyond the limit."""
-        discard_drafts(folder, run_files.EPISODES)
+        discard_partial_files(folder, run_files.EPISODE.format("*"))
         files = saved_episodes(folder)
         first = int(_number(files[-1])) + 1 if files else 1
         for number, steps in enumerate(self._successful, start=first):
             observations, actions, rewards = zip(*steps, strict=True)
             arrays: dict[str, Any] = {**pack("observations", observations), **pack("actions", actions)}
-            files.append(folder / run_files.episode(number))
+            files.append(folder / run_files.EPISODE.format(f"{number:06d}"))
             with atomic_write(files[-1]) as file:
                 np.savez_compressed(file, version=EPISODE.version, timesteps=timesteps, rewards=rewards, **arrays)
         for path in files[: -self.limit]:

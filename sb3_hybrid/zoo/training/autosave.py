@@ -14,7 +14,7 @@ from stable_baselines3.common.off_policy_algorithm import OffPolicyAlgorithm
 from sb3_hybrid.evaluation import TrainingRecorder
 from sb3_hybrid.evaluation.records.snapshot import Snapshot
 from sb3_hybrid.files import run_files
-from sb3_hybrid.files.writing import atomic_write, discard_drafts, write_together
+from sb3_hybrid.files.writing import atomic_write, discard_partial_files, write_together
 
 _INTERVAL = 30.0  # seconds
 _TIME_SHARE = 1 / 20  # the most that saving the replay buffer, or the record, may take
@@ -62,7 +62,7 @@ class Autosave(BaseCallback):
             self._save_buffer()
 
     def _on_training_start(self) -> None:
-        discard_drafts(self.folder, "*")
+        discard_partial_files(self.folder, "*")
         self._schedule()
 
     def _schedule(self) -> None:
@@ -80,7 +80,7 @@ class Autosave(BaseCallback):
                 self._paced(self._save_buffer, force=is_checkpoint and self.keep_buffer)
             if is_checkpoint:
                 with _warn_on_failure():
-                    self._save_model(run_files.checkpoint(self.num_timesteps))
+                    self._save_model(run_files.CHECKPOINT.format(self.num_timesteps))
             self._paced(self.recorder.save)
             self._schedule()
         return True

@@ -41,7 +41,7 @@ class MonitorFiles(BaseCallback):
     def _on_training_start(self) -> None:
         header: dict[str, float | str] = {"t_start": time.time(), "env_id": self.env_id}
         for index in range(self.training_env.num_envs):
-            if not (path := self.folder / run_files.monitor(index)).exists():
+            if not (path := self.folder / run_files.MONITOR.format(index)).exists():
                 ResultsWriter(str(path), header, self.keywords).close()
             self._files.append(_File(path))
 

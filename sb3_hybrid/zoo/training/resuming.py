@@ -36,7 +36,7 @@ class Progress(NamedTuple):
 
 def furthest(run: RunFolder) -> Progress | None:
     """The model to go on from, if any was saved."""
-    own = [run.last_model, run.folder / run_files.AUTOSAVE, *run.folder.glob(run_files.CHECKPOINTS)]
+    own = [run.last_model, run.folder / run_files.AUTOSAVE, *run.folder.glob(run_files.CHECKPOINT.format("*"))]
     if not run.args.get("trained_agent"):  # else the best model may be that of the earlier run
         own.append(run.folder / run_files.BEST_MODEL)
     return max(filter(None, map(_progress, own)), key=lambda each: each.timesteps, default=None)
@@ -74,9 +74,6 @@ class Resumption(Training):
     def create_log_folder(self) -> None:
         self.save_path = str(self._run.folder)
         check_writable(self.save_path)
-
-    def _save_config(self, saved_hyperparams: Config) -> None:
-        pass
 
     def _load_pretrained_agent(self, hyperparams: Config, env: VecEnv) -> BaseAlgorithm:
         if not self._has_progress:

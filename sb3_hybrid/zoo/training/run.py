@@ -18,22 +18,11 @@ from stable_baselines3.common.vec_env import VecEnv, VecNormalize
 from sb3_hybrid.evaluation import SuccessEvalCallback, TrainingRecorder
 from sb3_hybrid.files import run_files
 from sb3_hybrid.files.writing import check_writable
-from sb3_hybrid.zoo.checkpoints import new_run_folder
-from sb3_hybrid.zoo.config import (
-    BUNDLED,
-    WRAPPER,
-    Config,
-    bundled_config,
-    env_wrappers,
-    pick_config,
-    read_configs,
-    with_metrics,
-    with_needed_wrapper,
-)
+from sb3_hybrid.zoo.config import WRAPPER, Config, env_wrappers, find_config, with_metrics, with_needed_wrapper
 from sb3_hybrid.zoo.config_checks import check_config
 from sb3_hybrid.zoo.experiment import Experiment
 from sb3_hybrid.zoo.registry import algorithm_class, is_same_env
-from sb3_hybrid.zoo.runs import SavedRun
+from sb3_hybrid.zoo.runs import SavedRun, new_run_folder
 from sb3_hybrid.zoo.training.autosave import Autosave
 from sb3_hybrid.zoo.training.monitor_files import MonitorFiles
 from sb3_hybrid.zoo.training.stopping import StopOnSignal, close_env
@@ -52,7 +41,6 @@ class Training(Experiment):
     def setup_experiment(self) -> tuple[BaseAlgorithm, Config] | None:
         self._earlier = self._open_earlier_run()
         self.settings = self._read_settings()
-        self._owns_folder = False
         try:
             return super().setup_experiment()
         except BaseException:
@@ -85,7 +73,10 @@ class Training(Experiment):
         return earlier if before == now else None
 
     def _read_settings(self) -> Config:
-        config, source = self._find_config()
+        if self.args.conf_file is None and (earlier := self._same_env):
+            config, source = dict(earlier.config), str(earlier.folder)
+        else:
+            config, source = find_config(self.algo, self.env_name.gym_id, self.args.conf_file)
         print(f"Config: {source}")
         if self.trial_id is not None:
             if not (self.storage and self.study_name):
@@ -101,18 +92,6 @@ class Training(Experiment):
             config["n_workers"] = self.args.n_workers
         config = check_config(config, algorithm_class(self.algo), f"{source}, {self.env_name.gym_id}")
         return with_metrics(with_needed_wrapper(config, self.algo, self.env_name.gym_id), self.args.metrics)
-
-    def _find_config(self) -> tuple[Config, str | Path]:
-        """The first of: --conf-file, the continued run's config, the bundled one, the zoo's own, and the preset."""
-        env_id, source = self.env_name.gym_id, self.config
-        if self.args.conf_file is None:
-            if earlier := self._same_env:
-                return dict(earlier.config), earlier.folder
-            bundled = BUNDLED / f"{self.algo}.yml"
-            if not os.path.isfile(source) or (bundled.is_file() and env_id in read_configs(bundled)):
-                return bundled_config(self.algo, env_id)
-        entries = read_configs(source)
-        return pick_config(entries, "atari" if self._is_atari and env_id not in entries else env_id, source), source
 
     def create_log_folder(self) -> None:
         if self.optimize_hyperparameters:
@@ -224,7 +203,7 @@ class Training(Experiment):
                 raise
             else:
                 print(f"Saving to {self.save_path}")
-                autosave.save_last(run_files.last_model(self.env_name), finished=True)
+                autosave.save_last(f"{self.env_name}.zip", finished=True)
             finally:
                 self._close(model)
 
@@ -252,7 +231,7 @@ class Training(Experiment):
 
     def _save_interrupted(self, model: BaseAlgorithm, autosave: Autosave) -> None:
         try:
-            autosave.save_last(run_files.last_model(self.env_name), finished=False)
+            autosave.save_last(f"{self.env_name}.zip", finished=False)
         finally:
             for callback in (self._recorder, *self.callbacks):
                 if callback.n_calls:

@@ -5,6 +5,7 @@ from types import SimpleNamespace
 
 from sb3_hybrid.evaluation import EpisodeStats
 from sb3_hybrid.evaluation.episodes.metrics import MetricRule, check_metrics
+from sb3_hybrid.evaluation.episodes.statistics import excess_cost
 from sb3_hybrid.zoo.config import Config
 
 _TIE_BREAK = 1e-6  # less than one episode's share of a success rate
@@ -30,12 +31,11 @@ class Objective:
         self.limits = MetricRule(self.metrics, SimpleNamespace(cost_limits=config.get("cost_limits"))).limits
 
     def value(self, stats: EpisodeStats) -> float:
-        means = {key: statistic.mean for key, statistic in stats.metrics.items()}
-        if excess := sum(max(means[key] - limit, 0) / (abs(limit) or 1) for key, limit in self.limits.items()):
+        if excess := excess_cost(stats, self.limits):
             return _OVER_LIMITS * (1 + excess)
         if self.name == "success":
             return self.sign * success_value(stats)
-        return self.sign * (means[self.name] if self.is_metric else stats.returns.mean)
+        return self.sign * (stats.metrics[self.name] if self.is_metric else stats.returns).mean
 
     def __str__(self) -> str:
         return f"{'maximise' if self.sign > 0 else 'minimise'} {self.name}"
