@@ -28,8 +28,8 @@ OURS: dict[str, type[BaseAlgorithm]] = {
     "hybrid_ddpg": HybridDDPG,
     "pdqn": PDQN,
 }
-_STOCK = (PPO, A2C, TRPO, RecurrentPPO, SAC, TD3, DDPG, TQC, CrossQ, MaskablePPO, DQN, QRDQN, ARS)
-ALGORITHMS: dict[str, type[BaseAlgorithm]] = {each.__name__: each for each in (*OURS.values(), *_STOCK)}
+_STOCK: list[Any] = [PPO, A2C, TRPO, RecurrentPPO, SAC, TD3, DDPG, TQC, CrossQ, MaskablePPO, DQN, QRDQN, ARS]
+ALGORITHMS: dict[str, type[BaseAlgorithm]] = {each.__name__: each for each in [*OURS.values(), *_STOCK]}
 
 _EXTRACTORS = (FlattenExtractor, NatureCNN, CombinedExtractor, SmallCNN, SmallImageCombinedExtractor)
 _RECTIFIERS = (nn.ReLU, nn.ReLU6, nn.LeakyReLU, nn.PReLU, nn.ELU, nn.CELU, nn.SELU, nn.GELU, nn.SiLU, nn.Mish)

@@ -9,7 +9,7 @@ import gymnasium as gym
 from huggingface_sb3 import EnvironmentName
 from rl_zoo3.exp_manager import ExperimentManager
 from rl_zoo3.utils import get_model_path
-from stable_baselines3.common.vec_env import DummyVecEnv, VecEnv, VecVideoRecorder
+from stable_baselines3.common.vec_env import VecEnv, VecVideoRecorder
 from tqdm import tqdm
 
 from sb3_hybrid.evaluation.episodes.metrics import MetricRule
@@ -70,7 +70,7 @@ def _open_run(args: Namespace) -> tuple[SavedRun, str]:
 
 
 def _make_env(run: SavedRun, args: Namespace) -> VecEnv:
-    options = {"n_envs": args.n_envs, "seed": args.seed, "log_dir": args.reward_log or None, "vec_env_cls": DummyVecEnv}
+    options = {"n_envs": args.n_envs, "seed": args.seed, "log_dir": args.reward_log or None}
     try:
         return run.create_test_env(args.env, should_render=not args.no_render, env_kwargs=args.env_kwargs, **options)
     except TypeError as error:

@@ -67,11 +67,12 @@ def record_replay(model: Predictor, env: VecEnv, deterministic: bool) -> bytes |
     """Return an MP4 of the first env's next episodes, or None if it does not render to arrays."""
     if env.render_mode != "rgb_array":
         return None
+    metadata: dict[str, Any] = env.metadata
     player = ModelPlayer(model, env, None, deterministic=deterministic)
     try:
         with player.playing(0):
             frames = list(islice(_play(player), MAX_FRAMES))
-        return _encode(frames, env.metadata.get("render_fps") or DEFAULT_FPS)
+        return _encode(frames, metadata.get("render_fps") or DEFAULT_FPS)
     except _RenderError as error:  # a missing display or codec should not stop the upload
         warnings.warn(f"There is no replay, because {error}", stacklevel=3)
         return None

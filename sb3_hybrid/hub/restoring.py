@@ -69,6 +69,8 @@ class SharedModel:
             training = self._training = description["training"]
             self.policy: str = description["policy"]["name"]
             self.env_id, self.env_kwargs = description["env"]["id"], dict(description["env"]["kwargs"])
+            #: The names of the env's arguments and wrappers that could not be written out
+            self.env_left_out = [str(name) for name in description["env"].get("left_out", ())]
             self.n_envs, self.timesteps = int(training["n_envs"]), int(training["timesteps"])
             self._left_out = [str(name) for name in training["left_out"]]
             self._arguments = _constructor_arguments(saved.algorithm, description)

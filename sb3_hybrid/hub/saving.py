@@ -50,7 +50,7 @@ from sb3_hybrid.hub.card import CARD, PLOT, REPLAY, RESULTS, STATISTICS, write_c
 from sb3_hybrid.hub.client import Upload
 from sb3_hybrid.hub.folders import write_folder
 from sb3_hybrid.hub.playing import Predictor, record_replay
-from sb3_hybrid.hub.usage import describe_env, find_spec, usage_snippet
+from sb3_hybrid.hub.usage import describe_env, usage_snippet
 from sb3_hybrid.utils.extras import require
 
 OWN_FILES = (CARD, DESCRIPTION, WEIGHTS, ARCHIVE, STATISTICS, RESULTS, PLOT, REPLAY)
@@ -106,9 +106,7 @@ def save_for_hub(
     described = describe(model, agent)
     if privacy.without_paths(described) != described:
         raise ValueError("A key of a space, or a policy argument, is a local path. Rename it.")
-    spec = find_spec(env)
-    env_id = env_id or (spec.id if spec is not None else None)
-    described["env"] = describe_env(env_id, spec) | {"masks_in_info": masks_are_in_info(env, model.policy)}
+    described["env"] = describe_env(env, env_id) | {"masks_in_info": masks_are_in_info(env, model.policy)}
     described["training"] = privacy.without_paths(describe_training(model, statistics))
 
     # Whatever is quick to fail comes before the episodes
@@ -143,9 +141,8 @@ def save_for_hub(
     if (replay := record_replay(predictor, env, deterministic)) is not None:
         files[REPLAY] = replay
 
-    setting = {"env_id": env_id, "timesteps": int(model.num_timesteps), "deterministic": bool(deterministic)}
-    files[RESULTS] = _results(setting, stats, measured)
-    snippet = usage_snippet(agent, repo_id or ".", described, spec)
+    files[RESULTS] = _results(described, deterministic, stats, measured)
+    snippet = usage_snippet(agent, repo_id or ".", described)
     files[CARD] = write_card(model, agent, described, stats, measured, deterministic, description, snippet, files)
     files[DESCRIPTION] = description_file(described, files)
     privacy.check_private(files, description, os.environ.get("HF_TOKEN"))  # get_token() may prompt or use the network
@@ -185,8 +182,14 @@ def push_to_hub(
     return upload.send(dict(sorted(files.items())), commit_message)
 
 
-def _results(setting: dict[str, Any], stats: EpisodeStats, measured: MetricRule) -> bytes:
-    results = {"format_version": formats.HUB_RESULTS.version, **setting, **stats.to_dict()}
+def _results(description: dict[str, Any], deterministic: bool, stats: EpisodeStats, measured: MetricRule) -> bytes:
+    results = {
+        "format_version": formats.HUB_RESULTS.version,
+        "env_id": description["env"]["id"],
+        "timesteps": description["training"]["timesteps"],
+        "deterministic": bool(deterministic),
+        **stats.to_dict(),
+    }
     if stats.metrics:
         results["metric_reductions"] = {name: measured.sources[name][1] for name in stats.metrics}
         results["cost_limits"] = {name: finite_or_none(limit) for name, limit in measured.limits.items()}

@@ -20,25 +20,31 @@ from sb3_hybrid.hub.privacy import without_paths
 _NEEDLESS_WRAPPERS = {"HybridActionWrapper", "Monitor", "RecordEpisodeStatistics", "RecordVideo"}
 
 
-def find_spec(env: VecEnv) -> EnvSpec | None:
-    """How the env was made, if ``gym.make`` made it."""
-    return VecEnvReader(env).get("spec")
+def describe_env(env: VecEnv, env_id: str | None) -> dict[str, Any]:
+    """The env's id, the arguments that ``gym.make`` needs, and the names of what else it would take to make it."""
+    spec: EnvSpec | None = VecEnvReader(env).get("spec")
+    env_id = env_id or (None if spec is None else spec.id)
+    if spec is None or (registered := gym.registry.get(env_id or "")) is None:
+        return {"id": env_id, "kwargs": {}, "left_out": []}
+    options = {
+        name: value
+        for name, value in spec.kwargs.items()
+        if name != "render_mode" and (name not in registered.kwargs or repr(value) != repr(registered.kwargs[name]))
+    }
+    if spec.max_episode_steps not in (None, registered.max_episode_steps):
+        options["max_episode_steps"] = spec.max_episode_steps
+    kwargs = {name: value for name, value in options.items() if _is_name(name) and _is_literal(value)}
+    usual = _NEEDLESS_WRAPPERS | {wrapper.name for wrapper in registered.additional_wrappers}
+    wrappers = [wrapper.name for wrapper in spec.additional_wrappers if wrapper.name not in usual]
+    return {"id": env_id, "kwargs": kwargs, "left_out": [*(name for name in options if name not in kwargs), *wrappers]}
 
 
-def describe_env(env_id: str | None, spec: EnvSpec | None) -> dict[str, Any]:
-    """The env's id, and those of its arguments that JSON holds as they are."""
-    registered = gym.registry.get(env_id or "")
-    options = {} if registered is None else _env_options(registered, spec)
-    return {"id": env_id, "kwargs": {name: value for name, value in options.items() if _is_json(value)}}
-
-
-def usage_snippet(agent: Agent, source: str, description: dict[str, Any], spec: EnvSpec | None) -> str:
+def usage_snippet(agent: Agent, source: str, description: dict[str, Any]) -> str:
     """
     :param source: What to pass to ``load_from_hub``.
     :param description: The agent's description.
-    :param spec: What the evaluation env was made from, with its arguments and wrappers.
     """
-    imports, make = _make_env(description["env"]["id"], spec)
+    imports, make = _make_env(description["env"])
     needs_code, takes = bool(description["needs_code"]), agent.actions.constraint_spaces
     arguments, questions = "observation, state, deterministic=True", []
     if isinstance(takes.get(MASK_KEY), spaces.MultiBinary) and not has_mask(agent.observation_space):
@@ -93,49 +99,18 @@ def _game_lines(agent: Any) -> list[str]:
     ]
 
 
-def _make_env(env_id: str | None, spec: EnvSpec | None) -> tuple[list[str], str]:
+def _make_env(env: dict[str, Any]) -> tuple[list[str], str]:
     """The imports and the expression that make the env, or a blank to fill in where that would be another env."""
-    by_hand = "make_env()  # build the env as in training"
-    registered = gym.registry.get(env_id or "")
-    if registered is None:
-        return [], by_hand
-    if spec is not None:
-        usual = _NEEDLESS_WRAPPERS | {wrapper.name for wrapper in registered.additional_wrappers}
-        if wrappers := [wrapper.name for wrapper in spec.additional_wrappers if wrapper.name not in usual]:
-            return [], f"{by_hand}, with {one_line(', '.join(wrappers))}"
-    options = _env_options(registered, spec)
-    if not all(_is_name(name) and _is_literal(value) for name, value in options.items()):
-        return [], f"{by_hand}, with its own {one_line(', '.join(options))}"
-
-    imports = ["import gymnasium as gym"]
-    entry_point = registered.entry_point
+    if env["left_out"] or env["id"] not in gym.registry:
+        hint = f", with its own {one_line(', '.join(env['left_out']))}" if env["left_out"] else ""
+        return [], f"make_env()  # build the env as in training{hint}"
+    imports, entry_point = ["import gymnasium as gym"], gym.registry[env["id"]].entry_point
     module = entry_point if isinstance(entry_point, str) else getattr(entry_point, "__module__", "")
     package = module.partition(":")[0].partition(".")[0]
     if _is_name(package) and package not in ("__main__", "gymnasium", "sb3_hybrid"):
         imports.append(f"import {package}  # registers the env")
-    return imports, f"gym.make({', '.join([repr(env_id), *(f'{name}={value!r}' for name, value in options.items())])})"
-
-
-def _env_options(registered: EnvSpec, spec: EnvSpec | None) -> dict[str, Any]:
-    """The arguments of ``gym.make`` that differ from the registered ones."""
-    if spec is None:
-        return {}
-    options = {
-        name: value
-        for name, value in spec.kwargs.items()
-        if name != "render_mode" and (name not in registered.kwargs or repr(value) != repr(registered.kwargs[name]))
-    }
-    if spec.max_episode_steps not in (None, registered.max_episode_steps):
-        options["max_episode_steps"] = spec.max_episode_steps
-    return options
-
-
-def _is_json(value: Any) -> bool:
-    try:
-        json.dumps(value, allow_nan=False)
-    except (TypeError, ValueError):
-        return False
-    return _is_literal(value)
+    arguments = [repr(env["id"]), *(f"{name}={value!r}" for name, value in env["kwargs"].items())]
+    return imports, f"gym.make({', '.join(arguments)})"
 
 
 def _is_name(text: str) -> bool:
@@ -143,7 +118,9 @@ def _is_name(text: str) -> bool:
 
 
 def _is_literal(value: Any) -> bool:
+    """Whether both JSON and Python's source hold it, and it names no local path."""
     try:
+        json.dumps(value, allow_nan=False)
         return bool(ast.literal_eval(repr(value)) == without_paths(value))
-    except (ValueError, SyntaxError):
+    except (TypeError, ValueError, SyntaxError):
         return False

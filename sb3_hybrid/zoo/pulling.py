@@ -50,6 +50,11 @@ def pull(flags: Namespace) -> None:
     config = {"n_timesteps": max(shared.timesteps, 1)} | config
     if left_out := [str(key) for key, value in theirs.items() if value and key not in (*config, "policy_kwargs")]:
         print(f"Left out of the config: {', '.join(left_out)}", file=sys.stderr)
+    if shared.env_left_out and not (theirs or own or flags.env):
+        raise ValueError(
+            f"The model's env had its own {', '.join(shared.env_left_out)!r:.200}, which the repository does not hold. "
+            "Give them as env_kwargs or env_wrapper in a --conf-file, or name your own env with --env."
+        )
     config = check_config(config, algorithm_class(algo), f"The config of {flags.repo_id}")
 
     env_kwargs = config.get("env_kwargs")

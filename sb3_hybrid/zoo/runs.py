@@ -1,12 +1,9 @@
 """The zoo's run folders: the config, the models, and the normalisation that belongs to each."""
 
-import io
 import os
-import shutil
-import tempfile
 import warnings
 from collections.abc import Mapping, Sequence
-from contextlib import closing, redirect_stdout
+from contextlib import closing
 from pathlib import Path
 from typing import Any
 
@@ -16,7 +13,7 @@ from huggingface_sb3 import EnvironmentName
 from rl_zoo3 import create_test_env
 from rl_zoo3.utils import get_latest_run_id
 from stable_baselines3.common.base_class import BaseAlgorithm
-from stable_baselines3.common.vec_env import DummyVecEnv, VecEnv, VecNormalize
+from stable_baselines3.common.vec_env import DummyVecEnv, VecEnv, VecFrameStack, VecNormalize
 
 from sb3_hybrid.evaluation.records.snapshot import Snapshot
 from sb3_hybrid.files import run_files
@@ -101,26 +98,17 @@ class SavedRun(RunFolder):
         env_id, env_kwargs = resolve_env_id(self.env_id), self.env_kwargs | (changes or {})
         if render and renders_arrays(env_id, env_kwargs):
             env_kwargs["render_mode"] = "rgb_array"
-        with redirect_stdout(io.StringIO()):
-            return self.create_test_env(
-                env_id,
-                n_envs=n_eval_envs(self.config, n_episodes),
-                seed=None,
-                should_render=False,
-                env_kwargs=env_kwargs,
-                vec_env_cls=DummyVecEnv,
-            )
+        n_envs = n_eval_envs(self.config, n_episodes)
+        return self.create_test_env(env_id, n_envs=n_envs, seed=None, should_render=False, env_kwargs=env_kwargs)
 
     def create_test_env(self, env_id: str, **kwargs: Any) -> VecEnv:
-        """The zoo's function of that name, with the statistics that match the weights."""
-        statistics = self.statistics()
+        """The zoo's function of that name, with the statistics that match the weights. Its own knows only the last."""
         config = {key: value for key, value in self.config.items() if value is not None}
-        config |= {"normalize": statistics is not None, "normalize_kwargs": config.get("normalize")}
-        with tempfile.TemporaryDirectory() as folder:  # the zoo takes a folder, and knows one file name
-            if statistics is not None:
-                shutil.copy(statistics, Path(folder, run_files.STATISTICS))
-            kwargs.update(stats_path=folder, hyperparams=config)
-            return create_test_env(env_id, **kwargs)
+        env = create_test_env(env_id, hyperparams=config, vec_env_cls=DummyVecEnv, **kwargs)
+        if (statistics := self.statistics()) is not None:
+            env = VecNormalize.load(str(statistics), env)
+            env.training = env.norm_reward = False
+        return VecFrameStack(env, config["frame_stack"]) if config.get("frame_stack", 0) > 0 else env
 
 
 def renders_arrays(env_id: str, env_kwargs: Config) -> bool:

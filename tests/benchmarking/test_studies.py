@@ -183,9 +183,9 @@ def test_dask_gives_the_results_of_a_local_run(tmp_path):
 def test_dask_survives_a_run_that_kills_its_worker(tmp_path, capsys):
     options = LOOPBACK_ONLY | {"scheduler_kwargs": LOOPBACK_ONLY["scheduler_kwargs"] | {"allowed_failures": 0}}
     with LocalCluster(n_workers=1, threads_per_worker=1, **options) as cluster:
-        arguments = (*command(tmp_path, env_kwargs={"exit_on": 0}), "--scheduler", cluster.scheduler_address)
-        assert "1 of 2 runs failed" in refusal(capsys, *arguments, "--seeds", 0, 1)
-    assert "KilledWorker" in by_seed(tmp_path)[0]["error"] and "test" in by_seed(tmp_path)[1]
+        arguments = (*command(tmp_path, env_kwargs={"exit_on": 20_000}), "--scheduler", cluster.scheduler_address)
+        assert "1 of 2 runs failed" in refusal(capsys, *arguments, "--seeds", 1, 2)
+    assert "KilledWorker" in by_seed(tmp_path)[1]["error"] and "test" in by_seed(tmp_path)[2]
 
 
 def test_a_scheduler_that_does_not_answer(tmp_path, capsys):

@@ -80,7 +80,7 @@ def test_the_snippet_does_not_pretend_to_make_another_env(register, model, tmp_p
     make_env = register("Toy-v0", lambda **kwargs: Toy())
     for env, hint in [
         (Toy(), ""),
-        (gym.wrappers.TransformObservation(make_env(), abs, VECTOR), ", with TransformObservation"),
+        (gym.wrappers.TransformObservation(make_env(), abs, VECTOR), ", with its own TransformObservation"),
         (make_env(level=str(tmp_path / "level.txt")), ", with its own level"),
     ]:
         snippet = snippet_of(card_of(save(model, tmp_path / "repo", eval_env=env)))

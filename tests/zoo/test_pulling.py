@@ -3,11 +3,13 @@ import pickle
 
 import cloudpickle
 import gymnasium as gym
+import numpy as np
 import pytest
 import torch as th
 
-from sb3_hybrid import save_for_hub
+from sb3_hybrid import HybridPPO, save_for_hub
 from sb3_hybrid.zoo.config import BATCHED, WRAPPER
+from sb3_hybrid.zoo.registry import import_packages
 from sb3_hybrid.zoo.runs import SavedRun
 from tests.zoo.helpers import ENVS, PLATFORM, QUIET, TINY_OFF_POLICY, TINY_PPO, refusal, run, train, write_config
 
@@ -90,3 +92,12 @@ def test_an_env_that_is_not_registered_is_not_imported(trained, tmp_path, monkey
     monkeypatch.delitem(gym.registry, "Cue-v0")
     assert f"--gym-packages ['{ENVS}']" in refusal(capsys, "pull", tmp_path / "repo", "-f", tmp_path / "logs")
     assert not (tmp_path / "logs").exists()
+
+
+def test_an_env_that_the_repository_cannot_describe_is_not_replaced_by_another(tmp_path, monkeypatch, capsys):
+    import_packages([ENVS])
+    env = gym.make("Cue-v0", bonus=np.float64(3), note=np.zeros(2))
+    save_for_hub(HybridPPO("HybridPolicy", env), tmp_path / "repo", eval_env=env, n_eval_episodes=1)
+    assert "note', which the repository" in refusal(capsys, "pull", tmp_path / "repo", "-f", tmp_path / "logs")
+    own = write_config(tmp_path / "own.yml", "Cue-v0", {"env_kwargs": {"bonus": 3}})
+    assert scores(capsys, pull(monkeypatch, tmp_path / "repo", tmp_path / "logs", "-conf", own))["min"] >= 3
