@@ -11,21 +11,21 @@ from dataclasses import asdict, dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
-import gymnasium as gym
-
 from sb3_hybrid.evaluation.episodes.metrics import check_metrics, parse_metric_flags
 from sb3_hybrid.evaluation.episodes.players import RANDOM
 from sb3_hybrid.zoo.config import (
     BUNDLED,
     WRAPPER,
     Config,
+    check_takes_actions,
     find_config,
+    make_env,
     parse_overrides,
     read_configs,
     with_needed_wrapper,
 )
 from sb3_hybrid.zoo.config_checks import check_config
-from sb3_hybrid.zoo.registry import algorithm_class, import_packages, load_callable, resolve_env_id
+from sb3_hybrid.zoo.registry import algorithm_class, import_packages, is_bundled, load_callable, resolve_env_id
 
 # A VecEnv seeds env i with seed + i, so each use of seeds gets a block of its own
 _BLOCK = 10_000
@@ -195,7 +195,9 @@ def _checked(algo: str, env_id: str, config: Config, env_kwargs: Config, source:
         raise ValueError(f"{where}: n_envs is too large. Give at most n_timesteps, and at most {_BLOCK}.")
     arguments = config.get("env_kwargs") or {}
     try:
-        gym.spec(env_id).make(**arguments).close()
+        with make_env(config, env_id) as env:
+            if not is_bundled(env_id) and not config.get("vec_env_wrapper"):  # a bundled task is batched
+                check_takes_actions(algo, env_id, env.action_space)
     except TypeError as error:
         raise ValueError(f"Cannot make {env_id} with {arguments}: {error}. Check --env-kwargs and --sweep.") from error
     return with_needed_wrapper(config, algo, env_id)

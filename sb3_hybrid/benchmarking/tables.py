@@ -52,16 +52,13 @@ def score_table(rows: Sequence[Row]) -> Table:
         n_seeds, steps, n_episodes = _counts(row)
         scores = [_figures(row.score(measure), measure) for measure in columns]
         lines.append([*names(row), *scores, str(n_seeds), "" if steps is None else f"{steps:,}", f"{n_episodes:,}"])
-    scored = {
-        frozenset([True]): "Each run's final weights are",
-        frozenset([False]): "Each run's best checkpoint on validation episodes is",
-    }.get(
-        frozenset(bool(row.results[0]["protocol"].get("final")) for row in rows if not row.is_rule),
-        "Each run's best checkpoint, or its final weights where the row says so, is",
-    )
+    final = {bool(row.results[0]["protocol"].get("final")) for row in rows if not row.is_rule}
+    scored = "best checkpoint, or its final weights where the row says so, is"
+    if len(final) == 1:
+        scored = "final weights are" if final.pop() else "best checkpoint on validation episodes is"
     caption = (
-        f"{scored} scored on fresh test episodes. Figures are means over seeds, with 95% intervals that count the "
-        "noise of seeds and of episodes."
+        f"Each run's {scored} scored on fresh test episodes. Figures are means over seeds, with 95% intervals that "
+        "count the noise of seeds and of episodes."
     )
     if any(len(row.results) == 1 and not row.is_rule for row in rows):
         caption += " With one seed, an interval counts episodes only."

@@ -151,6 +151,14 @@ def with_needed_wrapper(config: Config, algo: str, env_id: str) -> Config:
     return config | {"env_wrapper": [*wrappers, WRAPPER] if wrappers else WRAPPER}
 
 
+def check_takes_actions(algo: str, env_id: str, space: gym.Space) -> None:
+    is_hybrid = isinstance(space, spaces.Tuple | spaces.Dict | spaces.OneOf)
+    if is_hybrid and not issubclass(algorithm_class(algo), HybridAlgorithm):
+        raise ValueError(
+            f"{algo} cannot take the actions of {env_id} as they are. Give it a config with 'env_wrapper: {WRAPPER}'."
+        )
+
+
 def env_wrappers(config: Config) -> list[Any]:
     wrappers = config.get("env_wrapper") or []
     return wrappers if isinstance(wrappers, list) else [wrappers]

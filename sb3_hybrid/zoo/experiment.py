@@ -14,7 +14,7 @@ from sb3_hybrid.actions import VecHybridActionWrapper
 from sb3_hybrid.algorithms.base import HybridAlgorithm
 from sb3_hybrid.stepping.making import in_workers
 from sb3_hybrid.tools.pretraining.teaching import pretrain
-from sb3_hybrid.zoo.config import BATCHED, WRAPPER, Config
+from sb3_hybrid.zoo.config import BATCHED, Config, check_takes_actions
 from sb3_hybrid.zoo.config_checks import NORMALIZE_IN_MODEL, build_objects, teacher_of
 from sb3_hybrid.zoo.registry import algorithm_class
 
@@ -69,14 +69,10 @@ class Experiment(ExperimentManager):
         return arguments | objects, env_wrapper, callbacks, vec_env_wrapper
 
     def _preprocess_action_noise(self, hyperparams: Config, saved_hyperparams: Config, env: VecEnv) -> Config:
-        if issubclass(algorithm_class(self.algo), HybridAlgorithm):
-            if hyperparams.get("noise_type") and not isinstance(env.action_space, spaces.Box):
-                env = VecHybridActionWrapper(env)  # noise is added to flat actions
-        elif isinstance(env.action_space, spaces.Tuple | spaces.Dict | spaces.OneOf):
-            raise ValueError(
-                f"{self.algo} cannot take the actions of {self.env_name.gym_id} as they are. "
-                f"Add to the config: 'env_wrapper: {WRAPPER}'."
-            )
+        check_takes_actions(self.algo, self.env_name.gym_id, env.action_space)
+        is_ours = issubclass(algorithm_class(self.algo), HybridAlgorithm)
+        if is_ours and hyperparams.get("noise_type") and not isinstance(env.action_space, spaces.Box):
+            env = VecHybridActionWrapper(env)  # noise is added to flat actions
         return super()._preprocess_action_noise(hyperparams, saved_hyperparams, env)
 
     def create_envs(self, n_envs: int, eval_env: bool = False, no_log: bool = False) -> VecEnv:

@@ -1,7 +1,10 @@
 import itertools
 from dataclasses import replace
 
+import pytest
+
 from sb3_hybrid.benchmarking.plan import Protocol, Run, plan_runs
+from sb3_hybrid.zoo.config import WRAPPER
 from sb3_hybrid_cli import _parser
 from tests.zoo.helpers import PLATFORM, TINY_PPO, write_config
 
@@ -13,6 +16,8 @@ def plan(*flags):
 def test_a_stock_algorithm_finds_the_zoos_config_as_in_train():
     (run,) = plan("--algos", "dqn", "--envs", "CartPole-v1", "--seeds", 0)
     assert run.config["policy"] == "MlpPolicy"
+    with pytest.raises(ValueError, match="ppo cannot take the actions"):
+        plan("--algos", "ppo", "--envs", "tests.evaluation.toys:Courier")
 
 
 def test_seeds_never_overlap_and_every_setup_shares_them():
@@ -34,7 +39,7 @@ def test_the_setup_depends_on_all_that_changes_a_result():
 
 def test_a_rule_plays_once_in_the_env_of_the_configs(tmp_path):
     for algo, metrics in ("hybrid_ppo", ["wind"]), ("ppo", {"joules": "max"}):
-        config = TINY_PPO | {"env_kwargs": {"battery": 3}, "metrics": metrics}
+        config = TINY_PPO | {"env_kwargs": {"battery": 3}, "metrics": metrics, "env_wrapper": WRAPPER}
         write_config(tmp_path / f"{algo}.yml", "default", config)
     flags = ("--envs", "tests.evaluation.toys:Courier", "--seeds", 0, "--conf-dir", tmp_path, "--rules", "random")
     *_, rule = runs = plan("--algos", "hybrid_ppo", "ppo", *flags)

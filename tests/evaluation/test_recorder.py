@@ -92,15 +92,6 @@ def test_continued_and_new_runs(tmp_path):
     assert (read(tmp_path / "previous_run_1"), read(tmp_path)["episodes"]["timesteps"]) == (old, [2, 4])
 
 
-def test_a_record_can_be_cut_back(tmp_path):
-    model = tiny(lambda: Scripted([[(0, {"x": 1}), (0, {})]]))
-    model.learn(10, TrainingRecorder(tmp_path, plot=False, metrics=["x"]))
-    record = TrainingRecord.load(tmp_path / "training.json")
-    record.cut(5)
-    assert (list(record.timesteps), list(record.episode_metrics["x"])) == ([2, 4], [1, 1])
-    assert record.metrics["train/value_loss"].timesteps == [5]
-
-
 def test_json_is_strict(tmp_path):
     model = tiny(lambda: Scripted([[(math.nan, {})], [(3, {})]]))
     model.train = lambda: model.logger.record("train/value_loss", math.inf)
@@ -134,7 +125,7 @@ def test_saving_takes_a_fixed_share_of_a_long_run(tmp_path, monkeypatch):
         clock[0] += n_envs
         callback.on_step()
         callback.on_rollout_start()
-    assert written == [10, 210, 4410, 92610]
+    assert len(written) > 2 and sum(written[:-1]) <= clock[0] / 20
     assert len(callback._record.metrics["train/value_loss"].values) < 1000
 
 

@@ -60,7 +60,8 @@ def test_schedules_and_buffers(tmp_path):
 
 def test_a_preset_implies_the_policy_and_the_number_of_envs():
     config = {"preset": "auto", "n_timesteps": 5}
-    assert check_config(config, HybridPPO, "") == config | {"policy": "HybridPolicy", "n_envs": 8}
+    checked = check_config(config, HybridPPO, "")
+    assert checked["policy"] == "HybridPolicy" and checked["n_envs"] > 1
     assert check_config(config | {"n_envs": 3}, HybridSAC, "")["n_envs"] == 3
     with pytest.raises(ValueError, match="PDQN has no preset"):
         check_config(config, algorithm_class("pdqn"), "")

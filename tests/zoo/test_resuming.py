@@ -5,7 +5,7 @@ import numpy as np
 import pytest
 from stable_baselines3.common.monitor import load_results
 
-from sb3_hybrid import HybridPPO, HybridSAC
+from sb3_hybrid import HybridPPO, HybridSAC, plot_training
 from tests.zoo.helpers import CUE, QUIET, TINY_OFF_POLICY, TINY_PPO, Killed, count, end_at, refusal, run, train
 
 pytestmark = pytest.mark.usefixtures("no_plots")
@@ -41,7 +41,7 @@ def test_resume_finishes_the_budget_in_the_same_folder(tmp_path, capsys, how, sa
     ]
     record = json.loads((folder / "training.json").read_text())
     steps = record["episodes"]["timesteps"]
-    assert steps == sorted(steps) and 508 <= len(steps) <= len(load_results(folder))
+    assert steps == sorted(steps) and 508 <= len(steps) <= 512 and len(load_results(folder)) >= 510
     rates = record["metrics"]["train/learning_rate"]
     rates = dict(zip(rates["timesteps"], rates["values"], strict=True))
     assert [rates[step] for step in (128, 320, 448)] == pytest.approx([0.0075, 0.00375, 0.00125])
@@ -78,13 +78,13 @@ def test_resuming_a_continued_run_keeps_its_budget(trained, tmp_path, how):
     assert HybridPPO.load(folder / "Cue-v0.zip").num_timesteps == 2048 + 128
 
 
-def test_records_that_ran_ahead_of_the_model_are_cut_back(tmp_path):
+def test_records_that_ran_ahead_of_the_model_are_kept_but_not_drawn(tmp_path):
     folder = stopped(tmp_path, LONG_PPO, 400, "error", "--eval-freq", 128, "--save-freq", 256)
     (folder / "autosave.zip").write_bytes(b"half a zip")
     (folder / "best_model.zip").unlink()
     run("train", "--resume", folder)
-    assert np.load(folder / "evaluations.npz")["timesteps"].tolist() == [128, 256, 384, 512, 512]
-    assert len(json.loads((folder / "training.json").read_text())["episodes"]["timesteps"]) == 512
+    assert np.load(folder / "evaluations.npz")["timesteps"].tolist() == [128, 256, 384, 384, 512, 512]
+    assert all((np.diff(line.get_xdata()) >= 0).all() for axes in plot_training(folder).axes for line in axes.lines)
 
 
 def test_a_run_that_saved_nothing_starts_again(tmp_path):

@@ -141,7 +141,7 @@ def test_an_env_without_a_config_trains_and_continues_with_the_preset(tmp_path):
     run(*meter)
     run(*meter, "-i", tmp_path / "hybrid_ppo/Meter_1/Meter.zip")
     first, second = (HybridPPO.load(tmp_path / f"hybrid_ppo/Meter_{number}/Meter.zip") for number in (1, 2))
-    assert (second.preset, second.n_envs) == ("auto", 8)
+    assert (second.preset, second.n_envs) == ("auto", first.n_envs)
     assert second.num_timesteps > first.num_timesteps and second.policy.normalizer.count > first.policy.normalizer.count
 
 

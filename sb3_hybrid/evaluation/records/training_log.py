@@ -62,16 +62,6 @@ class TrainingRecord:
             series.timesteps.append(timesteps)
             series.values.append(value)
 
-    def cut(self, timesteps: int) -> None:
-        """Forget the end of the run, back to ``timesteps``."""
-        kept = _count_until(self.timesteps, timesteps)
-        for column in self._columns():
-            del column[kept:]
-        for series in self.metrics.values():
-            kept = _count_until(series.timesteps, timesteps)
-            del series.timesteps[kept:], series.values[kept:]
-        self.metrics = {key: series for key, series in self.metrics.items() if series.timesteps}
-
     def _even_out(self) -> None:
         """Drop half an episode, which Ctrl-C in the middle of ``add_episode`` leaves."""
         whole = min(map(len, self._columns()))
@@ -166,10 +156,6 @@ def best_so_far(averages: np.ndarray, window: int) -> np.ndarray:
 def spread(length: int, count: int) -> np.ndarray:
     """At most ``count`` evenly spaced indices, the first and the last included."""
     return np.linspace(0, length - 1, min(length, count)).round().astype(int)
-
-
-def _count_until(timesteps: Any, last: int) -> int:
-    return int(np.flatnonzero(np.array(timesteps) <= last).max(initial=-1)) + 1
 
 
 def _strict(values: Any) -> list[float | None]:

@@ -9,8 +9,6 @@ from typing import NamedTuple
 from stable_baselines3.common.base_class import BaseAlgorithm
 from stable_baselines3.common.vec_env import VecEnv
 
-from sb3_hybrid.evaluation.records.history import load_history, save_history
-from sb3_hybrid.evaluation.records.training_log import TrainingRecord
 from sb3_hybrid.files import run_files
 from sb3_hybrid.files.writing import check_writable
 from sb3_hybrid.zoo.config import Config
@@ -80,24 +78,10 @@ class Resumption(Training):
             return super()._load_pretrained_agent(hyperparams, env)
         model = super()._load_pretrained_agent({}, env)  # its settings are saved with it, as training left them
         model.set_random_seed((self.seed + model.num_timesteps) % 2**31)  # or it would play its first episodes again
-        _cut_records(self._run.folder, model.num_timesteps)
         return model
 
     def _last_step(self, model: BaseAlgorithm, start: int) -> int:
         return model._total_timesteps if self._has_progress else super()._last_step(model, start)
-
-
-def _cut_records(folder: Path, timesteps: int) -> None:
-    """Drop what was recorded after the model was saved, since those steps are about to be taken again."""
-    if (path := folder / run_files.TRAINING_LOG).is_file():
-        record = TrainingRecord.load(path)
-        record.cut(timesteps)
-        record.save(path)
-    if (path := folder / run_files.EVALUATIONS).is_file():
-        if history := [evaluation for evaluation in load_history(path) if evaluation.timesteps <= timesteps]:
-            save_history(path, history)
-        else:
-            path.unlink()
 
 
 def _progress(weights: Path) -> Progress | None:
