@@ -17,7 +17,7 @@ import throughput
 
 # A section's docstring is its table's title and header
 SECTIONS = [
-    *(throughput.on_policy, throughput.as_used, throughput.predict, throughput.off_policy, throughput.update),
+    *(throughput.on_policy, throughput.as_used, throughput.predict, throughput.off_policy),
     *(processes.footprint, processes.waiting, growth.batched, growth.scaling, growth.slots),
     *(cores.workers, cores.vector_envs, cores.threads, rows.entities, rows.agents, interfaces.interfaces),
 ]

@@ -4,13 +4,12 @@ import importlib.util
 import itertools
 import tempfile
 from functools import partial
-from statistics import median
 from typing import Any
 
 import gymnasium as gym
 import numpy as np
 from gymnasium import spaces
-from harness import COMMON, TASK, VECTOR, Rows, against_first, calling, learning, ratio, time_in_turns
+from harness import COMMON, TASK, VECTOR, Rows, against_first, calling, learning
 from stable_baselines3 import DDPG, PPO, SAC, TD3
 from stable_baselines3.common.callbacks import EvalCallback
 from stable_baselines3.common.env_util import make_vec_env
@@ -18,8 +17,6 @@ from stable_baselines3.common.vec_env import VecNormalize
 
 import sb3_hybrid
 from sb3_hybrid import PDQN, HybridDDPG, HybridPPO, HybridSAC, HybridTD3
-from sb3_hybrid.fast.network import zeros
-from sb3_hybrid.fast.ppo import CompiledUpdate
 
 CASES = {"SB3's defaults, one env": (1, COMMON), "8 envs × 256 steps, batch 256": (8, VECTOR)}
 EVALUATION_STEPS, EVALUATION_EPISODES = 10_240, 20
@@ -137,23 +134,3 @@ def off_policy(repeats: int) -> Rows:
                 models[f"sbx {stock.__name__}"] = build(getattr(sbx, stock.__name__), flat(), width)
             works = {name: learning(model.learn(510), 50) for name, model in models.items()}
             yield from against_first(f"width {width}, against {stock.__name__}", works, repeats)
-
-
-def update(repeats: int) -> Rows:
-    """One minibatch of HybridPPO | batch | µs | its matrix products alone | ratio"""
-    model = HybridPPO("HybridPolicy", make_vec_env(TASK, 8), **VECTOR).learn(1)
-    for size in 64, 256:
-        fast, rows = CompiledUpdate(model.policy, model.rollout_buffer.values.size, size), np.arange(size)
-        fast.begin(model.rollout_buffer, model._credit(model.rollout_buffer.streams), model._current_settings())
-        products = []
-        for mlp in fast.actor, fast.critic:
-            for index, layer in enumerate(mlp.layers):
-                outputs, inputs = (zeros(size, n) for n in layer.weight.shape)
-                products += [(inputs, layer.weight.T, outputs), (outputs.T, inputs, zeros(*layer.weight.shape))]
-                products += [(outputs, layer.weight, inputs)] * (index > 0)
-        works = {
-            "whole": calling(lambda fast=fast, rows=rows: (fast.evaluate(rows), fast.step())),
-            "alone": calling(lambda products=products: [np.dot(*product) for product in products]),
-        }
-        costs = time_in_turns(works, repeats).values()
-        yield [size, *(f"{median(cost):.0f}" for cost in costs), ratio(*costs)]

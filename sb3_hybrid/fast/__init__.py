@@ -7,9 +7,9 @@ a few Numba kernels, with gradients in closed form. Autograd stays the reference
 The engine has no lasting state. It works in place on the memory of torch's weights and of the optimiser's moments, so
 saving, loading and changing path need nothing special.
 
-- ``support`` and ``binding``: what the engine is exact for, and noticing when a model has changed. They need no Numba.
-- ``compiler``, ``structs`` and ``maths``: compiling, passing arrays to kernels, and fast arithmetic.
-- ``inputs``, ``network``, ``adam``, ``distribution`` and ``q_networks``: the torch modules, compiled.
+- ``support``, ``structure`` and ``binding``: what the engine is exact for, and noticing a change. They need no Numba.
+- ``compiler``, ``structs``, ``simd``, ``maths`` and ``products``: compiling, passing arrays to kernels, and arithmetic.
+- ``inputs``, ``network``, ``entities``, ``adam``, ``distribution`` and ``q_networks``: the torch modules, compiled.
 - ``actor`` and ``decoding``: from observations to native actions.
 - ``ppo``, ``off_policy``, ``sac`` and ``deterministic``: the backends.
 """

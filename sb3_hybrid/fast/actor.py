@@ -11,14 +11,15 @@ from sb3_hybrid.fast import distribution as categorical
 from sb3_hybrid.fast import sets
 from sb3_hybrid.fast.compiler import inline, kernel
 from sb3_hybrid.fast.distribution import Categorical
-from sb3_hybrid.fast.inputs import Encoding, Inputs
+from sb3_hybrid.fast.entities import CompiledEntityNetwork
+from sb3_hybrid.fast.inputs import Encoding, Inputs, gather
 from sb3_hybrid.fast.maths import HALF, ONE, ZERO, Generator, clip, exp, normal, tanh, uniform
-from sb3_hybrid.fast.network import Gradients, Mlp, memory, zeros
-from sb3_hybrid.fast.on_policy_support import on_policy_networks
+from sb3_hybrid.fast.network import Gradients, Mlp, Network, memory, zeros
 from sb3_hybrid.fast.routing import Actions, Tables, look_up
 from sb3_hybrid.fast.structs import DoubleMatrix, Indices, Matrix, Struct, Vector
+from sb3_hybrid.fast.structure import on_policy_networks
 from sb3_hybrid.policies.actor import LOG_STD_RANGE
-from sb3_hybrid.policies.networks import EntityNetworks
+from sb3_hybrid.policies.entity_network import EntityNetwork
 from sb3_hybrid.policies.normalizer import ValueHead
 from sb3_hybrid.policies.on_policy import MEAN_LIMIT as _MEAN_LIMIT
 from sb3_hybrid.policies.on_policy import SHIFT_LIMIT as _SHIFT_LIMIT
@@ -69,9 +70,9 @@ class Draws(Struct):
 class Actor:
     """Acts for ``n`` observations at a time. Results are in ``draws``, until the next call."""
 
-    def __init__(self, policy: Any, network: Mlp, extractor: Any, followers: Any, n: int):
-        self.n, self.network, self.policy = n, network, policy
-        self.inputs = Inputs(Encoding(policy, extractor), n)
+    def __init__(self, policy: Any, module: Any, extractor: Any, followers: Any, n: int):
+        self.n, self.policy, self.inputs = n, policy, Inputs(Encoding(policy, extractor), n)
+        self.network = network = compiled_network(module, self.inputs)
         self.tables = tables = Tables(policy.spaces.layout)
         blank = np.full(tables.n_slots, -1, np.float32)
         blank[policy.spaces.layout.parameter_slot] = 0
@@ -103,7 +104,7 @@ class Actor:
         if not self.inputs.read(observations):
             self.policy.obs_to_tensor(observations)  # names the key, if it is a matter of NaN
             raise ValueError(f"The observation {observations} is outside the space {self.policy.observation_space}.")
-        self.network.run(self.inputs.features, self.n)
+        self.network.run(self.n)
 
     def _draw(self, rule: int, random_share: float, family: int, noise: float) -> None:
         outcome = draw(self.draws, rule, random_share, family, noise)
@@ -116,15 +117,10 @@ class Actor:
             )
 
 
-def compiled_network(policy: Any, which: int, capacity: int, gradients: Gradients | None = None) -> Mlp:
-    """An on-policy network in the engine: the ``ACTOR`` or the ``CRITIC``."""
-    if type(policy.mlp_extractor) is not EntityNetworks:
-        return Mlp.of(on_policy_networks(policy)[which], capacity, gradients)
-    from sb3_hybrid.fast.entities import CompiledEntityNetwork
-
-    return CompiledEntityNetwork(
-        (policy.mlp_extractor.policy_net, policy.mlp_extractor.value_net)[which], capacity, gradients
-    )
+def compiled_network(module: Any, inputs: Inputs, gradients: Gradients | None = None) -> Network:
+    """An entity network, or the modules of an MLP, in the engine."""
+    build = CompiledEntityNetwork if isinstance(module, EntityNetwork) else Mlp.of
+    return build(module, inputs.features, gradients)
 
 
 class OnPolicyActor(Actor):
@@ -132,7 +128,7 @@ class OnPolicyActor(Actor):
 
     def __init__(self, policy: Any, n: int):
         super().__init__(
-            policy, compiled_network(policy, ACTOR, n), policy.pi_features_extractor, policy.follower_net, n
+            policy, on_policy_networks(policy)[ACTOR], policy.pi_features_extractor, policy.follower_net, n
         )
         self.draws.head_stds = policy.head_stds
         self.draws.log_std, self.draws.state_dependent_std = memory(policy.log_std), policy.state_dependent_std
@@ -148,8 +144,9 @@ class Critic:
     CHUNK = 256
 
     def __init__(self, policy: Any):
-        self._network, self._heads = compiled_network(policy, CRITIC, self.CHUNK), policy.value_heads()
-        self._encoding = Encoding(policy, policy.vf_features_extractor)
+        self._encoding, self._heads = Encoding(policy, policy.vf_features_extractor), policy.value_heads()
+        self._batch = Inputs(self._encoding, self.CHUNK)
+        self._network = compiled_network(on_policy_networks(policy)[CRITIC], self._batch)
 
     def __call__(self, observations: Any) -> np.ndarray:
         """The value of each stream of reward."""
@@ -158,9 +155,10 @@ class Critic:
         inputs.read(observations)
         values = np.empty((inputs.n, self._network.outputs.shape[1]), np.float32)
         for start in range(0, inputs.n, self.CHUNK):
-            features = inputs.features[start : start + self.CHUNK]
-            self._network.run(features, len(features))
-            values[start : start + self.CHUNK] = self._network.outputs[: len(features)]
+            rows = np.arange(start, min(start + self.CHUNK, size))
+            gather(inputs, rows, self._batch)
+            self._network.run(len(rows))
+            values[rows] = self._network.outputs[: len(rows)]
         for head, streams in (each for each in self._heads if isinstance(each[0], ValueHead)):
             values[:, streams] = values[:, streams] * memory(head.scale) + memory(head.shift)
         return values

@@ -8,7 +8,7 @@ from sb3_hybrid.fast import distribution as categorical
 from sb3_hybrid.fast.compiler import kernel
 from sb3_hybrid.fast.distribution import Categorical
 from sb3_hybrid.fast.maths import ONE, ZERO, Generator, clip, exp, normal, uniform
-from sb3_hybrid.fast.network import Mlp, zeros
+from sb3_hybrid.fast.network import Network, zeros
 from sb3_hybrid.fast.routing import Actions, Tables, is_active, look_up
 from sb3_hybrid.fast.structs import IndexMatrix, Indices, Matrix, Struct, Vector
 
@@ -146,7 +146,9 @@ def _find_best(candidates: Candidates, best: np.ndarray) -> None:
 
 
 @kernel
-def take_parameters(candidates: Candidates, actor: Mlp, first_mean: int, n: int, noise: float, limit: float) -> None:
+def take_parameters(
+    candidates: Candidates, actor: Network, first_mean: int, n: int, noise: float, limit: float
+) -> None:
     """Give the candidates the actor's parameters, plus Gaussian noise that is clipped to ±``limit``."""
     actions = candidates.actions
     for i in range(n):

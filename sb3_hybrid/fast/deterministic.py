@@ -8,7 +8,7 @@ from sb3_hybrid.fast.candidates import EVERY, RIVALS, Candidates, best_candidate
 from sb3_hybrid.fast.compiler import kernel, routine
 from sb3_hybrid.fast.distribution import Categorical
 from sb3_hybrid.fast.maths import ONE, ZERO
-from sb3_hybrid.fast.network import Mlp, forward
+from sb3_hybrid.fast.network import Network
 from sb3_hybrid.fast.off_policy import CompiledBackend
 from sb3_hybrid.fast.off_policy_actor import PdqnActor, Td3Actor
 from sb3_hybrid.policies.candidates import CandidateSource
@@ -28,21 +28,21 @@ class CompiledPdqn(CompiledBackend[DeterministicSettings]):
 
     def _next_values(self, wanted: np.ndarray) -> np.ndarray:
         candidates = self.next_candidates
-        forward(self.next_actor, self.next_inputs.features, self.size, 0)
+        self.next_actor.run(self.size)
         n = fill(candidates, self.next_distribution, wanted, self.next_origin, self.n_next, False)
         noise, limit = self.settings.target_policy_noise, self.settings.target_noise_clip
         take_parameters(candidates, self.next_actor, self.first_mean, n, noise, limit)
-        candidates.values[:n] = self._combine(self.critic_target.values(self.next_inputs.features, candidates, n))
+        candidates.values[:n] = self._combine(self.critic_target.values(candidates, n))
         return candidates.values[best_candidates(candidates)]
 
     def _actor_loss(self) -> float:
         candidates = self.candidates
-        forward(self.actor, self.inputs.features, self.size, 0)
+        self.actor.run(self.size)
         n = fill(candidates, self.distribution, self.everyone, self.origin, self.n_each, False)
         take_parameters(candidates, self.actor, self.first_mean, n, 0.0, 0.0)
         shares = self._judge_candidates(n, first_only=True)
         share_heads(candidates, candidates.values, True)
-        self.critic.fill_slopes(self.inputs.features, candidates, shares)
+        self.critic.fill_slopes(candidates, shares)
         _parameter_loss(candidates, self.actor, self.first_mean, n)
         return -float(candidates.even[:n] @ candidates.values[:n]) / self.size
 
@@ -58,7 +58,7 @@ class CompiledTd3(CompiledPdqn):
 
 
 @kernel
-def _parameter_loss(candidates: Candidates, actor: Mlp, first_mean: int, n: int) -> None:
+def _parameter_loss(candidates: Candidates, actor: Network, first_mean: int, n: int) -> None:
     """Add the gradient of -w·Q, through ``inverting_clamp``."""
     actions, output_gradients, n_rows = candidates.actions, actor.output_gradients, len(candidates.start) - 1
     for i in range(n):

@@ -11,7 +11,7 @@ from sb3_hybrid.fast.compiler import inline, routine
 from sb3_hybrid.fast.distinct import Entries
 from sb3_hybrid.fast.inputs import Inputs
 from sb3_hybrid.fast.maths import ONE, ZERO, exp, tanh
-from sb3_hybrid.fast.network import Gradients, Mlp, memory, zeros
+from sb3_hybrid.fast.network import Gradients, Network, memory, zeros
 from sb3_hybrid.fast.routing import Actions, Tables, is_active
 from sb3_hybrid.fast.sets import Sets
 from sb3_hybrid.fast.structs import Indices, Matrix, Struct, Vector
@@ -32,7 +32,7 @@ class Categorical(Struct):
     """
 
     tables: Tables
-    actor: Mlp
+    actor: Network
     inputs: Inputs
     log_probs: Vector
     probs: Vector
@@ -56,7 +56,7 @@ class Categorical(Struct):
     def __init__(
         self,
         tables: Tables,
-        actor: Mlp,
+        actor: Network,
         inputs: Inputs,
         followers: FollowerNet | RowFollowerNet | None,
         gradients: Gradients | None = None,

@@ -17,6 +17,7 @@ from sb3_hybrid.fast.network import memory, zeros
 from sb3_hybrid.fast.structs import Bytes, DoubleMatrix, Doubles, Indices, Matrix, Struct
 from sb3_hybrid.policies.extractors import ConstraintExtractor
 from sb3_hybrid.policies.normalizer import CLIP
+from sb3_hybrid.policies.wiring import ALWAYS_1, N_CONSTANTS
 
 
 class Encoding(Struct):
@@ -26,6 +27,7 @@ class Encoding(Struct):
     :param extractor: The policy's features extractor, which only flattens.
     """
 
+    n_features: int
     position: Indices  # its first feature
     n_classes: Indices  # the width of its one-hot code, or 0
     statistic: Indices  # its place in the normalizer, or -1
@@ -73,6 +75,13 @@ def _n_classes(space: spaces.Space) -> Any:
     return space.n if isinstance(space, spaces.Discrete) else 0
 
 
+def padded_features(n: int, n_features: int) -> np.ndarray:
+    """Room for features, and after them the constants that a ``Wiring`` may point to."""
+    features = zeros(n, n_features + N_CONSTANTS)
+    features[:, ALWAYS_1] = 1
+    return features
+
+
 class Inputs(Struct):
     """A batch of ``n`` observations as features, and as the flags of their action masks."""
 
@@ -86,7 +95,7 @@ class Inputs(Struct):
 
     def __init__(self, encoding: Encoding, n: int):
         super().__init__(encoding=encoding, n=n, numbers=np.zeros((n, len(encoding.position))))
-        self.features = zeros(n, encoding.n_features)
+        self.features = padded_features(n, encoding.n_features)
         masks: dict[str, np.ndarray] = {
             key: np.zeros((n, encoding.masks.get(key, 0)), np.uint8) for key in (MASK_KEY, TABLES_KEY)
         }
@@ -128,7 +137,7 @@ def encode(inputs: Inputs) -> bool:
                 value = (value - encoding.offset[j]) * encoding.gain[j]
                 features[i, position] = min(max(value, -encoding.limit[j]), encoding.limit[j])
         for j, bit in enumerate(encoding.linking_bits):
-            features[i, features.shape[1] - len(encoding.linking_bits) + j] = (
+            features[i, encoding.n_features - len(encoding.linking_bits) + j] = (
                 inputs.packed[i, bit >> 3] >> (bit & 7)
             ) & 1
     return valid

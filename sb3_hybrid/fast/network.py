@@ -1,6 +1,6 @@
-"""MLPs on the memory of torch's own weights. Activations are ``(rows, width)``."""
+"""Layers and MLPs on the memory of torch's own weights. Activations are ``(rows, width)``."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
@@ -8,15 +8,19 @@ import torch as th
 from torch import nn
 
 from sb3_hybrid.fast.compiler import kernel, routine
-from sb3_hybrid.fast.maths import FLIPPED, ONE, PLAIN, ZERO, exp, multiply, tanh
-from sb3_hybrid.fast.simd import product
-from sb3_hybrid.fast.structs import Matrix, Struct, Vector, count, item
+from sb3_hybrid.fast.maths import ONE, ZERO, exp, tanh
+from sb3_hybrid.fast.products import FLIPPED, PLAIN, dot_rows, product, transpose
+from sb3_hybrid.fast.simd import LANES, add_to, full, if_greater, load, store, sum_of
+from sb3_hybrid.fast.structs import Matrix, Struct, count, item
 
 LINEAR, TANH, RELU, SILU = range(4)
 ACTIVATIONS = {nn.Tanh: TANH, nn.ReLU: RELU, nn.SiLU: SILU}
 NORM_EPSILON = np.float32(1e-5)  # torch's default
-# Up to this many rows, plain loops beat the cost of calling BLAS
-FEW_ROWS = 2
+# Up to this many rows or outputs, most of a tile of ``product`` would be idle
+FEW = 3
+
+#: Fills a network's ``output_gradients[start:stop]`` from its ``outputs``.
+LossGradient = Callable[[int, int], None]
 
 
 class Gradients(dict[th.Tensor, np.ndarray]):
@@ -37,208 +41,309 @@ def memory(tensor: th.Tensor) -> np.ndarray:
     return tensor.detach().numpy()
 
 
-class Layer(Struct):
-    """``activation(norm(inputs @ weight + bias))``. ``output_gradients`` is the loss's gradient by the outputs."""
+class Array(Struct):
+    """A weight, or activations with ``count`` rows for each observation. ``gradients`` is empty if none is needed."""
 
-    weight: Matrix
-    bias: Vector
+    count: int
+    values: Matrix
+    gradients: Matrix
+
+
+class Layer(Struct):
+    """``activation(norm(inputs @ weight + bias))``, in the first ``width`` columns of ``outputs``."""
+
+    inputs: Array
+    outputs: Array
+    n_inputs: int
+    width: int
+    weight: Array
     by_output: bool  # the weight is (outputs, inputs), as in nn.Linear
+    transposed: Matrix  # room for it the other way round
+    bias: Array  # this and the layer norm's two may be empty
+    scale: Array
+    shift: Array
+    adds: bool  # to its inputs' gradients, which it otherwise sets
     activation: int
-    weight_gradient: Matrix
-    bias_gradient: Vector
-    scale: Vector  # of the layer norm, and empty without one
-    shift: Vector
-    scale_gradient: Vector
-    shift_gradient: Vector
-    outputs: Matrix
-    output_gradients: Matrix
-    normalized: Matrix
+    normalized: Matrix  # empty without a layer norm
     inverse_std: Matrix
     gates: Matrix  # the sigmoids of a SiLU
 
-    def bind(self, gradients: Gradients | None, index: int | None = None, **weights: th.Tensor) -> None:
-        """Use these weights, by field. With ``index``, each is a stack of several networks' own."""
-        for name, weight in weights.items():
-            arrays = {name: memory(weight)} | ({} if gradients is None else {f"{name}_gradient": gradients[weight]})
-            for field, array in arrays.items():
-                array = array if index is None else array[index]
-                setattr(self, field, array if name == "weight" else array.ravel())
+    def set_activation(self, module: nn.Module, normalizes: bool) -> None:
+        n_rows, self.activation = len(self.outputs.values), ACTIVATIONS[type(module)]
+        self.gates = zeros(n_rows, self.width * (self.activation == SILU))
+        self.normalized, self.inverse_std = zeros(n_rows, self.width * normalizes), zeros(n_rows, int(normalizes))
 
 
-class Mlp(Struct):
+class Network(Struct):
     """
-    Layers, with room for the activations of ``capacity`` rows.
+    Maps the rows of ``features`` to those of ``outputs``, ``chunk`` rows at a time.
 
-    :param trains: Whether to make room for the way back too.
+    :param gradients: Where the weights' gradients go, if it is to be trained.
+    """
+
+    features: Matrix
+    outputs: Matrix
+    output_gradients: Matrix
+    weights: list[Array]
+
+    def __init__(self, features: np.ndarray, gradients: Gradients | None):
+        self.features, self.chunk, self._gradients = features, len(features), gradients
+        self._weights: list[Array] = []
+        #: The multiplications for one observation.
+        self.work = 0
+
+    def run(self, n: int) -> None:
+        """Fill ``outputs[:n]``."""
+        for start in range(0, n, self.chunk):
+            self._forward(start, min(start + self.chunk, n))
+
+    def backward(self, n: int, for_weights: bool = True) -> None:
+        """Backpropagate ``output_gradients[:n]``, after :meth:`run`. All chunks but the last are run again."""
+        for start in reversed(range(0, n, self.chunk)):
+            stop = min(start + self.chunk, n)
+            if stop < n:
+                self._forward(start, stop)
+            self._backward(start, stop, stop == n, for_weights)
+
+    def differentiate(self, n: int, loss_gradient: LossGradient, for_weights: bool = True) -> None:
+        """Do both, for a loss that is a sum over the rows. Each chunk is then still in the processor's cache."""
+        for start in range(0, n, self.chunk):
+            stop = min(start + self.chunk, n)
+            self._forward(start, stop)
+            loss_gradient(start, stop)
+            self._backward(start, stop, start == 0, for_weights)
+
+    def _forward(self, start: int, stop: int) -> None:
+        raise NotImplementedError
+
+    def _backward(self, start: int, stop: int, clears: bool, for_weights: bool) -> None:
+        raise NotImplementedError
+
+    def _array(self, n_rows: int, width: int, has_gradients: bool = True) -> Array:
+        size, has_gradients = self.chunk * n_rows, has_gradients and self._gradients is not None
+        return Array(count=n_rows, values=zeros(size, width), gradients=zeros(size * has_gradients, width))
+
+    def _weight(self, weight: th.Tensor | None, index: Any = ...) -> Array:
+        """:param index: Which one to take of a stack of several networks' weights."""
+        array = Array(values=zeros(0, 0), gradients=zeros(0, 0))
+        if weight is not None:
+            array.values = np.atleast_2d(memory(weight)[index])
+        if weight is not None and self._gradients is not None:
+            array.gradients = np.atleast_2d(self._gradients[weight][index])
+            self._weights.append(array)
+        return array
+
+    def _layer(self, inputs: Array, outputs: Array | None, by_output: bool, index: Any = ..., **weights: Any) -> Layer:
+        layer = Layer(inputs=inputs, by_output=by_output, activation=LINEAR)
+        for name in "weight", "bias", "scale", "shift":
+            setattr(layer, name, self._weight(weights.get(name), index))
+        weight = layer.weight.values
+        layer.width, layer.n_inputs = weight.shape if by_output else weight.T.shape
+        layer.outputs, layer.transposed = outputs or self._array(inputs.count, layer.width), zeros(*weight.T.shape)
+        self.work += inputs.count * weight.size
+        return layer
+
+
+class Mlp(Network):
+    """
+    :param layers: Each one's ``weight`` and ``bias``, any layer norm's ``scale`` and ``shift``, and any ``activation``.
+    :param index: Which one to take, if the weights are stacks of several networks' own, each ``(inputs, outputs)``.
     """
 
     layers: list[Layer]
-    outputs: Matrix
-    output_gradients: Matrix
 
-    def __init__(self, layers: list[Layer], capacity: int, trains: bool):
-        for layer in layers:
-            width, has_norm = len(layer.bias), hasattr(layer, "scale")
-            layer.outputs, layer.output_gradients = zeros(capacity, width), zeros(capacity * trains, width)
-            layer.normalized, layer.inverse_std = zeros(capacity, width * has_norm), zeros(capacity, int(has_norm))
-            layer.gates = zeros(capacity, width * (layer.activation == SILU))
-        #: The multiplications for one observation.
-        self.work = sum(layer.weight.size for layer in layers)
-        super().__init__(layers=layers, outputs=layers[-1].outputs, output_gradients=layers[-1].output_gradients)
+    def __init__(self, layers: Sequence[Any], features: np.ndarray, gradients: Gradients | None, index: Any = ...):
+        super().__init__(features, gradients)
+        built, inputs = [], Array(count=1, values=features)
+        for parts in layers:
+            built.append(layer := self._layer(inputs, None, index is ..., index, **parts))
+            if "activation" in parts:
+                layer.set_activation(parts["activation"], "scale" in parts)
+            inputs = layer.outputs
+        self.layers, self.weights = built, self._weights
+        self.outputs, self.output_gradients = inputs.values, inputs.gradients
 
     @classmethod
-    def of(cls, modules: Sequence[Any], capacity: int, gradients: Gradients | None = None) -> "Mlp":
+    def of(cls, modules: Sequence[Any], features: np.ndarray, gradients: Gradients | None = None) -> "Mlp":
         """From ``nn.Linear`` modules, each but the last followed by an activation, and perhaps first a layer norm."""
-        layers: list[Layer] = []
+        layers: list[dict[str, Any]] = []
         for module in modules:
             if isinstance(module, nn.Linear):
-                layers.append(Layer(by_output=True, activation=LINEAR))
-                layers[-1].bind(gradients, weight=module.weight, bias=module.bias)
+                layers.append({"weight": module.weight, "bias": module.bias})
             elif isinstance(module, nn.LayerNorm):
-                layers[-1].bind(gradients, scale=module.weight, shift=module.bias)
+                layers[-1] |= {"scale": module.weight, "shift": module.bias}
             else:
-                layers[-1].activation = ACTIVATIONS[type(module)]
-        return cls(layers, capacity, trains=gradients is not None)
+                layers[-1]["activation"] = module
+        return cls(layers, features, gradients)
 
-    def run(self, features: np.ndarray, n: int) -> None:
-        """Fill ``outputs[:n]``."""
-        forward(self, features, n, 0)
+    def _forward(self, start: int, stop: int) -> None:
+        forward(self, stop, 0)
 
-    def backward(self, features: np.ndarray, n: int) -> None:
-        """Fill the weights' gradients, from ``output_gradients[:n]``."""
-        backward(self, features, n, True)
+    def _backward(self, start: int, stop: int, clears: bool, for_weights: bool) -> None:
+        backward(self, stop, for_weights)
 
 
 @kernel
-def forward(mlp: Mlp, inputs: Matrix, n: int, first: int) -> None:
+def forward(mlp: Mlp, n: int, first: int) -> None:
     """Fill ``mlp.outputs[:n]``, from the inputs of layer number ``first``."""
     for index in range(first, count(mlp.layers)):
-        layer = item(mlp.layers, index)
-        weight, outputs, n_in, n_out = layer.weight, layer.outputs, inputs.shape[1], len(layer.bias)
-        if n_out == 1 or (layer.by_output and n <= FEW_ROWS):
-            rows = weight.reshape(n_out, n_in)
-            for i in range(n):
-                for j in range(n_out):
-                    total = ZERO
-                    for k in range(n_in):
-                        total += inputs[i, k] * rows[j, k]
-                    outputs[i, j] = total
-        elif layer.by_output:
-            multiply(inputs, PLAIN, weight, FLIPPED, outputs, n, n_out, n_in)
-        else:
-            product(inputs, PLAIN, weight, outputs, n, n_out, n_in, False)
-        activate(layer, n)
-        inputs = outputs
+        linear(item(mlp.layers, index), n)
+        activate(item(mlp.layers, index), n)
+
+
+@kernel
+def backward(mlp: Mlp, n: int, for_weights: bool) -> None:
+    if for_weights:
+        clear_gradients(mlp.weights, n)
+    for index in range(count(mlp.layers) - 1, -1, -1):
+        activate_backward(item(mlp.layers, index), n)
+        linear_backward(item(mlp.layers, index), n, for_weights)
+
+
+@routine
+def clear_gradients(arrays: Any, n: int) -> None:
+    """Zero the gradients for ``n`` observations, or all of a weight's."""
+    for index in range(count(arrays)):
+        array = item(arrays, index)
+        for row in range(n * array.count if array.count else len(array.gradients)):
+            for j in range(0, array.gradients.shape[1], LANES):
+                store(array.gradients, row, j, array.gradients.shape[1], full(ZERO))
+
+
+@routine
+def _weight_by(layer: Layer, by_output: bool) -> Matrix:
+    if layer.by_output == by_output:
+        return layer.weight.values
+    transpose(layer.weight.values, layer.transposed)
+    return layer.transposed
+
+
+@routine
+def linear(layer: Layer, n: int) -> None:
+    """Fill the outputs for ``n`` observations with the product and the bias."""
+    inputs, outputs, bias, n_rows = layer.inputs.values, layer.outputs.values, layer.bias.values, n * layer.inputs.count
+    if layer.width <= FEW or (n_rows <= FEW and layer.by_output):
+        dot_rows(inputs, _weight_by(layer, np.bool_(True)), bias, outputs, n_rows)
+    else:
+        product(inputs, PLAIN, _weight_by(layer, np.bool_(False)), bias, outputs, n_rows, layer.width, layer.n_inputs)
+
+
+@routine
+def linear_backward(layer: Layer, n: int, for_weights: bool) -> None:
+    inputs, gradients = layer.inputs, layer.outputs.gradients
+    n_rows, width, n_inputs = n * inputs.count, layer.width, layer.n_inputs
+    if len(inputs.gradients):
+        start = inputs.gradients[: n_rows * layer.adds]
+        product(gradients, PLAIN, _weight_by(layer, np.bool_(True)), start, inputs.gradients, n_rows, n_inputs, width)
+    if for_weights:
+        _add_weight_gradient(layer, n_rows)
+    for j in range(0, width * len(layer.bias.values) * for_weights, LANES):
+        by_bias = full(ZERO)
+        for row in range(n_rows):
+            by_bias = by_bias + load(gradients, row, j, width)
+        add_to(layer.bias.gradients, 0, j, width, by_bias)
+
+
+@routine
+def _add_weight_gradient(layer: Layer, n_rows: int) -> None:
+    sides = (layer.outputs.gradients, layer.width), (layer.inputs.values, layer.n_inputs)
+    (left, m), (right, n) = sides if layer.by_output else (sides[1], sides[0])
+    total = layer.weight.gradients
+    if n > LANES or n >= m:
+        product(left, FLIPPED, right, total, total, m, n, n_rows)
+    else:  # so few columns would leave most lanes idle
+        transpose(total, layer.transposed)
+        product(right, FLIPPED, left, layer.transposed, layer.transposed, n, m, n_rows)
+        transpose(layer.transposed, total)
 
 
 @routine
 def activate(layer: Layer, n: int) -> None:
-    """Add the bias to ``layer.outputs[:n]``, and apply any layer norm and the activation."""
-    outputs, bias, values = layer.outputs, layer.bias, layer.outputs.ravel()
-    for i in range(n):
-        for j in range(len(bias)):
-            outputs[i, j] += bias[j]
-    if len(layer.scale):
-        _normalize(layer, n)
-    if layer.activation == RELU:
-        for i in range(n * len(bias)):
-            values[i] = ZERO if values[i] < ZERO else values[i]
-    elif layer.activation == TANH:
-        for i in range(n * len(bias)):
-            values[i] = tanh(values[i])
-    elif layer.activation == SILU:
-        gates = layer.gates.ravel()
-        for i in range(n * len(bias)):
-            gates[i] = gate = ONE / (ONE + exp(-values[i]))
-            values[i] *= gate
+    """Apply any layer norm and the activation to the outputs for ``n`` observations, in place."""
+    outputs, width, n_rows = layer.outputs.values, layer.width, n * layer.outputs.count
+    if layer.normalized.shape[1]:
+        _normalize(layer, n_rows)
+    for j in range(0, width, LANES):
+        if layer.activation == RELU:
+            for row in range(n_rows):
+                x = load(outputs, row, j, width)
+                store(outputs, row, j, width, if_greater(ZERO, x, ZERO, x))
+        elif layer.activation == TANH:
+            for row in range(n_rows):
+                store(outputs, row, j, width, tanh(load(outputs, row, j, width)))
+        elif layer.activation == SILU:
+            for row in range(n_rows):
+                x = load(outputs, row, j, width)
+                gate = ONE / (ONE + exp(ZERO - x))
+                store(layer.gates, row, j, width, gate)
+                store(outputs, row, j, width, x * gate)
 
 
 @routine
-def _normalize(layer: Layer, n: int) -> None:
-    outputs, normalized, width = layer.outputs, layer.normalized, len(layer.bias)
-    for i in range(n):
-        mean, variance = ZERO, ZERO
-        for j in range(width):
-            mean += outputs[i, j]
-        mean /= np.float32(width)
-        for j in range(width):
-            variance += (outputs[i, j] - mean) * (outputs[i, j] - mean)
-        layer.inverse_std[i, 0] = inverse_std = ONE / np.sqrt(variance / np.float32(width) + NORM_EPSILON)
-        for j in range(width):
-            normalized[i, j] = value = (outputs[i, j] - mean) * inverse_std
-            outputs[i, j] = value * layer.scale[j] + layer.shift[j]
-
-
-@kernel
-def backward(mlp: Mlp, inputs: Matrix, n: int, for_weights: bool) -> None:
-    """
-    Carry ``mlp.output_gradients[:n]`` back to the first layer's, which are then by its product's result.
-
-    :param inputs: What the first layer multiplied. It may be the first few of that layer's inputs.
-    :param for_weights: Whether to fill the weights' gradients.
-    """
-    for index in range(count(mlp.layers) - 1, -1, -1):
-        layer = item(mlp.layers, index)
-        output_gradients, n_out = layer.output_gradients, len(layer.bias)
-        if len(layer.scale):
-            _backward_through_norm(layer, n, for_weights)
-        if index > 0:
-            _backward_to_inputs(layer, item(mlp.layers, index - 1), n)
-        if for_weights:
-            below = item(mlp.layers, index - 1).outputs if index > 0 else inputs
-            if layer.by_output:
-                multiply(output_gradients, FLIPPED, below, PLAIN, layer.weight_gradient, n_out, below.shape[1], n)
+def activate_backward(layer: Layer, n: int) -> None:
+    """Turn the gradients by the outputs into those by the linear part's result, in place."""
+    outputs, gradients, width = layer.outputs.values, layer.outputs.gradients, layer.width
+    for row in range(n * layer.outputs.count if layer.activation != LINEAR else 0):
+        for j in range(0, width, LANES):
+            y, gradient = load(outputs, row, j, width), load(gradients, row, j, width)
+            if layer.activation == RELU:
+                gradient = if_greater(y, ZERO, gradient, ZERO)
+            elif layer.activation == TANH:
+                gradient = gradient * (ONE - y * y)
             else:
-                product(below, FLIPPED, output_gradients, layer.weight_gradient, below.shape[1], n_out, n, False)
-            total = layer.bias_gradient
-            for j in range(n_out):
-                total[j] = ZERO
-            for i in range(n):
-                for j in range(n_out):
-                    total[j] += output_gradients[i, j]
+                gate = load(layer.gates, row, j, width)
+                gradient = gradient * (gate + y * (ONE - gate))
+            store(gradients, row, j, width, gradient)
+    if layer.normalized.shape[1]:
+        _normalize_backward(layer, n * layer.outputs.count)
 
 
 @routine
-def _backward_to_inputs(layer: Layer, below: Layer, n: int) -> None:
-    n_out, n_in = len(layer.bias), len(below.bias)
-    if n_out == 1:
-        weight = layer.weight.ravel()
-        for i in range(n):
-            gradient = layer.output_gradients[i, 0]
-            for j in range(n_in):
-                below.output_gradients[i, j] = gradient * weight[j]
-    else:
-        multiply(
-            layer.output_gradients, PLAIN, layer.weight, 1 - layer.by_output, below.output_gradients, n, n_in, n_out
-        )
-    output_gradients, outputs = below.output_gradients.ravel(), below.outputs.ravel()
-    if below.activation == TANH:
-        for i in range(n * n_in):
-            output_gradients[i] *= ONE - outputs[i] * outputs[i]
-    elif below.activation == SILU:
-        gates = below.gates.ravel()
-        for i in range(n * n_in):
-            output_gradients[i] *= gates[i] + outputs[i] * (ONE - gates[i])
-    else:
-        for i in range(n * n_in):
-            output_gradients[i] *= ONE if outputs[i] > ZERO else ZERO
+def _normalize(layer: Layer, n_rows: int) -> None:
+    outputs, normalized, width, share = (
+        layer.outputs.values,
+        layer.normalized,
+        layer.width,
+        ONE / np.float32(layer.width),
+    )
+    for row in range(n_rows):
+        total = full(ZERO)
+        for j in range(0, width, LANES):
+            total = total + load(outputs, row, j, width)
+        mean = sum_of(total) * share
+        for j in range(0, width, LANES):
+            store(normalized, row, j, width, load(outputs, row, j, width) - mean)
+    for row in range(n_rows):
+        total = full(ZERO)
+        for j in range(0, width, LANES):
+            total = total + load(normalized, row, j, width) * load(normalized, row, j, width)
+        layer.inverse_std[row, 0] = ONE / np.sqrt(sum_of(total) * share + NORM_EPSILON)
+    for row in range(n_rows):
+        for j in range(0, width, LANES):
+            x = load(normalized, row, j, width) * layer.inverse_std[row, 0]
+            store(normalized, row, j, width, x)
+            if len(layer.scale.values):
+                x = x * load(layer.scale.values, 0, j, width) + load(layer.shift.values, 0, j, width)
+            store(outputs, row, j, width, x)
 
 
 @routine
-def _backward_through_norm(layer: Layer, n: int, for_weights: bool) -> None:
-    output_gradients, normalized, width = layer.output_gradients, layer.normalized, len(layer.bias)
-    if for_weights:
-        for j in range(width):
-            layer.scale_gradient[j], layer.shift_gradient[j] = ZERO, ZERO
-    for i in range(n):
-        for j in range(width if for_weights else 0):
-            layer.scale_gradient[j] += output_gradients[i, j] * normalized[i, j]
-            layer.shift_gradient[j] += output_gradients[i, j]
-        mean, along = ZERO, ZERO
-        for j in range(width):
-            output_gradients[i, j] = gradient = output_gradients[i, j] * layer.scale[j]
-            mean += gradient
-            along += gradient * normalized[i, j]
-        mean, along, inverse_std = mean / np.float32(width), along / np.float32(width), layer.inverse_std[i, 0]
-        for j in range(width):
-            output_gradients[i, j] = (output_gradients[i, j] - mean - along * normalized[i, j]) * inverse_std
+def _normalize_backward(layer: Layer, n_rows: int) -> None:
+    gradients, normalized, width = layer.outputs.gradients, layer.normalized, layer.width
+    for j in range(0, width * len(layer.scale.values), LANES):
+        scale, by_scale, by_shift = load(layer.scale.values, 0, j, width), full(ZERO), full(ZERO)
+        for row in range(n_rows):
+            gradient = load(gradients, row, j, width)
+            by_scale, by_shift = by_scale + gradient * load(normalized, row, j, width), by_shift + gradient
+            store(gradients, row, j, width, gradient * scale)
+        add_to(layer.scale.gradients, 0, j, width, by_scale)
+        add_to(layer.shift.gradients, 0, j, width, by_shift)
+    for row in range(n_rows):
+        total, products = full(ZERO), full(ZERO)
+        for j in range(0, width, LANES):
+            gradient = load(gradients, row, j, width)
+            total, products = total + gradient, products + gradient * load(normalized, row, j, width)
+        mean, along = sum_of(total) / np.float32(width), sum_of(products) / np.float32(width)
+        for j in range(0, width, LANES):
+            gradient = load(gradients, row, j, width) - mean - along * load(normalized, row, j, width)
+            store(gradients, row, j, width, gradient * layer.inverse_std[row, 0])

@@ -9,11 +9,12 @@ import numpy as np
 from sb3_hybrid.backends.off_policy import Backend, OwnSettings
 from sb3_hybrid.buffers.replay import HybridReplaySamples
 from sb3_hybrid.fast import adam
+from sb3_hybrid.fast.actor import compiled_network
 from sb3_hybrid.fast.candidates import Candidates
 from sb3_hybrid.fast.compiler import kernel
 from sb3_hybrid.fast.distribution import Categorical
 from sb3_hybrid.fast.inputs import Encoding, Inputs
-from sb3_hybrid.fast.network import Gradients, Mlp, backward
+from sb3_hybrid.fast.network import Gradients
 from sb3_hybrid.fast.off_policy_actor import Td3Actor
 from sb3_hybrid.fast.q_networks import QNetworks
 from sb3_hybrid.fast.routing import Tables, look_up_all
@@ -50,12 +51,12 @@ class CompiledBackend(Backend[OwnSettings]):
         )
         self.next_candidates.generator = self.candidates.generator
 
-        self.actor = Mlp.of(list(policy.actor.layers), batch_size, self.gradients)
-        self.next_actor = Mlp.of(list(next_actor.layers), batch_size)
+        self.actor = compiled_network(policy.actor.layers, self.inputs, self.gradients)
+        self.next_actor = compiled_network(next_actor.layers, self.next_inputs)
         self.distribution = Categorical(tables, self.actor, self.inputs, policy.actor.followers, self.gradients)
         self.next_distribution = Categorical(tables, self.next_actor, self.next_inputs, next_actor.followers)
-        self.critic = QNetworks(policy.critic, batch_size, self.candidates.capacity, self.gradients)
-        self.critic_target = QNetworks(policy.critic_target, batch_size, self.candidates.capacity)
+        self.critic = QNetworks(policy.critic, self.inputs.features, self.candidates.capacity, self.gradients)
+        self.critic_target = QNetworks(policy.critic_target, self.next_inputs.features, self.candidates.capacity)
         self.actor_adam, self.critic_adam = (
             adam.Adam(net.optimizer, self.gradients) for net in (policy.actor, policy.critic)
         )
@@ -86,7 +87,7 @@ class CompiledBackend(Backend[OwnSettings]):
     def train_actor(self, batch: HybridReplaySamples) -> bool:
         self.distribution.clear_gradients()
         self.figures["actor_loss"].append(self._actor_loss())
-        backward(self.actor, self.inputs.features, self.size, True)
+        self.actor.backward(self.size)
         return adam.step(self.actor_adam, math.inf)
 
     def update_targets(self) -> None:
@@ -103,15 +104,15 @@ class CompiledBackend(Backend[OwnSettings]):
         taken = self.taken.actions
         taken.choices[:], taken.parameters[:] = batch.actions.choices.numpy(), batch.actions.parameters.numpy()
         look_up_all(taken, self.size)
-        errors = (self.critic.terms(self.inputs.features, self.taken, self.size) - targets) / self.critic.stretch
+        errors = (self.critic.terms(self.taken, self.size) - targets) / self.critic.stretch
         slopes = errors.copy()
         _discount_shared(slopes, self.settings.group_size, self.settings.shared_error_weight)
-        self.critic.fill_gradients(self.inputs.features, self.taken, slopes * (2 / self.size))
+        self.critic.fill_gradients(self.taken, slopes * (2 / self.size))
         return float(np.vdot(errors, slopes)) / self.size
 
     def _judge_candidates(self, n: int, first_only: bool = False) -> np.ndarray:
         """Fill their ``values`` for the actor, and return the gradient of each by the critics' own values."""
-        each_critic = self.critic.values(self.inputs.features, self.candidates, n, first_only)
+        each_critic = self.critic.values(self.candidates, n, first_only)
         values, heads = self._combine(each_critic), self.policy.critic.heads
         self.candidates.values[:n] = heads.compress(np, values)
         counted = each_critic == values if self.settings.critic_reduction == "min" else np.ones_like(each_critic)

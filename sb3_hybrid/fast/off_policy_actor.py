@@ -6,7 +6,7 @@ import numpy as np
 
 from sb3_hybrid.fast.actor import BEST, CLAMPED, EVEN, GIVEN, SAMPLED, SQUASHED, Actor
 from sb3_hybrid.fast.candidates import EVERY, Candidates, best_candidates, fill, take_parameters
-from sb3_hybrid.fast.network import Mlp, memory
+from sb3_hybrid.fast.network import memory
 from sb3_hybrid.fast.q_networks import QNetworks
 from sb3_hybrid.policies.off_policy import ActorCriticPair, PDQNPolicy
 
@@ -16,7 +16,7 @@ class Td3Actor(Actor):
 
     def __init__(self, policy: ActorCriticPair, n: int):
         actor = policy.actor
-        super().__init__(policy, Mlp.of(list(actor.layers), n), actor.features_extractor, actor.followers, n)
+        super().__init__(policy, actor.layers, actor.features_extractor, actor.followers, n)
         self.draws.prior = memory(policy.random_logits)
 
     def act(self, observations: Any, deterministic: bool) -> None:
@@ -53,13 +53,14 @@ class PdqnActor(Td3Actor):
         self.draws.first_mean = 0
         assert policy.source.settings is not None
         self._candidates = Candidates(self.tables, n, len(policy.source.settings), policy.source.settings)
-        self._critic, self._everyone = QNetworks(policy.critic, n, self._candidates.capacity), np.ones(n, np.float32)
+        self._critic = QNetworks(policy.critic, self.inputs.features, self._candidates.capacity)
+        self._everyone = np.ones(n, np.float32)
 
     def explore(self, observations: Any, random_share: float, noise: float) -> None:
         self._see(observations)
         candidates = self._candidates
         n = fill(candidates, self.draws.distribution, self._everyone, EVERY, len(candidates.settings), False)
         take_parameters(candidates, self.network, 0, n, 0.0, 0.0)
-        candidates.values[:n] = self._critic.values(self.inputs.features, candidates, n).sum(0)
+        candidates.values[:n] = self._critic.values(candidates, n).sum(0)
         self.draws.actions.choices[:] = candidates.actions.choices[best_candidates(candidates)]
         self._draw(GIVEN, random_share, CLAMPED, noise)

@@ -2,8 +2,9 @@
 
 import math
 from collections.abc import Iterator, Sequence
-from contextlib import AbstractContextManager
+from contextlib import AbstractContextManager, nullcontext
 from dataclasses import replace
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -15,8 +16,6 @@ from sb3_hybrid.distributions.losses import LARGEST_RATIO
 from sb3_hybrid.fast import adam, sets
 from sb3_hybrid.fast import distribution as categorical
 from sb3_hybrid.fast.actor import (
-    ACTOR,
-    CRITIC,
     LOG_SQRT_2PI,
     MEAN_LIMIT,
     SHIFT_LIMIT,
@@ -26,14 +25,15 @@ from sb3_hybrid.fast.actor import (
     squash,
     squash_slope,
 )
-from sb3_hybrid.fast.both import Both
 from sb3_hybrid.fast.compiler import inline, kernel
 from sb3_hybrid.fast.distribution import Categorical
 from sb3_hybrid.fast.inputs import Encoding, Inputs, gather
 from sb3_hybrid.fast.maths import HALF, ONE, TWO, ZERO, clip, exp
-from sb3_hybrid.fast.network import Gradients, Mlp, memory, zeros
+from sb3_hybrid.fast.network import Gradients, Network, memory, zeros
 from sb3_hybrid.fast.routing import Actions, Tables, look_up_all
 from sb3_hybrid.fast.structs import Doubles, Indices, Matrix, Struct, Vector
+from sb3_hybrid.fast.structure import on_policy_networks
+from sb3_hybrid.fast.threads import run_both
 from sb3_hybrid.policies.on_policy import HybridPolicy
 
 LARGEST_LOG_RATIO = np.float32(math.log(LARGEST_RATIO))
@@ -45,7 +45,7 @@ class Loss(Struct):
     """What the kernels read and write. The names are those of ``Settings`` and ``Credit``."""
 
     distribution: Categorical
-    critic: Mlp
+    critic: Network
     log_std: Vector
     log_std_gradient: Vector
     head_stds: Indices
@@ -63,7 +63,8 @@ class Loss(Struct):
     returns: Matrix
     values: Matrix
     weights: Vector
-    report: Doubles
+    report: Doubles  # sums over the batch
+    advantage_moments: Doubles  # the mean and the spread to standardise it by
     clip_range: float
     clip_range_vf: float
     kl_coef: float
@@ -103,8 +104,7 @@ class CompiledBackend:
         sizes = buffer.values.size, settings.batch_size
         if self._update is None or (self._update.rollout.n, self._update.batch.n) != sizes:
             self._update = CompiledUpdate(self._policy, *sizes)
-        with self._update.threads():
-            self._update.begin(buffer, credit, settings)
+        self._update.begin(buffer, credit, settings)
         return self._update
 
     def scores(self, buffer: HybridRolloutBuffer, credit: Credit, settings: Settings) -> Iterator[Scores]:
@@ -114,8 +114,7 @@ class CompiledBackend:
         bonuses = dict.fromkeys(("ent_coef_discrete", "ent_coef_continuous", "bounds_coef"), 0.0)
         update = self.update(buffer, credit, replace(settings, kl_coef=1.0, normalize_advantage=False, **bonuses))  # type: ignore[arg-type]
         for rows in in_batches(buffer, settings.batch_size):
-            with update.threads():
-                update.evaluate(rows)
+            update.score(rows, only_log_probs=False)
             yield Scores(
                 update.actor.outputs[: len(rows)].copy(), update.actor.output_gradients[: len(rows)] * -len(rows)
             )
@@ -126,9 +125,9 @@ class CompiledUpdate:
 
     def __init__(self, policy: HybridPolicy, rollout_size: int, batch_size: int):
         self.gradients = gradients = Gradients()
-        self.actor, self.critic = (compiled_network(policy, which, batch_size, gradients) for which in (ACTOR, CRITIC))
         encoding, tables = Encoding(policy, policy.pi_features_extractor), Tables(policy.spaces.layout)
         self.rollout, self.batch = Inputs(encoding, rollout_size), Inputs(encoding, batch_size)
+        self.actor, self.critic = (compiled_network(each, self.batch, gradients) for each in on_policy_networks(policy))
         self.loss = Loss(
             distribution=Categorical(tables, self.actor, self.batch, policy.follower_net, gradients),
             critic=self.critic,
@@ -139,12 +138,13 @@ class CompiledUpdate:
             gaussians=zeros(tables.n_columns, 3),
             actions=Actions(tables, rollout_size),
             report=np.zeros(REPORT_SIZE),
+            advantage_moments=np.zeros(2),
         )
         self.adam = adam.Adam(policy.optimizer, gradients)
-        self._both = Both(self.actor, self.critic, batch_size)
+        self._work = batch_size * min(self.actor.work, self.critic.work)
 
     def threads(self) -> AbstractContextManager[Any]:
-        return self._both.threads()
+        return nullcontext()
 
     def begin(self, buffer: HybridRolloutBuffer, credit: Credit, settings: Settings) -> None:
         """Take up a full buffer, and the settings and credit of this call of ``train``."""
@@ -165,36 +165,50 @@ class CompiledUpdate:
         loss.old_log_probs = zeros(size, n_factors) if credit.old_log_probs is None else credit.old_log_probs
         if credit.old_log_probs is None:
             for rows in in_batches(buffer, self.batch.n):
-                gather(self.rollout, rows, self.batch)
-                self.actor.run(self.batch.features, len(rows))
-                differentiate(loss, rows, True)
+                self.score(rows, only_log_probs=True)
                 loss.old_log_probs[rows] = loss.log_probs[: len(rows)]
 
-    def evaluate(self, rows: np.ndarray) -> list[float]:
-        """Compute the loss on these rows of the buffer, and its gradient by the networks' outputs."""
-        self._size = size = len(rows)
+    def score(self, rows: np.ndarray, only_log_probs: bool) -> None:
+        """Run the actor on these rows of the buffer, and fill ``log_probs`` and perhaps its ``output_gradients``."""
         gather(self.rollout, rows, self.batch)
-        self._both.run(self.batch.features, size)
+        self.actor.run(len(rows))
         self.loss.distribution.clear_gradients()
-        differentiate(self.loss, rows, False)
-        return self.loss.report.tolist()
+        policy_loss(self.loss, rows, only_log_probs, 0, len(rows))
+
+    def evaluate(self, rows: np.ndarray) -> list[float]:
+        """Compute the loss on these rows of the buffer, and its gradient."""
+        loss, n = self.loss, len(rows)
+        gather(self.rollout, rows, self.batch)
+        loss.distribution.clear_gradients()
+        loss.report.fill(0)
+        run_both(
+            lambda: self.actor.differentiate(n, partial(policy_loss, loss, rows, False)),
+            lambda: self.critic.differentiate(n, partial(value_loss, loss, rows)),
+            self._work,
+        )
+        return [total / n for total in loss.report.tolist()]
 
     def step(self) -> bool:
-        self._both.backward(self.batch.features, self._size)
         return adam.step(self.adam, self._max_grad_norm)
 
 
 @kernel
-def differentiate(loss: Loss, rows: Indices, only_log_probs: bool) -> None:
-    """Fill the report, the networks' ``output_gradients`` and that of ``log_std``, from the networks' outputs."""
-    report, size = loss.report, len(rows)
-    share = ONE / np.float32(size)
-    for i in range(len(report)):
-        report[i] = 0
-    for i in range(len(loss.log_std_gradient)):
-        loss.log_std_gradient[i] = ZERO
+def policy_loss(loss: Loss, rows: Indices, only_log_probs: bool, start: int, stop: int) -> None:
+    """For a part of the batch, add to the report, and to the gradients by the actor's outputs and ``log_std``."""
+    share, moments = ONE / np.float32(len(rows)), loss.advantage_moments
+    if start == 0:
+        loss.log_std_gradient[:] = ZERO
+        _measure_advantages(loss, rows)
+    for i in range(start, stop):
+        _score(loss, i, rows[i])
+        if not only_log_probs:
+            _weigh(loss, i, rows[i], moments[0], moments[1], share)
+            _descend(loss, i, rows[i], share)
 
-    centre, spread, n_advantages = 0.0, 1.0, size * loss.advantages.shape[1]
+
+@inline
+def _measure_advantages(loss: Loss, rows: Indices) -> None:
+    centre, spread, n_advantages = 0.0, 1.0, len(rows) * loss.advantages.shape[1]
     if loss.normalize_advantage and n_advantages > 1:
         squares = 0.0
         for row in rows:
@@ -204,15 +218,7 @@ def differentiate(loss: Loss, rows: Indices, only_log_probs: bool) -> None:
             for advantage in loss.advantages[row]:
                 squares += (advantage - centre) * (advantage - centre)
         spread = math.sqrt(squares / (n_advantages - 1)) + 1e-8
-
-    for i in range(size):
-        _score(loss, i, rows[i])
-        if not only_log_probs:
-            _weigh(loss, i, rows[i], centre, spread, share)
-            _descend(loss, i, rows[i], share)
-            _fit_values(loss, i, rows[i], share)
-    for i in range(len(report)):
-        report[i] /= size
+    loss.advantage_moments[0], loss.advantage_moments[1] = centre, spread
 
 
 @inline
@@ -306,12 +312,16 @@ def _descend(loss: Loss, i: int, row: int, share: np.float32) -> None:
                 output_gradients[i, at + tables.n_heads] = by_log_std * squash_slope(shift, SHIFT_LIMIT)
 
 
-@inline
-def _fit_values(loss: Loss, i: int, row: int, share: np.float32) -> None:
-    for stream in range(len(loss.weights)):
-        change = loss.critic.outputs[i, stream] - loss.values[row, stream]
-        kept = clip(change, -loss.clip_range_vf, loss.clip_range_vf)
-        error = loss.values[row, stream] + kept - loss.returns[row, stream]
-        loss.report[VALUE_LOSS] += loss.weights[stream] * error * error
-        slope = TWO * loss.vf_coef * share * loss.weights[stream] * error
-        loss.critic.output_gradients[i, stream] = ZERO if abs(change) > loss.clip_range_vf else slope
+@kernel
+def value_loss(loss: Loss, rows: Indices, start: int, stop: int) -> None:
+    """For a part of the batch, add to the report, and fill the gradients by the critic's outputs."""
+    total, share = 0.0, ONE / np.float32(len(rows))
+    for i in range(start, stop):
+        for stream in range(len(loss.weights)):
+            change = loss.critic.outputs[i, stream] - loss.values[rows[i], stream]
+            kept = clip(change, -loss.clip_range_vf, loss.clip_range_vf)
+            error = loss.values[rows[i], stream] + kept - loss.returns[rows[i], stream]
+            total += loss.weights[stream] * error * error
+            slope = TWO * loss.vf_coef * share * loss.weights[stream] * error
+            loss.critic.output_gradients[i, stream] = ZERO if abs(change) > loss.clip_range_vf else slope
+    loss.report[VALUE_LOSS] += total

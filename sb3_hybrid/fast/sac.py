@@ -14,7 +14,7 @@ from sb3_hybrid.fast.candidates import EVERY, RIVALS, SAMPLES, Candidates, fill,
 from sb3_hybrid.fast.compiler import kernel, routine
 from sb3_hybrid.fast.distribution import Categorical
 from sb3_hybrid.fast.maths import HALF, ONE, TWO, ZERO, clip, exp, normal, tanh
-from sb3_hybrid.fast.network import Mlp, forward, zeros
+from sb3_hybrid.fast.network import Network, zeros
 from sb3_hybrid.fast.off_policy import CompiledBackend
 from sb3_hybrid.fast.off_policy_actor import SacActor
 from sb3_hybrid.fast.structs import DoubleMatrix, IndexMatrix, Matrix, Struct
@@ -61,7 +61,7 @@ class CompiledSac(CompiledBackend[SacSettings]):
     def _draw(self, drawn: Squashed, wanted: np.ndarray, exact: bool, n_each: int) -> tuple[int, np.ndarray]:
         """Return the number of candidates, and their weights in an expectation under the policy."""
         distribution = drawn.distribution
-        forward(distribution.actor, distribution.inputs.features, self.size, 0)
+        distribution.actor.run(self.size)
         n = fill(drawn.candidates, distribution, wanted, EVERY if exact else SAMPLES, n_each, True)
         _draw_parameters(drawn)
         return n, np.exp(drawn.candidates.log_probs[:n]) if exact else drawn.candidates.even[:n]
@@ -69,14 +69,14 @@ class CompiledSac(CompiledBackend[SacSettings]):
     def _next_values(self, wanted: np.ndarray) -> np.ndarray:
         settings, candidates = self.settings, self.next_candidates
         if settings.deterministic_target:
-            forward(self.next_actor, self.next_inputs.features, self.size, 0)
+            self.next_actor.run(self.size)
             n = fill(candidates, self.next_distribution, wanted, RIVALS, 1, False)
             _take_means(candidates, self.next_actor, n)
-            values = self._combine(self.critic_target.values(self.next_inputs.features, candidates, n))
+            values = self._combine(self.critic_target.values(candidates, n))
             return np.bincount(candidates.owner[:n], values, self.size).astype(np.float32)
         exact = self.exact and settings.exact_target
         n, shares = self._draw(self.next_drawn, wanted, exact, self.n_each if exact else 1)
-        values = self._combine(self.critic_target.values(self.next_inputs.features, candidates, n))
+        values = self._combine(self.critic_target.values(candidates, n))
         if settings.entropy_in_target:
             discrete, continuous = self.temperatures.values(settings.progress_remaining)
             values = (
@@ -97,7 +97,7 @@ class CompiledSac(CompiledBackend[SacSettings]):
         else:
             candidates.weights[:n] = (candidates.actions.heads[:n] >= 0) / self.n_each
             choice_loss = _sampled_choice_loss(candidates, self.distribution, discrete)
-        self.critic.fill_slopes(self.inputs.features, candidates, by_critic)
+        self.critic.fill_slopes(candidates, by_critic)
         _parameter_loss(self.drawn, n, continuous)
 
         weights = candidates.weights[:n]
@@ -111,7 +111,7 @@ class CompiledSac(CompiledBackend[SacSettings]):
 
 
 @kernel
-def _take_means(candidates: Candidates, actor: Mlp, n: int) -> None:
+def _take_means(candidates: Candidates, actor: Network, n: int) -> None:
     actions = candidates.actions
     for i in range(n):
         for column in range(actions.tables.n_columns):

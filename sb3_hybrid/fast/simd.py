@@ -1,26 +1,26 @@
 """
-A register of floats as one value in a kernel, with ``+`` and ``*``, and a product of narrow matrices made of those.
+A register of floats as one value in a kernel, with ``+``, ``-``, ``*`` and ``/``.
 
-LLVM's own vectoriser checks and sets up each loop, which costs more than a row of 32 numbers does.
+LLVM's own vectoriser checks and sets up each loop, which costs more than a row of 32 numbers does. Where a function
+here takes plain numbers beside a vector, each stands in every lane. Given only numbers, it returns a float32.
 """
 
 import operator
 from collections.abc import Callable
 from typing import Any
 
-import numpy as np
-from llvmlite import binding, ir
+from llvmlite import ir
 from numba import types
 from numba.core import cgutils
-from numba.extending import models, overload, register_model
+from numba.core.registry import cpu_target
+from numba.extending import lower_builtin, models, register_model, type_callable
 
-from sb3_hybrid.fast.compiler import inline, intrinsic, routine
-from sb3_hybrid.fast.structs import Matrix
+from sb3_hybrid.fast.compiler import inline, intrinsic
+from sb3_hybrid.fast.structs import WORD, Matrix, array_at
 
-LANES = 16 if "+avx512f" in binding.get_host_cpu_features().flatten() else 8
-# The rows of the second factor of a product that fit the first cache together
-BLOCK = 128
+LANES = 16 if "+avx512f" in cpu_target.target_context.codegen().magic_tuple()[2] else 8
 INTEGER, FLOATS = ir.IntType(32), ir.VectorType(ir.FloatType(), LANES)
+INTEGERS = ir.VectorType(INTEGER, LANES)
 
 
 class _VectorType(types.Type):
@@ -37,64 +37,87 @@ class _VectorModel(models.PrimitiveModel):
 
 
 def _repeated(builder: Any, value: Any) -> Any:
-    first = builder.insert_element(ir.Constant(ir.VectorType(value.type, LANES), None), value, INTEGER(0))
-    return builder.shuffle_vector(first, first, ir.Constant(ir.VectorType(INTEGER, LANES), None))
+    first = builder.insert_element(ir.VectorType(value.type, LANES)(None), value, INTEGER(0))
+    return builder.shuffle_vector(first, first, INTEGERS(None))
 
 
-def _vectors(context: Any, builder: Any, signature: Any, values: Any) -> list[Any]:
-    """The arguments, with each plain number in every lane."""
-    return [
-        value if kind == VECTOR else _repeated(builder, context.cast(builder, value, kind, types.float32))
-        for kind, value in zip(signature.args, values, strict=True)
-    ]
+def _call(builder: Any, name: str, result: Any, *arguments: Any, **flags: Any) -> Any:
+    prototype = ir.FunctionType(result, [each.type for each in arguments])
+    return builder.call(cgutils.get_or_insert_function(builder.module, prototype, name), arguments, **flags)
+
+
+def _by_lane(build: Callable[..., Any]) -> Callable[..., Any]:
+    """Numba's lowering for ``build(builder, *operands)``, whose operands all have the result's type."""
+
+    def lower(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+        operands = list(values)
+        for index, kind in enumerate(signature.args):
+            if kind != VECTOR:
+                number = context.cast(builder, values[index], kind, types.float32)
+                operands[index] = _repeated(builder, number) if signature.return_type == VECTOR else number
+        return build(builder, *operands)
+
+    return lower
+
+
+def _signature(*kinds: Any) -> Any:
+    return (VECTOR if VECTOR in kinds else types.float32)(*kinds)
+
+
+def _define(function: Callable[..., Any], instruction: str) -> None:
+    type_callable(function)(lambda context: lambda a, b: VECTOR if VECTOR in (a, b) else None)
+    lower = _by_lane(lambda builder, a, b: getattr(builder, instruction)(a, b, flags=["contract"]))
+    for kinds in (VECTOR, VECTOR), (VECTOR, types.Number), (types.Number, VECTOR):
+        lower_builtin(function, *kinds)(lower)
+
+
+_define(operator.add, "fadd")
+_define(operator.sub, "fsub")
+_define(operator.mul, "fmul")
+_define(operator.truediv, "fdiv")
 
 
 @intrinsic
 def full(typing_context: Any, number: Any) -> Any:
-    return VECTOR(number), lambda *arguments: _vectors(*arguments)[0]
+    return VECTOR(number), _by_lane(lambda builder, vector: vector)
 
 
 @intrinsic
 def sum_of(typing_context: Any, vector: Any) -> Any:
-    def build(context: Any, builder: Any, signature: Any, values: Any) -> Any:
-        prototype = ir.FunctionType(FLOATS.element, [FLOATS.element, FLOATS])
-        function = cgutils.get_or_insert_function(builder.module, prototype, f"llvm.vector.reduce.fadd.v{LANES}f32")
-        return builder.call(function, [FLOATS.element(-0.0), values[0]], fastmath=["reassoc"])
-
-    return types.float32(VECTOR), build
-
-
-def _define(function: Callable[..., Any], instruction: str) -> None:
-    @intrinsic
-    def apply(typing_context: Any, a: Any, b: Any) -> Any:
-        def build(context: Any, builder: Any, *rest: Any) -> Any:
-            return getattr(builder, instruction)(*_vectors(context, builder, *rest), flags=["contract"])
-
-        return VECTOR(a, b), build
-
-    overload(function, inline="always")(lambda a, b: (lambda a, b: apply(a, b)) if VECTOR in (a, b) else None)
-
-
-_define(operator.add, "fadd")
-_define(operator.mul, "fmul")
+    name, start = f"llvm.vector.reduce.fadd.v{LANES}f32", FLOATS.element(-0.0)
+    lower = _by_lane(lambda builder, vector: _call(builder, name, start.type, start, vector, fastmath=["reassoc"]))
+    return types.float32(VECTOR), lower
 
 
 def _select(comparison: str) -> Any:
-    def build(context: Any, builder: Any, *rest: Any) -> Any:
-        a, b, then, otherwise = _vectors(context, builder, *rest)
-        return builder.select(builder.fcmp_ordered(comparison, a, b), then, otherwise)
-
-    return build
+    return _by_lane(lambda builder, a, b, *options: builder.select(builder.fcmp_ordered(comparison, a, b), *options))
 
 
 @intrinsic
 def if_greater(typing_context: Any, a: Any, b: Any, then: Any, otherwise: Any) -> Any:
-    return VECTOR(a, b, then, otherwise), _select(">")
+    return _signature(a, b, then, otherwise), _select(">")
 
 
 @intrinsic
 def if_equal(typing_context: Any, a: Any, b: Any, then: Any, otherwise: Any) -> Any:
-    return VECTOR(a, b, then, otherwise), _select("==")
+    return _signature(a, b, then, otherwise), _select("==")
+
+
+@intrinsic
+def floor(typing_context: Any, x: Any) -> Any:
+    name = f"llvm.floor.v{LANES}f32" if x == VECTOR else "llvm.floor.f32"
+    return _signature(x), _by_lane(lambda builder, x: _call(builder, name, x.type, x))
+
+
+@intrinsic
+def power_of_two(typing_context: Any, exponent: Any) -> Any:
+    """For whole exponents from -126 to 127."""
+
+    def build(builder: Any, x: Any) -> Any:
+        integer = INTEGERS if exponent == VECTOR else INTEGER
+        return builder.bitcast(builder.shl(builder.add(builder.fptosi(x, integer), integer(127)), integer(23)), x.type)
+
+    return _signature(exponent), _by_lane(build)
 
 
 def _access(context: Any, builder: Any, signature: Any, values: Any) -> Any:
@@ -109,14 +132,13 @@ def _access(context: Any, builder: Any, signature: Any, values: Any) -> Any:
         with whole:
             builder.store(*((stored[0], pointer) if stored else (builder.load(pointer, align=4), result)), align=4)
         with partial:
-            lanes = ir.VectorType(INTEGER, LANES)(list(range(LANES)))
-            mask = builder.icmp_signed("<", lanes, _repeated(builder, length))
-            arguments = [*stored, pointer, INTEGER(4), mask, *[FLOATS(None)] * (not stored)]
-            prototype = ir.FunctionType(ir.VoidType() if stored else FLOATS, [each.type for each in arguments])
-            name = f"llvm.masked.{'store' if stored else 'load'}.v{LANES}f32.p0"
-            loaded = builder.call(cgutils.get_or_insert_function(builder.module, prototype, name), arguments)
-            builder.store(stored[0] if stored else loaded, result)
-    return builder.load(result)
+            mask = builder.icmp_signed("<", INTEGERS(list(range(LANES))), _repeated(builder, length))
+            if stored:
+                _call(builder, f"llvm.masked.store.v{LANES}f32.p0", ir.VoidType(), *stored, pointer, INTEGER(4), mask)
+            else:
+                name = f"llvm.masked.load.v{LANES}f32.p0"
+                builder.store(_call(builder, name, FLOATS, pointer, INTEGER(4), mask, FLOATS(None)), result)
+    return context.get_dummy_value() if stored else builder.load(result)
 
 
 @intrinsic
@@ -127,7 +149,7 @@ def load(typing_context: Any, matrix: Any, row: Any, start: Any, stop: Any) -> A
 
 @intrinsic
 def store(typing_context: Any, matrix: Any, row: Any, start: Any, stop: Any, vector: Any) -> Any:
-    return VECTOR(matrix, types.int64, types.int64, types.int64, VECTOR), _access
+    return types.none(matrix, types.int64, types.int64, types.int64, VECTOR), _access
 
 
 @inline
@@ -135,36 +157,25 @@ def add_to(matrix: Matrix, row: int, start: int, stop: int, vector: Any) -> None
     store(matrix, row, start, stop, load(matrix, row, start, stop) + vector)
 
 
-@inline
-def _start(out: Matrix, row: int, j: int, n: int, adds: bool) -> tuple[Any, Any]:
-    return (load(out, row, j, n), load(out, row, j + LANES, n)) if adds else (full(0), full(0))
+@intrinsic
+def registers(typing_context: Any) -> Any:
+    """A matrix of ``LANES`` rows by two vectors, on the stack. LLVM keeps in registers what constant loops index."""
+    kind = types.Array(types.float32, 2, "C")
+
+    def build(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+        data = cgutils.alloca_once(builder, FLOATS, 2 * LANES)
+        return array_at(context, builder, kind, data, [WORD(LANES), WORD(2 * LANES)])
+
+    return kind(), build
 
 
-@inline
-def _four(numbers: Any, rows: Any, stride: int, start: int) -> Any:
-    def at(row: int) -> Any:
-        return numbers[np.uint64(start + row * stride)]  # unsigned, or Numba would look for negative indices
+@intrinsic
+def interleave(typing_context: Any, a: Any, b: Any) -> Any:
+    """The lanes of two vectors in turns, as two vectors."""
+    kind, turns = types.UniTuple(VECTOR, 2), [lane // 2 + lane % 2 * LANES for lane in range(2 * LANES)]
 
-    return at(rows[0]), at(rows[1]), at(rows[2]), at(rows[3])
+    def build(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+        halves = [builder.shuffle_vector(*values, INTEGERS(lanes)) for lanes in (turns[:LANES], turns[LANES:])]
+        return context.make_tuple(builder, kind, halves)
 
-
-@routine
-def product(a: Matrix, flip_a: Any, b: Matrix, out: Matrix, m: int, n: int, k: int, adds: Any) -> None:
-    """``maths.multiply`` with ``b`` as it is, which may add to ``out``. On narrow matrices, BLAS is slower."""
-    numbers, (across, along) = a.ravel(), (1, a.shape[1]) if flip_a else (a.shape[1], 1)
-    for first in range(0, max(k, 1), BLOCK):
-        for i in range(0, m, 4):
-            # Four rows by two vectors stay in registers. Past the last row, that one is repeated.
-            rows = i, min(i + 1, m - 1), min(i + 2, m - 1), min(i + 3, m - 1)
-            for j in range(0, n, 2 * LANES):
-                keeps = adds or first > 0
-                (c0, d0), (c1, d1) = _start(out, rows[0], j, n, keeps), _start(out, rows[1], j, n, keeps)
-                (c2, d2), (c3, d3) = _start(out, rows[2], j, n, keeps), _start(out, rows[3], j, n, keeps)
-                for p in range(first, min(first + BLOCK, k)):
-                    left, right = load(b, p, j, n), load(b, p, j + LANES, n)
-                    x0, x1, x2, x3 = _four(numbers, rows, across, p * along)
-                    c0, c1, c2, c3 = c0 + left * x0, c1 + left * x1, c2 + left * x2, c3 + left * x3
-                    d0, d1, d2, d3 = d0 + right * x0, d1 + right * x1, d2 + right * x2, d3 + right * x3
-                for row, left, right in (rows[0], c0, d0), (rows[1], c1, d1), (rows[2], c2, d2), (rows[3], c3, d3):
-                    store(out, row, j, n, left)
-                    store(out, row, j + LANES, n, right)
+    return kind(VECTOR, VECTOR), build

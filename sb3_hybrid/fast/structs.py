@@ -12,7 +12,6 @@ from typing import Annotated, Any, ClassVar
 import numpy as np
 from llvmlite import ir
 from numba import from_dtype, types
-from numba.core import cgutils
 from numba.core.typing.templates import AttributeTemplate
 from numba.extending import (
     NativeValue,
@@ -31,6 +30,9 @@ Doubles = Annotated[np.ndarray, np.float64, 1]
 DoubleMatrix = Annotated[np.ndarray, np.float64, 2]
 Indices = Annotated[np.ndarray, np.int64, 1]
 IndexMatrix = Annotated[np.ndarray, np.int64, 2]
+# Numba checks a signed index for counting from the end, which is much of the work in a loop that gathers
+Positions = Annotated[np.ndarray, np.uint32, 1]
+PositionMatrix = Annotated[np.ndarray, np.uint32, 2]
 Bytes = Annotated[np.ndarray, np.uint8, 2]
 
 WORD = ir.IntType(64)
@@ -151,13 +153,16 @@ def _read_field(context: Any, builder: Any, owner: _StructType, address: Any, na
         return builder.fptrunc(builder.bitcast(word, ir.DoubleType()), ir.FloatType())
     if not isinstance(kind, types.Array):
         return word
-    array = context.make_array(kind)(context, builder)
-    strides = [WORD(kind.dtype.bitwidth // 8)]
+    return array_at(context, builder, kind, builder.inttoptr(word, WORD.as_pointer()), shape)
+
+
+def array_at(context: Any, builder: Any, kind: types.Array, data: Any, shape: list[Any]) -> Any:
+    """The machine code for an array on memory that something else owns."""
+    array, strides = context.make_array(kind)(context, builder), [WORD(kind.dtype.bitwidth // 8)]
     for size in reversed(shape[1:]):
         strides.insert(0, builder.mul(strides[0], size))
-    data, shapes = builder.inttoptr(word, array.data.type), cgutils.pack_array(builder, shape)
-    steps = cgutils.pack_array(builder, strides)
-    context.populate_array(array, data=data, shape=shapes, strides=steps, itemsize=strides[-1], meminfo=None)
+    data = builder.bitcast(data, array.data.type)
+    context.populate_array(array, data=data, shape=shape, strides=strides, itemsize=strides[-1], meminfo=None)
     return array._getvalue()
 
 

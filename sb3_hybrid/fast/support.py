@@ -18,16 +18,11 @@ from stable_baselines3.common.torch_layers import CombinedExtractor, FlattenExtr
 from torch import nn
 from torch.optim import optimizer as optimizer_module
 
-from sb3_hybrid.distributions.followers import FollowerNet
-from sb3_hybrid.fast import off_policy_support, on_policy_support
-from sb3_hybrid.fast.layers import is_activation
-from sb3_hybrid.policies.base import ConstrainedPolicy
+from sb3_hybrid.fast.structure import MODULES, faults, is_activation
 from sb3_hybrid.policies.extractors import ConstraintExtractor
-from sb3_hybrid.policies.normalizer import ObservationNormalizer
 from sb3_hybrid.policies.on_policy import HybridPolicy
 
 FLATTENERS = (FlattenExtractor, CombinedExtractor, ConstraintExtractor, nn.ModuleDict, nn.Flatten)
-SHARED_MODULES = {ObservationNormalizer, FollowerNet, nn.Sequential, nn.Linear, nn.Tanh, nn.ReLU, *FLATTENERS}
 MODULE_HOOKS = ("_forward_hooks", "_forward_pre_hooks", "_backward_hooks", "_backward_pre_hooks")
 WEIGHT_HOOKS = ("_backward_hooks", "_post_accumulate_grad_hooks")
 OPTIMIZER_HOOKS = ("_optimizer_step_pre_hooks", "_optimizer_step_post_hooks")
@@ -58,9 +53,7 @@ def methods_of(kind: type) -> dict[str, Any]:
     return {name: getattr(kind, name) for name in names if name == "__call__" or not name.startswith("__")}
 
 
-ORIGINAL_METHODS = {
-    kind: methods_of(kind) for kind in SHARED_MODULES | on_policy_support.MODULES | off_policy_support.MODULES
-}
+ORIGINAL_METHODS = {kind: methods_of(kind) for kind in (*MODULES, *FLATTENERS)}
 
 
 @functools.cache
@@ -69,7 +62,7 @@ def numba_unavailable() -> Reason | None:
     try:
         importlib.import_module("sb3_hybrid.fast.maths")
     except ImportError as error:
-        return Reason(f"Numba or SciPy cannot be imported ({error})", "Run: pip install --upgrade sb3-hybrid.")
+        return Reason(f"Numba cannot be imported ({error})", "Run: pip install --upgrade sb3-hybrid.")
     disabled = importlib.import_module("numba").config.DISABLE_JIT
     return Reason("NUMBA_DISABLE_JIT is set", "Unset NUMBA_DISABLE_JIT.") if disabled else None
 
@@ -80,13 +73,9 @@ def unsupported_reason(policy: BasePolicy, optimizers: Iterable[th.optim.Optimiz
 
     :param optimizers: Those that will train it, if any.
     """
-    structure = on_policy_support if isinstance(policy, HybridPolicy) else off_policy_support
-    if structure is off_policy_support and isinstance(policy, ConstrainedPolicy) and policy.spaces.layout.entities:
-        return Reason("the engine has entities for on-policy models only")
     groups = (
-        _modules(policy, structure.MODULES),
-        _extractors(structure.extractors(policy)),
-        map(Reason, structure.faults(policy)),
+        _modules(policy),
+        map(Reason, faults(policy)),
         _weights(policy, bool(optimizers)),
         *map(_optimizer, optimizers),
     )
@@ -105,13 +94,13 @@ def replaced_method(instance: Any, originals: dict[str, Any]) -> str | None:
     return next(changed, None) or next((name for name in originals if name in vars(instance)), None)
 
 
-def _modules(policy: Any, own: set[type]) -> Iterator[Reason]:
+def _modules(policy: Any) -> Iterator[Reason]:
     if any(GLOBAL_HOOKS):
         yield Reason("global hooks are registered", REMOVE_HOOKS)
     for name, module in policy.named_modules(prefix="policy"):
         kind = type(module)
-        if kind not in SHARED_MODULES and kind not in own:
-            fix = "Set activation_fn to nn.Tanh or nn.ReLU." if is_activation(module) else None
+        if kind not in ORIGINAL_METHODS:
+            fix = "Set activation_fn to nn.SiLU, nn.Tanh or nn.ReLU." if is_activation(module) else None
             yield Reason(f"{name} is a {kind.__name__}", fix)
             continue
         if any(getattr(module, hooks, True) for hooks in MODULE_HOOKS):
@@ -119,11 +108,9 @@ def _modules(policy: Any, own: set[type]) -> Iterator[Reason]:
         patched = (key for key, value in vars(module).items() if callable(value) and hasattr(kind, key))
         if method := replaced_method(module, ORIGINAL_METHODS[kind]) or next(patched, None):
             yield Reason(f"{name} has a replaced method, {method}")
-
-
-def _extractors(extractors: Iterable[nn.Module]) -> Iterator[Reason]:
-    if any(type(module) not in FLATTENERS for extractor in extractors for module in extractor.modules()):
-        yield Reason("the features extractor does more than flatten")
+    for name, module in policy.named_modules():
+        if name.endswith("features_extractor") and any(type(part) not in FLATTENERS for part in module.modules()):
+            yield Reason("the features extractor does more than flatten")
 
 
 def _weights(policy: Any, trains: bool) -> Iterator[Reason]:

@@ -24,6 +24,8 @@ SPARSE_RATIO = 32
 FUTURE_GAIN = 4.0
 # The log scale sets in near minus the first. Below the second, a value of -6e6, it goes on as a straight line.
 KNEE, LOWEST_OUTPUT = 4.0, -60.0
+# Added to the weights of a sums_to, which may all be 0
+LEAST_TOTAL = 1e-6
 
 
 class ValueHeads(NamedTuple):
@@ -73,9 +75,12 @@ class Critic(nn.Module):
 
     optimizer: th.optim.Optimizer
 
-    def __init__(self, features_extractor: BaseFeaturesExtractor, parameter_gain: float, heads: ValueHeads):
+    def __init__(
+        self, features_extractor: BaseFeaturesExtractor, n_critics: int, parameter_gain: float, heads: ValueHeads
+    ):
         super().__init__()
-        self.features_extractor, self.parameter_gain, self.heads = features_extractor, parameter_gain, heads
+        self.features_extractor, self.n_critics = features_extractor, n_critics
+        self.parameter_gain, self.heads = parameter_gain, heads
 
     def forward(
         self, features: th.Tensor, candidates: Candidates, parameters: th.Tensor, first_only: bool = False
@@ -127,9 +132,8 @@ class HybridCritic(Critic):
         heads: ValueHeads,
         layer_norm: bool,
     ):
-        super().__init__(features_extractor, parameter_gain, heads)
+        super().__init__(features_extractor, n_critics, parameter_gain, heads)
         self.activation = activation_fn()
-        self.n_critics = n_critics
         self._n_features = features_extractor.features_dim
         self._n_options = routing.n_options
         self._n_action_inputs = routing.n_options + routing.n_heads
@@ -187,7 +191,12 @@ class HybridCritic(Critic):
 
 
 class EntityCritic(Critic):
-    """Entity networks, in which each row also sees its part of the action."""
+    """
+    Entity networks, in which each row also sees its part of the action.
+
+    :ivar input_of: For each option and then each head, its place among the ``n_inputs`` that follow the features.
+    :ivar head_sum: For each head, the ``sums_to`` whose share it gets as one more input, at ``share_input``; or -1.
+    """
 
     def __init__(
         self,
@@ -200,7 +209,7 @@ class EntityCritic(Critic):
         parameter_gain: float,
         value_heads: ValueHeads,
     ):
-        super().__init__(features_extractor, parameter_gain, value_heads)
+        super().__init__(features_extractor, n_critics, parameter_gain, value_heads)
         options, heads = option_places(constraints.layout), head_places(constraints.layout)
         # A pair that is chosen links its rows. A parameter is seen by its own row, or by the row that it is for.
         actions = [(rows, ("option", name)) for rows, name in options] + [
@@ -209,15 +218,15 @@ class EntityCritic(Critic):
         # What a slot gets of a total depends on all the others, which is hard to learn. So its share is an input too,
         # except for a critic with one output, which has the inputs that it was released with.
         layout = constraints.layout
-        members = [
-            np.isin(layout.routing.head_slot[: len(heads)], layout.parameter_slot[each.columns]) for each in layout.sums
-        ]
-        self._in_sums = np.array(members if value_heads.split else [], np.float32).reshape(-1, len(heads))
-        self._summed = np.flatnonzero(self._in_sums.any(0))
-        actions += [(rows, ("share", name)) for rows, name in (actions[len(options) + head] for head in self._summed)]
+        self.head_sum, self.share_input = np.full((2, len(heads)), -1)
+        for number, total in enumerate(layout.sums if value_heads.split else ()):
+            self.head_sum[np.isin(layout.routing.head_slot, layout.parameter_slot[total.columns])] = number
+        summed = np.flatnonzero(self.head_sum >= 0)
+        actions += [(rows, ("share", name)) for rows, name in (actions[len(options) + head] for head in summed)]
         inputs = {place: index for index, place in enumerate(dict.fromkeys(actions))}
-        self._input_of, self._n_options = np.array([inputs[place] for place in actions]), len(options)
-        self._n_inputs, wiring = len(inputs), wire(features_extractor, constraints, space, list(inputs))
+        self.input_of, self._n_options = np.array([inputs[place] for place in actions]), len(options)
+        self.share_input[summed] = self.input_of[len(options) + len(heads) :]
+        self.n_inputs, wiring = len(inputs), wire(features_extractor, constraints, space, list(inputs))
         # Each row adds a value of its own, which makes its action's part in the sum easy to learn
         owners = [(), *((row,) for row in range(constraints.layout.entities.n_rows))]
         names = ["reward", "value"] if value_heads.split else ["value"]
@@ -231,10 +240,10 @@ class EntityCritic(Critic):
         self, features: th.Tensor, candidates: Candidates, parameters: th.Tensor, first_only: bool = False
     ) -> th.Tensor:
         index, values = self._action_inputs(candidates, parameters, self._n_options)
-        shape, input_of = (*parameters.shape[:2], -1), th.as_tensor(self._input_of, device=index.device)
-        actions = features.new_zeros(*shape[:2], self._n_inputs).scatter_add(2, input_of[index].expand(shape), values)
-        if len(self._summed):
-            actions = actions.index_add(2, input_of[-len(self._summed) :], self._shares(candidates, parameters))
+        shape, input_of = (*parameters.shape[:2], -1), th.as_tensor(self.input_of, device=index.device)
+        actions = features.new_zeros(*shape[:2], self.n_inputs).scatter_add(2, input_of[index].expand(shape), values)
+        if len(summed := np.flatnonzero(self.head_sum >= 0)):
+            actions = actions.index_add(2, input_of[-len(summed) :], self._shares(candidates, parameters)[..., summed])
         inputs = th.cat([features[:, None].expand(shape), actions], 2).flatten(0, 1)
         terms = th.stack([network(inputs) for network in list(self.networks)[: 1 if first_only else None]])
         terms = terms.view(len(terms), *shape, len(self.heads.gains))
@@ -242,11 +251,12 @@ class EntityCritic(Critic):
 
     def _shares(self, candidates: Candidates, parameters: th.Tensor) -> th.Tensor:
         """For each head in a ``sums_to``, the root of its weight over the sum's mean, centred on an even share."""
-        in_sums, heads = parameters.new_tensor(self._in_sums), candidates.head.expand_as(parameters)
+        in_sums = parameters.new_tensor(self.head_sum == np.arange(self.head_sum.max() + 1)[:, None])
+        heads = candidates.head.expand_as(parameters)
         roots = ((parameters / EDGE + 1) / 2).clip(0, 1) ** (POWER / 2) * candidates.head_active
         blank = parameters.new_zeros(*parameters.shape[:2], in_sums.shape[1])
         roots, active = (
             blank.scatter_add(2, heads, each.expand_as(parameters)) for each in (roots, candidates.head_active)
         )
-        means = (roots.square() @ in_sums.T + 1e-6) / (active @ in_sums.T).clip(min=1)
-        return (2 * (roots * (means.rsqrt() @ in_sums) - active))[..., self._summed]
+        means = (roots.square() @ in_sums.T + LEAST_TOTAL) / (active @ in_sums.T).clip(min=1)
+        return 2 * (roots * (means.rsqrt() @ in_sums) - active)

@@ -50,6 +50,17 @@ class Edges(NamedTuple):
         return result.scatter_reduce(1, self.ends[..., :1].expand_as(values), values, how)
 
 
+class NormedActivation(nn.Module):
+    """A layer norm with no weights, which therefore fits any width, and then an activation."""
+
+    def __init__(self, activation_fn: type[nn.Module]):
+        super().__init__()
+        self.activation = activation_fn()
+
+    def forward(self, values: th.Tensor) -> th.Tensor:
+        return self.activation(F.layer_norm(values, values.shape[-1:]))
+
+
 class RowLayer(nn.Module):
     """``own @ row + shared @ summary``, for the rows of one kind. ``identity`` is a bias for each row."""
 

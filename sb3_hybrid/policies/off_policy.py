@@ -20,7 +20,7 @@ from sb3_hybrid.policies.actor import HybridActor, inverting_clamp, squashed_gau
 from sb3_hybrid.policies.base import ConstrainedPolicy, OptionPrior, Outputs, PolicySpaces, prior_logits
 from sb3_hybrid.policies.candidates import Candidates, CandidateSource
 from sb3_hybrid.policies.critic import Critic, EntityCritic, HybridCritic, ValueHeads
-from sb3_hybrid.policies.entity_network import DEFAULT_WIDTHS
+from sb3_hybrid.policies.entity_network import DEFAULT_WIDTHS, NormedActivation
 from sb3_hybrid.policies.entity_parts import wire
 from sb3_hybrid.policies.extractors import default_extractor
 
@@ -124,7 +124,7 @@ class ActorCriticPair(ConstrainedPolicy):
         layout, constraints, space = self.spaces.layout, self.spaces.constraints, self.observation_space
         activation_fn: Any = self.activation_fn
         if layout.entities and self.layer_norm:
-            activation_fn = partial(_NormedActivation, self.activation_fn)
+            activation_fn = partial(NormedActivation, self.activation_fn)
         self.actor = HybridActor(
             extractor if shared else self.make_features_extractor(),
             self._actor_starts(th.zeros(layout.routing.n_heads)),
@@ -347,17 +347,6 @@ class PDQNPolicy(DeterministicPolicy):
         best = self.rule_out(values.mean(0), obs).argmax(1)
         zeros = per_head.new_zeros(per_head.shape[0], self.spaces.layout.routing.n_options)
         return Outputs(self.spaces.option_scores(obs, zeros.scatter(1, candidates.option[0][best], 1.0)), per_head)
-
-
-class _NormedActivation(nn.Module):
-    """A layer norm with no weights, which therefore fits any width, and then an activation."""
-
-    def __init__(self, activation_fn: type[nn.Module]):
-        super().__init__()
-        self.activation = activation_fn()
-
-    def forward(self, values: th.Tensor) -> th.Tensor:
-        return self.activation(nn.functional.layer_norm(values, values.shape[-1:]))
 
 
 def _frozen_copy(network: Network) -> Network:

@@ -25,7 +25,7 @@ from sb3_hybrid.actions.layout.tree import split_part
 #: The rows that a number belongs to, none if it belongs to all; and a name that is the same in every such row
 Place = tuple[tuple[int, ...], Any]
 #: Indices that stand for a feature that is always 0, or always 1
-ALWAYS_0, ALWAYS_1 = -1, -2
+ALWAYS_0, ALWAYS_1, N_CONSTANTS = -1, -2, 2
 
 
 def option_places(layout: Layout) -> list[Place]:

@@ -7,9 +7,10 @@ from hypothesis import assume, given
 from hypothesis import strategies as st
 from torch import nn
 
-from sb3_hybrid import PDQN, HybridSAC, HybridTD3
+from sb3_hybrid import PDQN, HybridActionWrapper, HybridSAC, HybridTD3
 from sb3_hybrid.policies.candidates import Candidates, CandidateSource, list_settings
 from tests.algorithms.helpers import OURS, layout_env, make, weights
+from tests.crowds import crowds
 from tests.fast.helpers import assert_same_state, disturb, random_envs
 from tests.random_spaces import seeded
 from tests.toy_envs import CueEnv
@@ -96,6 +97,14 @@ def test_losses_gradients_and_weights_match_autograd(algorithm, data):
     env = data.draw(random_envs())
     assume(algorithm is not PDQN or list_settings(env.action_space.layout, 200) is not None)
     assert_same_update(make(algorithm, env, **data.draw(SETTINGS), **data.draw(OWN_SETTINGS[algorithm]), tau=0.1))
+
+
+@seeded(25)
+@given(crowds().map(HybridActionWrapper), SETTINGS, OWN_SETTINGS[HybridSAC])
+def test_entities_match_too(env, settings, own_settings):
+    assume(not env.action_space.layout.sets and not env.action_space.layout.all_different)
+    settings["policy_kwargs"]["net_arch"] = settings["policy_kwargs"]["net_arch"] or [4, 5, 6]
+    assert_same_update(make(HybridSAC, env, **settings, **own_settings, tau=0.1))
 
 
 @pytest.mark.parametrize("algorithm", OURS)

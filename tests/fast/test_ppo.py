@@ -10,10 +10,11 @@ from stable_baselines3.common.callbacks import BaseCallback
 from stable_baselines3.common.env_util import make_vec_env
 from torch import nn
 
-from sb3_hybrid import HybridActionWrapper, HybridPPO
+from sb3_hybrid import HybridActionWrapper, HybridPPO, HybridSAC
 from sb3_hybrid.backends.ppo import AutogradUpdate
 from sb3_hybrid.buffers.rollout import Streams, merge_steps
-from tests.crowds import crowds
+from sb3_hybrid.fast import entities, threads
+from tests.crowds import Cells, crowds
 from tests.fast.helpers import assert_same_state, disturb, random_envs
 from tests.random_spaces import seeded
 from tests.toy_envs import CueEnv, MaskedEnv
@@ -33,8 +34,8 @@ OPTIONS = st.fixed_dictionaries(
         "critic_learning_rate": st.sampled_from([None, 3e-3]),
         "policy_kwargs": st.fixed_dictionaries(
             {
-                "net_arch": st.sampled_from([[], [8], {"pi": [8, 5], "vf": [6]}]),
-                "activation_fn": st.sampled_from([nn.Tanh, nn.ReLU]),
+                "net_arch": st.sampled_from([[], [8], {"pi": [37, 5], "vf": [6]}]),
+                "activation_fn": st.sampled_from([nn.Tanh, nn.ReLU, nn.SiLU]),
                 "state_dependent_std": st.booleans(),
                 "log_std_init": st.sampled_from([-1, 0]),
             }
@@ -78,6 +79,22 @@ def test_a_rollout_holds_the_policys_values_and_log_probabilities(env, normalize
         values, log_prob, _ = model.policy.evaluate_parts(batch.observations, batch.actions)
     th.testing.assert_close((values.flatten(), log_prob), (batch.old_values, batch.old_log_prob), rtol=1e-4, atol=1e-4)
     np.testing.assert_array_equal(merge_steps(buffer.log_probs), sum(batch.old_log_prob))
+
+
+@pytest.mark.parametrize("algorithm", [HybridPPO, HybridSAC])
+def test_chunks_and_a_second_thread_change_nothing(algorithm, monkeypatch):
+    def train():
+        options = TINY if algorithm is HybridPPO else {"learning_starts": 28, "batch_size": 16, "seed": 0}
+        options = options | {"policy_kwargs": {"optimizer_kwargs": {"eps": 1e-3}}}
+        model = algorithm("HybridPolicy", Cells("entities", "pairs", "graph"), **options).learn(32)
+        assert model.update_path == "fast"
+        return model.policy.parameters_to_vector()
+
+    whole = train()
+    monkeypatch.setattr(entities, "TRAINING_CHUNK", 10_000)
+    monkeypatch.setattr(threads, "LEAST_WORK", 0)
+    monkeypatch.setattr(th, "get_num_threads", lambda: 2)
+    np.testing.assert_allclose(train(), whole, atol=1e-5)
 
 
 @pytest.mark.parametrize("target_kl", [None, 0.002])

@@ -59,7 +59,7 @@ def test_each_processor_has_its_own_file(cache, monkeypatch):
 
 @pytest.mark.parametrize(
     ("module", "name", "kernel"),
-    [(actor, "MEAN_LIMIT", actor.draw), (distribution, "MASKED", ppo.differentiate), (maths, "C6", actor.draw)],
+    [(actor, "MEAN_LIMIT", actor.draw), (distribution, "MASKED", ppo.policy_loss), (maths, "C6", actor.draw)],
 )
 def test_the_key_covers_the_constants_that_a_kernel_reaches_and_no_others(monkeypatch, module, name, kernel):
     before, unrelated = fingerprint(kernel), fingerprint(inputs.gather)
