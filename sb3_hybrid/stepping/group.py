@@ -27,8 +27,8 @@ REWINDING_SEEDS = 12
 Maker = Callable[[], gym.Env]
 #: Takes an env and its latest observation
 Function = Callable[[Any, Any], Any]
-#: Observations, rewards in float64, dones, infos, and the reset info of each env that has ended, or else None
-Outcome = tuple[Any, np.ndarray, np.ndarray, list[dict[str, Any]], list[Any]]
+#: Observations, rewards in float64, dones, infos, and the place and the reset's info of each env that has ended
+Outcome = tuple[Any, np.ndarray, np.ndarray, list[dict[str, Any]], list[tuple[int, Any]]]
 
 
 class EnvTraits(NamedTuple):
@@ -40,6 +40,8 @@ class EnvTraits(NamedTuple):
     #: Whether a seed sends it back to the start of that.
     rewinds: bool = False
     uses_random: bool = False
+    #: Whether random play failed, so that nothing else is known. A rule may still be able to play it.
+    is_unknown: bool = False
 
 
 class EnvGroup:
@@ -124,7 +126,7 @@ class EnvGroup:
         """
         batch, latest, is_array = self._batch, self.observations, type(self._batch) is np.ndarray
         rewards, dones, infos = np.empty(len(latest)), np.zeros(len(latest), bool), []
-        streams, self.failure, reset_infos = self.streams, None, [None] * len(latest)
+        streams, self.failure, reset_infos = self.streams, None, []
         callers, swap = streams.save(), np.random.mtrand.set_bit_generator
         try:
             for index, env in enumerate(self.envs):
@@ -138,7 +140,8 @@ class EnvGroup:
                 info["TimeLimit.truncated"] = truncated and not terminated
                 if done:
                     info["terminal_observation"], dones[index] = _copy(_fitted(batch, observation)), True
-                    observation, reset_infos[index] = self._reset(index, seeds[index], passes_seeds)
+                    observation, reset_info = self._reset(index, seeds[index], passes_seeds)
+                    reset_infos.append((self._places[index], reset_info))
                 try:
                     if is_array:
                         batch[index] = observation

@@ -109,7 +109,9 @@ class EnvFactory:
     def useful_copies(self, most: int, for_training: bool = True) -> int:
         """How many to make, if the user has not said."""
         traits = EnvTraits() if most == 1 else self._findings[0]
-        if traits.moved_by_steps and for_training:
+        if not for_training:  # copies that may go through the same data would count an episode twice
+            return 1 if traits.moved_by_resets or traits.moved_by_steps or traits.is_unknown else most
+        if traits.moved_by_steps:
             warnings.warn(
                 "Each episode of this env goes on from where the last one ended, so copies of it would all go through "
                 "the same data. Only one is made, in one process. To have more, draw each episode's start and every "
@@ -117,9 +119,7 @@ class EnvFactory:
                 stacklevel=5,
             )
             return 1
-        if traits.moved_by_resets or traits.moved_by_steps:
-            return min(most, MOST_WALKING_COPIES) if for_training else 1
-        return most
+        return min(most, MOST_WALKING_COPIES) if traits.moved_by_resets else most
 
     def vectorize(self, n_envs: int, n_workers: Workers = 1) -> VecEnv:
         if self._is_bundled and n_envs > 1 and n_workers in (1, "auto"):

@@ -78,7 +78,7 @@ def probe(first: gym.Env, build: Callable[[], gym.Env]) -> tuple[EnvTraits, floa
         rewinds = (by_resets or by_steps) and play.reset(0, True).reset(0, False).episode() == one
         seconds = np.sort(np.diff(play.step_seconds))[:-1]  # the slowest may have compiled something
         return EnvTraits(by_resets, by_steps, rewinds, play.base.group.streams.uses_random), float(seconds.mean())
-    return EnvTraits(), 0.0  # the real envs will raise what this one did
+    return EnvTraits(is_unknown=True), 0.0
 
 
 def repeats(env: gym.Env) -> bool:

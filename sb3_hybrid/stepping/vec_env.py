@@ -71,8 +71,8 @@ class SeededVecEnv(VecEnv):
         observations, rewards, dones, infos, reset_infos = self.group.step(
             self.actions, seeds, self.passes_next_seeds, not self.evaluating
         )
-        for index in dones.nonzero()[0].tolist():
-            self.reset_infos[index] = reset_infos[index]
+        for index, info in reset_infos:
+            self.reset_infos[index] = info
         self.step_seconds += time.perf_counter() - start
         self.n_steps += self.num_envs
         return observations, rewards if self.evaluating else rewards.astype(np.float32), dones, infos

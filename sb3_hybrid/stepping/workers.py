@@ -195,7 +195,8 @@ class WorkerGroup:
         return _interleave(self._ask("reset", [seeds, options], *for_all))
 
     def step(self, actions: Any, seeds: Sequence[int | None], passes_seeds: bool, copy_infos: bool) -> Outcome:
-        return _interleave(self._ask("step", [actions, seeds], passes_seeds, False))  # a reply is a copy
+        replies = self._ask("step", [actions, seeds], passes_seeds, False)  # which are copies in any case
+        return *_interleave([reply[:4] for reply in replies]), [pair for reply in replies for pair in reply[4]]
 
     def apply(self, calls: Sequence[tuple[int, Function]], as_rule: bool) -> list[Any]:
         n = len(self._workers)

@@ -7,6 +7,7 @@ from sb3_contrib.common.wrappers import ActionMasker
 from stable_baselines3.common.env_util import make_vec_env
 from stable_baselines3.common.vec_env import DummyVecEnv, VecNormalize
 
+from examples.envs.courier import Courier
 from sb3_hybrid import HybridActionWrapper, HybridPPO, HybridSAC
 from tests.actions.helpers import SIMPLE, TINY, UNIT, env_having, tiny_ppo
 from tests.random_spaces import TANGLED, RefereedEnv
@@ -95,3 +96,21 @@ def test_vec_normalize_around_a_raw_masked_env():
     tiny_ppo(VecNormalize(DummyVecEnv([MaskedEnv]))).learn(16)
     with pytest.raises(ValueError, match="normalize=True"):
         HybridSAC("HybridPolicy", VecNormalize(DummyVecEnv([MaskedEnv])), buffer_size=10)
+
+
+def test_an_observation_in_the_wrong_form_is_explained():
+    model, (observation, info) = tiny_ppo(Courier()), Courier().reset(seed=0)
+    with pytest.raises(ValueError, match="what reset"):
+        model.predict((observation, info))
+    with pytest.raises(ValueError, match=r"observation\['orders'\] has items of another shape"):
+        model.predict(observation | {"orders": [np.zeros(4)]})
+
+
+def test_each_env_of_a_batch_may_give_its_masks_in_another_form():
+    env = env_having(Tuple([Discrete(2)] * 2), action_masks=dict, drawn_after={"1": "0"})
+    model = HybridPPO("HybridPolicy", env, **TINY)
+    masks = [{"1": [[0, 0], [1, 0]]}, np.array([1, 0, 0, 1]), (None, [[0, 0], [0, 1]])]
+    assert model.predict(np.zeros((3, 2), np.float32), action_masks=masks)[0] == [(1, 0), (0, 1), (1, 1)]
+    env = env_having(Tuple([Discrete(2)] * 2), action_masks=dict, active_when={"1": {"0": [1]}})
+    with pytest.raises(ValueError, match="no legal option for '1', which is active"):
+        HybridPPO("HybridPolicy", env, **TINY).predict(np.zeros(2, np.float32), action_masks=[0, 1, 0, 0])

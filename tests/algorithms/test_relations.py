@@ -2,6 +2,7 @@
 
 import itertools
 import json
+import tracemalloc
 from functools import partial
 from pathlib import Path
 
@@ -24,6 +25,7 @@ from sb3_hybrid import (
     HybridSAC,
     VecHybridActionWrapper,
     evaluate,
+    export_onnx,
     pretrain,
 )
 from sb3_hybrid.actions.layout.layout import Layout
@@ -277,12 +279,34 @@ def worker(**pairs):
         (Echo, {"sums_to": {"": {"total": 1, "axis": 1}}}, r"its shape is \(6,\)"),
         (Echo, {"sums_to": {"[0:4]": 1, "[3:6]": 1}}, "only one total"),
         (partial(Echo, max_edges=5), {}, "has 6 edges.*Raise their max_edges"),
-        (partial(Echo, max_edges=10**7), {}, "from 1 to 250,000"),
     ],
 )
 def test_a_wrong_declaration_names_the_part_and_the_fix(make_env, options, message):
     with pytest.raises(ValueError, match=message):
         HybridActionWrapper(make_env(), **options).reset(seed=0)
+
+
+def test_edges_past_the_limit_are_refused_before_memory_is_taken_for_them():
+    dense, links = Echo(), np.broadcast_to(np.int64(0), (10**7, 2))
+    dense.deal = lambda rng: GraphInstance(np.zeros(6, np.int64), links[:, 0], links)
+    tracemalloc.start()
+    try:
+        with pytest.raises(ValueError, match="from 1 to 250,000"):
+            HybridPPO("HybridPolicy", partial(Echo, max_edges=10**7), preset="auto")
+        with pytest.raises(ValueError, match=r"has 10000000 edges.*at most 96"):
+            HybridActionWrapper(dense).reset()
+        assert tracemalloc.get_traced_memory()[1] < 10**7
+    finally:
+        tracemalloc.stop()
+
+
+def test_onnx_refuses_masks_on_many_entries_that_differ(tmp_path):
+    pytest.importorskip("onnxscript")
+    env = Jobs(17)
+    env.action_masks = lambda: np.ones(17 * 17, bool)
+    with pytest.raises(ValueError, match=r"at most 16 entries all_different.*has 17.*save_for_hub"):
+        export_onnx(HybridPPO("HybridPolicy", env, **TINY), tmp_path / "policy.onnx")
+    assert not list(tmp_path.iterdir())
 
 
 @pytest.mark.parametrize(

@@ -102,6 +102,16 @@ def test_a_seeded_evaluation_goes_on_through_the_data(make):
             assert days == list(range(days[0], days[0] + 12)) and (days[0] == 0 or not make().rewinds)
 
 
+def test_a_rule_goes_on_through_the_data_of_an_env_that_random_play_breaks():
+    class Strict(Days):
+        def step(self, action):
+            assert action == 1
+            return super().step(action)
+
+    stats = evaluate(lambda env, obs: 1, partial(Strict, "reset", False, 0), 12, seed=0, warn=False)
+    assert len({each.info["day"] for each in stats.episodes}) == 12
+
+
 class Lottery(gym.Env):
     """Each step pays a random number, and the actions decide how many are drawn."""
 

@@ -94,6 +94,8 @@ class Constraints:
 
     def decode(self, flat: np.ndarray, entries: Mapping[str, Any]) -> tuple[np.ndarray, np.ndarray]:
         """``Layout.decode_arrays`` under a batch of entries. A masked option is refused."""
+        if not entries:
+            return self.layout.decode_arrays(flat)
         choices, values = self.layout.decode_arrays(flat, *self.limits(entries))
         self._check_legal(choices, entries)
         return choices, values

@@ -31,6 +31,7 @@ class ModelInputs:
         # An observation with the model's keys, unless those are also the env's, has been through the wrapper already
         self._converted_keys = set(keys) if keys and set(keys) != set(native_keys) else None
         self._observes_masks = MASK_KEY in native_keys
+        self._takes_tuples = isinstance(native_space, spaces.Tuple | spaces.Sequence)
         # Any part shows whether there is a batch axis
         self._key = next((key for key in keys if key not in self.constraints.spaces), MASK_KEY)
         self._n_axes = len(observation_space[self._key].shape) if self.constraints else 0  # type: ignore[index]
@@ -43,6 +44,8 @@ class ModelInputs:
 
         :param answers: ``predict``'s ``action_masks`` and the like.
         """
+        if type(observation) is tuple and not self._takes_tuples and any(type(part) is dict for part in observation):
+            raise ValueError("This is what reset() returns. Pass the observation alone: obs, info = env.reset().")
         constraints, is_dict = self.constraints, isinstance(observation, Mapping)
         is_native = not is_dict or observation.keys() != self._converted_keys
         if is_native and self._adapter is not None:

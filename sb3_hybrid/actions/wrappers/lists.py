@@ -115,7 +115,10 @@ def _stacked(feature: Any, lists: list[Any], count: int, subject: str, items: st
             raise ValueError(
                 f"{subject} has {len(values)} {items}, and its entities allow at most {count}. Raise their {key}."
             )
-        own[: len(values)] = np.asarray(values).reshape(len(values), *feature.shape)
+        try:
+            own[: len(values)] = np.asarray(values).reshape(len(values), *feature.shape)
+        except ValueError:
+            raise ValueError(f"{subject} has {items} of another shape than their space's, {feature.shape}.") from None
     return rows
 
 
