@@ -102,7 +102,6 @@ class SuccessEvalCallback(EventCallback):
     ) -> None:
         super().__init__(callback_after_eval, verbose=verbose)
         check_count("n_eval_episodes", n_eval_episodes)
-        check_count("seed", 0 if seed is None else seed, least=0)
         check_count("stop_min_episodes", stop_min_episodes, least=0)
         check_count("stop_consecutive", stop_consecutive)
         check_count("max_saved_episodes", max_saved_episodes)
