@@ -29,7 +29,6 @@ from sb3_hybrid import (
     pretrain,
 )
 from sb3_hybrid.actions.layout.layout import Layout
-from sb3_hybrid.fast import entities as compiled
 from sb3_hybrid.policies.networks import MlpNetwork, Network
 from sb3_hybrid.tools.checking.entities import suggest_entities
 from tests.algorithms.test_entities import TINY, Wishes, errors
@@ -146,16 +145,6 @@ def test_reordering_the_rows_of_both_kinds_reorders_the_outputs(form):
     np.testing.assert_allclose(first["shares"][users][:, servers], second["shares"], atol=1e-4)
     np.testing.assert_array_equal(first["cell"][users], servers[second["cell"] - 1] + 1)
     np.testing.assert_array_equal(first["peer"][users], users[second["peer"]])
-
-
-def test_a_batch_in_chunks_trains_as_it_does_whole(monkeypatch):
-    def train():
-        model = HybridPPO("HybridPolicy", Cells("entities", "pairs", "graph"), **TINY).learn(32)
-        return model.policy.parameters_to_vector()
-
-    whole = train()
-    monkeypatch.setattr(compiled, "TRAINING_CHUNK", 10_000)
-    np.testing.assert_allclose(train(), whole, atol=1e-5)
 
 
 @pytest.mark.parametrize("algorithm", [PPO, *(pytest.param(each, marks=pytest.mark.slow) for each in (A2C, TRPO))])

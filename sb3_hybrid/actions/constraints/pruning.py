@@ -19,7 +19,7 @@ class _Link(NamedTuple):
 
     :param scope: The choices that it depends on, as leaders or through ``active_when``, in the order of drawing.
     :param index: Takes its options from a batch of flags, with an axis for each leader.
-    :param all_legal: Its table if nothing is masked.
+    :param shape: That of its table.
     :param active: Under which options of the ``scope`` it is active, or None for all.
     """
 
@@ -27,7 +27,7 @@ class _Link(NamedTuple):
     leaders: tuple[int, ...]
     scope: tuple[int, ...]
     index: Any
-    all_legal: np.ndarray
+    shape: tuple[int, ...]
     active: np.ndarray | None
 
     @classmethod
@@ -40,8 +40,8 @@ class _Link(NamedTuple):
             for other, options in conditions.items()
         ]
         index = slice(None), *[None] * len(leaders), layout.options_of(choice)
-        all_legal = np.broadcast_to(True, order.table_shape(choice))
-        return cls(choice, leaders, scope, index, all_legal, reduce(np.logical_and, holds) if holds else None)
+        active = reduce(np.logical_and, holds) if holds else None
+        return cls(choice, leaders, scope, index, order.table_shape(choice), active)
 
 
 class Pruner:
@@ -67,8 +67,9 @@ class Pruner:
         """
         order, packed = self._order, []
         needs: dict[int, list[np.ndarray]] = defaultdict(list)
-        for choice, leaders, scope, index, all_legal, active in self._links:
-            legal = flags[index] & all_legal
+        for choice, leaders, scope, index, shape, active in self._links:
+            legal = np.empty((len(flags), *shape), bool)
+            legal[:] = flags[index]
             if choice in tables:
                 legal &= _spread(tables[choice], (*order.declared[choice], choice), (*leaders, choice))
             if choice in needs:
