@@ -1,9 +1,8 @@
-"""Limiting the threads of PyTorch, NumPy and SciPy."""
+"""Limiting the threads of PyTorch and NumPy."""
 
 from collections.abc import Iterator
 from contextlib import contextmanager
 
-import scipy.linalg  # noqa: F401  (a limit reaches only the libraries that are loaded)
 import torch as th
 from threadpoolctl import threadpool_limits
 
@@ -11,7 +10,7 @@ from threadpoolctl import threadpool_limits
 @contextmanager
 def thread_limit(n_threads: int | None) -> Iterator[None]:
     """
-    Small networks train fastest on one thread. The BLAS libraries count too, since the engine calls SciPy's.
+    Small networks train fastest on one thread. NumPy's BLAS counts too.
 
     :param n_threads: The limit, by default 1. With 0 or less, the libraries choose.
     """

@@ -1,4 +1,3 @@
-import os
 import subprocess
 import sys
 from unittest.mock import MagicMock
@@ -55,18 +54,6 @@ def test_training_takes_one_thread(tmp_path):
     with threadpoolctl.threadpool_limits(2):
         train(tmp_path, TINY_PPO | {"callback": f"{__name__}.CountsThreads"})
     assert CountsThreads.threads == {1}
-
-
-@pytest.mark.slow
-def test_the_limit_reaches_the_blas_that_the_engine_loads_later():
-    code = """if True:
-        import threadpoolctl
-        from sb3_hybrid.zoo.threads import thread_limit
-        with thread_limit(2):
-            import sb3_hybrid.fast.maths
-            print({each["num_threads"] for each in threadpoolctl.threadpool_info() if each["user_api"] == "blas"})
-    """
-    assert subprocess.check_output([sys.executable, "-c", code], env=os.environ | {"OMP_NUM_THREADS": "1"}) == b"{2}\n"
 
 
 def test_track_gives_wandb_a_tensorboard_log(tmp_path, monkeypatch):
