@@ -17,7 +17,11 @@ SAME_ENV = "The function returns the same env each time. Build the env inside it
 
 
 class SeededVecEnv(VecEnv):
-    """Gives the results of a ``DummyVecEnv``, wherever its envs are. Unlike there, ``set_attr`` reaches the env."""
+    """
+    Gives the results of a ``DummyVecEnv``. Unlike there, ``set_attr`` reaches the env.
+
+    :param group: The envs, in this process or in workers.
+    """
 
     batched_actions = _was_reset = False
     #: The seed of each env's next episode, or None to go on with its stream.
@@ -119,9 +123,9 @@ def first_seeds(seed: int | None, n_envs: int) -> list[int]:
     return sequence.generate_state(n_envs).tolist()
 
 
-class LocalVecEnv(SeededVecEnv, DummyVecEnv):
+class LocalVecEnv(SeededVecEnv, DummyVecEnv):  # type: ignore[override]
     """
-    Steps its envs in this process.
+    Steps its envs in this process. As a ``DummyVecEnv``, it tells other code that ``envs`` is at hand.
 
     :param envs: The envs, or a function that builds each.
     :param observation_space: What to collect observations as, if not the envs' own space.

@@ -196,7 +196,8 @@ class WorkerGroup:
 
     def step(self, actions: Any, seeds: Sequence[int | None], passes_seeds: bool, copy_infos: bool) -> Outcome:
         replies = self._ask("step", [actions, seeds], passes_seeds, False)  # which are copies in any case
-        return *_interleave([reply[:4] for reply in replies]), [pair for reply in replies for pair in reply[4]]
+        observations, rewards, dones, infos = _interleave([reply[:4] for reply in replies])
+        return observations, rewards, dones, infos, [pair for reply in replies for pair in reply[4]]
 
     def apply(self, calls: Sequence[tuple[int, Function]], as_rule: bool) -> list[Any]:
         n = len(self._workers)

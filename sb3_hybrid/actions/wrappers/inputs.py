@@ -77,7 +77,7 @@ def read_answers(
     :param observed: The masks in the env's own observation, if any.
     """
     check_answers(constraints.questions, answers)
-    rows = {name: rows_of(name, given, size) for name, given in answers.items() if given is not None}
+    rows: dict[str, Any] = {name: rows_of(name, given, size) for name, given in answers.items() if given is not None}
     if observed is not None:
         rows["action_masks"] = [observed] if size is None else unstack(observed, size)
     for name in constraints.questions:
