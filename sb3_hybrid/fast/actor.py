@@ -175,7 +175,7 @@ def draw(draws: Draws, rule: int, random_share: float, family: int, noise: float
     distribution, generator, actions, tables = draws.distribution, draws.generator, draws.actions, draws.actions.tables
     outputs, outcome, scale = distribution.actor.outputs, SOUND, np.float32(noise)
     for row in range(len(actions.choices)):
-        holds = draws.hold_chance > 0 and draws.quantiles[row].any() and uniform(generator) < draws.hold_chance
+        holds = draws.hold_chance > 0 and draws.quantiles[row, 0] > 0 and uniform(generator) < draws.hold_chance
         for choice in tables.order:
             if len(distribution.sets.first) and choice == distribution.sets.first[0]:
                 sets.prepare(distribution.sets, outputs[row], distribution.inputs, row, actions, row, rule == BEST)
@@ -213,7 +213,7 @@ def draw(draws: Draws, rule: int, random_share: float, family: int, noise: float
                 if not categorical.is_legal(distribution, row, choice, actions, row):
                     outcome = NO_LEGAL_OPTION
         keeps_normals = draws.parameter_hold_chance > 0
-        if keeps_normals and not (draws.normals[row].any() and uniform(generator) < draws.parameter_hold_chance):
+        if keeps_normals and not (draws.normals[row, 0] != 0 and uniform(generator) < draws.parameter_hold_chance):
             for column in range(tables.n_columns):
                 draws.normals[row, column] = normal(generator)
         for column in range(tables.n_columns):

@@ -14,9 +14,9 @@ from sb3_hybrid.fast.maths import ONE, ZERO, exp, tanh
 from sb3_hybrid.fast.network import Gradients, Network, memory, zeros
 from sb3_hybrid.fast.routing import Actions, Tables, is_active
 from sb3_hybrid.fast.sets import Sets
-from sb3_hybrid.fast.structs import Indices, Matrix, Struct, Vector
+from sb3_hybrid.fast.structs import Indices, Struct, Vector
 
-MASKED = np.float32(_MASKED)
+MASKED, START = np.float32(_MASKED), np.int64(0)
 
 
 class Categorical(Struct):
@@ -41,13 +41,13 @@ class Categorical(Struct):
     n_legal: Indices
     greatest_entropies: Vector
 
-    embedding: Matrix
-    readout: Matrix
-    embedding_gradient: Matrix
-    readout_gradient: Matrix
+    embedding: Vector
+    readout: Vector
+    embedding_gradient: Vector
+    readout_gradient: Vector
     hidden: Vector
     hidden_slopes: Vector
-    # With entities those four are among the actor's outputs and their gradients. These say where each option's start
+    # Where each option's vectors start: in those four or, with entities, in the actor's outputs and their gradients
     embedding_at: Indices
     readout_at: Indices
     sets: Sets
@@ -71,10 +71,11 @@ class Categorical(Struct):
             self.readout_at = first + followers.width * followers.readout_at
             self.hidden, self.hidden_slopes = zeros(followers.width), zeros(followers.width)
         elif followers is not None:
-            self.embedding, self.readout = memory(followers.embedding), memory(followers.readout)
+            self.embedding, self.readout = memory(followers.embedding).ravel(), memory(followers.readout).ravel()
+            self.embedding_at = self.readout_at = CONTEXT_SIZE * np.arange(tables.n_options)
             self.hidden, self.hidden_slopes = zeros(CONTEXT_SIZE), zeros(CONTEXT_SIZE)
         if isinstance(followers, FollowerNet) and gradients is not None:
-            self._gradients = [gradients[followers.embedding], gradients[followers.readout]]
+            self._gradients = [gradients[followers.embedding].ravel(), gradients[followers.readout].ravel()]
             self.embedding_gradient, self.readout_gradient = self._gradients
 
     def clear_gradients(self) -> None:
@@ -143,52 +144,47 @@ def mask(distribution: Categorical, row: int, choice: int, actions: Actions, set
     return n_legal
 
 
-@inline
-def _vector(weights: Matrix, places: Indices, outputs: Vector, option: int) -> Vector:
-    """An option's embedding or readout, or the gradient of one. It may go on past its end."""
-    return outputs[places[option] :] if len(places) else weights[option]
-
-
 @routine
 def _see_leaders(distribution: Categorical, row: int, choice: int, actions: Actions, setting: int) -> bool:
     """Fill ``hidden``, if the choice is a follower with a network."""
-    tables, hidden, outputs = distribution.tables, distribution.hidden, distribution.actor.outputs
-    follower = tables.choice_follower[choice]
+    tables, hidden, outputs = distribution.tables, distribution.hidden, distribution.actor.outputs[row]
+    follower, embedding = tables.choice_follower[choice], distribution.embedding
     if follower < 0 or len(hidden) == 0:
         return False
-    context = outputs[row, outputs.shape[1] - len(hidden) :]
     for j in range(len(hidden)):
-        hidden[j] = context[j]
-    for leader in tables.leaders[follower, : tables.n_leaders[follower]]:
+        hidden[j] = outputs[len(outputs) - len(hidden) + j]
+    for k in range(tables.n_leaders[follower]):
+        leader = tables.leaders[follower, k]
         if is_active(actions, setting, leader):
-            option = tables.choice_first_option[leader] + actions.choices[setting, leader]
-            _add(hidden, ONE, _vector(distribution.embedding, distribution.embedding_at, outputs[row], option))
+            at = distribution.embedding_at[tables.choice_first_option[leader] + actions.choices[setting, leader]]
+            _add(hidden, START, ONE, embedding if len(embedding) else outputs, at, len(hidden))
     for j in range(len(hidden)):
         hidden[j] = tanh(hidden[j])
     return True
 
 
 @routine
-def _add(total: Vector, weight: np.float32, values: Vector) -> None:
-    for j in range(len(total)):
-        total[j] += weight * values[j]
+def _add(total: Vector, start: int, weight: np.float32, values: Vector, first: int, n: int) -> None:
+    """``total[start:][:n] += weight * values[first:][:n]``."""
+    for j in range(n):
+        total[np.uint64(start + j)] += weight * values[np.uint64(first + j)]
 
 
 @routine
 def read_logits(distribution: Categorical, row: int, choice: int, actions: Actions, setting: int) -> None:
     """Put a choice's logits in ``log_probs``."""
     first, stop = span(distribution.tables, choice)
-    logits, outputs = distribution.log_probs[first:stop], distribution.actor.outputs[row, first:stop]
+    logits, outputs, hidden = distribution.log_probs[first:stop], distribution.actor.outputs[row], distribution.hidden
     for i in range(len(logits)):
-        logits[i] = outputs[i]
+        logits[i] = outputs[np.uint64(first + i)]
     if distribution.sets.choice_set[choice] >= 0:
         sets.read_logits(distribution.sets, choice, actions, setting, logits)
     elif _see_leaders(distribution, row, choice, actions, setting):
+        readout = distribution.readout if len(distribution.readout) else outputs
         for i in range(len(logits)):
-            total = ZERO
-            readout = _vector(distribution.readout, distribution.readout_at, distribution.actor.outputs[row], first + i)
-            for j in range(len(distribution.hidden)):
-                total += distribution.hidden[j] * readout[j]
+            total, at = ZERO, distribution.readout_at[first + i]
+            for j in range(len(hidden)):
+                total += hidden[j] * readout[np.uint64(at + j)]
             logits[i] += total
 
 
@@ -272,24 +268,25 @@ def add_slopes(distribution: Categorical, row: int, choice: int, actions: Action
     in_set = distribution.sets.choice_set[choice] >= 0
     if in_set and not sets.add_slope(distribution.sets, choice, distribution.slopes[first + 1]):
         return
-    _add(output_gradients[first:stop], ONE, distribution.slopes[first:stop])
-    if _see_leaders(distribution, row, choice, actions, setting):
-        hidden, slopes, follower = distribution.hidden, distribution.hidden_slopes, tables.choice_follower[choice]
-        for j in range(len(slopes)):
-            slopes[j] = ZERO
-        for option in range(first, stop):
-            if distribution.slopes[option] != ZERO:
-                gradient = _vector(distribution.readout_gradient, distribution.readout_at, output_gradients, option)
-                _add(gradient[: len(hidden)], distribution.slopes[option], hidden)
-                readout = _vector(
-                    distribution.readout, distribution.readout_at, distribution.actor.outputs[row], option
-                )
-                _add(slopes, distribution.slopes[option], readout)
-        for j in range(len(slopes)):
-            slopes[j] *= ONE - hidden[j] * hidden[j]
-        _add(output_gradients[len(output_gradients) - len(slopes) :], ONE, slopes)
-        for leader in tables.leaders[follower, : tables.n_leaders[follower]]:
-            if is_active(actions, setting, leader):
-                option = tables.choice_first_option[leader] + actions.choices[setting, leader]
-                gradient = _vector(distribution.embedding_gradient, distribution.embedding_at, output_gradients, option)
-                _add(gradient[: len(slopes)], ONE, slopes)
+    _add(output_gradients, first, ONE, distribution.slopes, first, stop - first)
+    if not _see_leaders(distribution, row, choice, actions, setting):
+        return
+    hidden, slopes, follower = distribution.hidden, distribution.hidden_slopes, tables.choice_follower[choice]
+    readout, by_readout, by_embedding = distribution.actor.outputs[row], output_gradients, output_gradients
+    if len(distribution.readout):
+        readout, by_readout = distribution.readout, distribution.readout_gradient
+        by_embedding = distribution.embedding_gradient
+    for j in range(len(slopes)):
+        slopes[j] = ZERO
+    for option in range(first, stop):
+        if distribution.slopes[option] != ZERO:
+            _add(by_readout, distribution.readout_at[option], distribution.slopes[option], hidden, START, len(hidden))
+            _add(slopes, START, distribution.slopes[option], readout, distribution.readout_at[option], len(hidden))
+    for j in range(len(slopes)):
+        slopes[j] *= ONE - hidden[j] * hidden[j]
+    _add(output_gradients, len(output_gradients) - len(slopes), ONE, slopes, START, len(slopes))
+    for k in range(tables.n_leaders[follower]):
+        leader = tables.leaders[follower, k]
+        if is_active(actions, setting, leader):
+            option = tables.choice_first_option[leader] + actions.choices[setting, leader]
+            _add(by_embedding, distribution.embedding_at[option], ONE, slopes, START, len(slopes))

@@ -21,7 +21,7 @@ from sb3_hybrid.fast.network import (
     linear_backward,
     zeros,
 )
-from sb3_hybrid.fast.structs import Matrix, PositionMatrix, Positions, Struct, count, item
+from sb3_hybrid.fast.structs import Matrix, PositionMatrix, Positions, Struct, count, item, raveled
 from sb3_hybrid.policies.entity_network import N_EXTREMES, N_PLACE_FEATURES, PLACE_GAIN, NormedActivation
 from sb3_hybrid.policies.wiring import ALWAYS_1
 
@@ -248,7 +248,7 @@ def forward(network: CompiledEntityNetwork, start: int, stop: int) -> None:
         activate(item(network.dense, index), n)
     for index in range(count(network.heads)):
         head = item(network.heads, index)
-        values, size = head.array.values.ravel(), head.array.count * head.array.values.shape[1]
+        values, size = raveled(head.array.values), head.array.count * head.array.values.shape[1]
         for i in range(n):
             for j in range(len(head.numbers)):
                 network.outputs[start + i, head.numbers[j]] = values[i * size + head.positions[j]]
@@ -262,7 +262,7 @@ def backward(network: CompiledEntityNetwork, start: int, n: int, clears: bool, f
     clear_gradients(network.accumulators, n)
     for index in range(count(network.heads)):
         head = item(network.heads, index)
-        gradients, size = head.array.gradients.ravel(), head.array.count * head.array.values.shape[1]
+        gradients, size = raveled(head.array.gradients), head.array.count * head.array.values.shape[1]
         for i in range(n):
             for j in range(len(head.numbers)):
                 gradients[i * size + head.positions[j]] += network.output_gradients[start + i, head.numbers[j]]

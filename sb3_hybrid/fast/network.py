@@ -18,6 +18,7 @@ ACTIVATIONS = {nn.Tanh: TANH, nn.ReLU: RELU, nn.SiLU: SILU}
 NORM_EPSILON = np.float32(1e-5)  # torch's default
 # Up to this many rows or outputs, most of a tile of ``product`` would be idle
 FEW = 3
+BY_INPUT, BY_OUTPUT = np.int64(0), np.int64(1)
 
 #: Fills a network's ``output_gradients[start:stop]`` from its ``outputs``.
 LossGradient = Callable[[int, int], None]
@@ -58,7 +59,7 @@ class Layer(Struct):
     width: int
     weight: Array
     by_output: bool  # the weight is (outputs, inputs), as in nn.Linear
-    transposed: Matrix  # room for it the other way round
+    transposed: Array  # room for it the other way round
     bias: Array  # this and the layer norm's two may be empty
     scale: Array
     shift: Array
@@ -139,7 +140,8 @@ class Network(Struct):
             setattr(layer, name, self._weight(weights.get(name), index))
         weight = layer.weight.values
         layer.width, layer.n_inputs = weight.shape if by_output else weight.T.shape
-        layer.outputs, layer.transposed = outputs or self._array(inputs.count, layer.width), zeros(*weight.T.shape)
+        layer.outputs = outputs or self._array(inputs.count, layer.width)
+        layer.transposed = Array(values=zeros(*weight.T.shape))
         self.work += inputs.count * weight.size
         return layer
 
@@ -211,10 +213,10 @@ def clear_gradients(arrays: Any, n: int) -> None:
 
 
 @routine
-def _weight_by(layer: Layer, by_output: bool) -> Matrix:
+def _weight_by(layer: Layer, by_output: Any) -> Array:
     if layer.by_output == by_output:
-        return layer.weight.values
-    transpose(layer.weight.values, layer.transposed)
+        return layer.weight
+    transpose(layer.weight.values, layer.transposed.values)
     return layer.transposed
 
 
@@ -223,9 +225,10 @@ def linear(layer: Layer, n: int) -> None:
     """Fill the outputs for ``n`` observations with the product and the bias."""
     inputs, outputs, bias, n_rows = layer.inputs.values, layer.outputs.values, layer.bias.values, n * layer.inputs.count
     if layer.width <= FEW or (n_rows <= FEW and layer.by_output):
-        dot_rows(inputs, _weight_by(layer, np.bool_(True)), bias, outputs, n_rows)
+        dot_rows(inputs, _weight_by(layer, BY_OUTPUT).values, bias, outputs, n_rows)
     else:
-        product(inputs, PLAIN, _weight_by(layer, np.bool_(False)), bias, outputs, n_rows, layer.width, layer.n_inputs)
+        weight = _weight_by(layer, BY_INPUT).values
+        product(inputs, PLAIN, weight, bias, outputs, n_rows, layer.width, layer.n_inputs)
 
 
 @routine
@@ -233,8 +236,8 @@ def linear_backward(layer: Layer, n: int, for_weights: bool) -> None:
     inputs, gradients = layer.inputs, layer.outputs.gradients
     n_rows, width, n_inputs = n * inputs.count, layer.width, layer.n_inputs
     if len(inputs.gradients):
-        start = inputs.gradients[: n_rows * layer.adds]
-        product(gradients, PLAIN, _weight_by(layer, np.bool_(True)), start, inputs.gradients, n_rows, n_inputs, width)
+        weight, start = _weight_by(layer, BY_OUTPUT).values, inputs.gradients[: n_rows * layer.adds]
+        product(gradients, PLAIN, weight, start, inputs.gradients, n_rows, n_inputs, width)
     if for_weights:
         _add_weight_gradient(layer, n_rows)
     for j in range(0, width * len(layer.bias.values) * for_weights, LANES):
@@ -248,13 +251,13 @@ def linear_backward(layer: Layer, n: int, for_weights: bool) -> None:
 def _add_weight_gradient(layer: Layer, n_rows: int) -> None:
     sides = (layer.outputs.gradients, layer.width), (layer.inputs.values, layer.n_inputs)
     (left, m), (right, n) = sides if layer.by_output else (sides[1], sides[0])
-    total = layer.weight.gradients
+    total, transposed = layer.weight.gradients, layer.transposed.values
     if n > LANES or n >= m:
         product(left, FLIPPED, right, total, total, m, n, n_rows)
     else:  # so few columns would leave most lanes idle
-        transpose(total, layer.transposed)
-        product(right, FLIPPED, left, layer.transposed, layer.transposed, n, m, n_rows)
-        transpose(layer.transposed, total)
+        transpose(total, transposed)
+        product(right, FLIPPED, left, transposed, transposed, n, m, n_rows)
+        transpose(transposed, total)
 
 
 @routine

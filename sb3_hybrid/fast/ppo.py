@@ -197,7 +197,8 @@ def policy_loss(loss: Loss, rows: Indices, only_log_probs: bool, start: int, sto
     """For a part of the batch, add to the report, and to the gradients by the actor's outputs and ``log_std``."""
     share, moments = ONE / np.float32(len(rows)), loss.advantage_moments
     if start == 0:
-        loss.log_std_gradient[:] = ZERO
+        for j in range(len(loss.log_std_gradient)):
+            loss.log_std_gradient[j] = ZERO
         _measure_advantages(loss, rows)
     for i in range(start, stop):
         _score(loss, i, rows[i])

@@ -6,7 +6,7 @@ import numpy as np
 
 from sb3_hybrid.fast.compiler import routine
 from sb3_hybrid.fast.simd import LANES, add_to, full, interleave, load, registers, store, sum_of
-from sb3_hybrid.fast.structs import Matrix
+from sb3_hybrid.fast.structs import Matrix, raveled
 
 # As NumPy integers, these do not make Numba compile ``product`` once for each
 PLAIN, FLIPPED = np.int64(0), np.int64(1)
@@ -22,7 +22,7 @@ def product(a: Matrix, flip_a: Any, b: Matrix, start: Matrix, out: Matrix, m: in
 
     :param start: It has a row for each of the result's, one row for all, or none.
     """
-    numbers, (across, along) = a.ravel(), (1, a.shape[1]) if flip_a else (a.shape[1], 1)
+    numbers, (across, along) = raveled(a), (1, a.shape[1]) if flip_a else (a.shape[1], 1)
     tile, (start, n_given) = registers(), (start, n) if len(start) else (out, 0)
     for j in range(0, n, 2 * LANES):
         for i in range(0, m, TILE_ROWS):

@@ -13,14 +13,7 @@ import numpy as np
 from llvmlite import ir
 from numba import from_dtype, types
 from numba.core.typing.templates import AttributeTemplate
-from numba.extending import (
-    NativeValue,
-    infer_getattr,
-    lower_getattr_generic,
-    models,
-    register_model,
-    unbox,
-)
+from numba.extending import NativeValue, infer_getattr, lower_getattr_generic, models, register_model, unbox
 
 from sb3_hybrid.fast.compiler import intrinsic
 
@@ -158,12 +151,28 @@ def _read_field(context: Any, builder: Any, owner: _StructType, address: Any, na
 
 def array_at(context: Any, builder: Any, kind: types.Array, data: Any, shape: list[Any]) -> Any:
     """The machine code for an array on memory that something else owns."""
-    array, strides = context.make_array(kind)(context, builder), [WORD(kind.dtype.bitwidth // 8)]
-    for size in reversed(shape[1:]):
-        strides.insert(0, builder.mul(strides[0], size))
-    data = builder.bitcast(data, array.data.type)
-    context.populate_array(array, data=data, shape=shape, strides=strides, itemsize=strides[-1], meminfo=None)
-    return array._getvalue()
+    model, item_size = context.data_model_manager[kind], WORD(kind.dtype.bitwidth // 8)
+    array, size = model.get_value_type()(None), WORD(1)
+    for axis in reversed(range(kind.ndim)):
+        array = builder.insert_value(array, shape[axis], [model.get_field_position("shape"), axis])
+        array = builder.insert_value(array, builder.mul(size, item_size), [model.get_field_position("strides"), axis])
+        size = builder.mul(size, shape[axis])
+    data = builder.bitcast(data, context.get_data_type(kind.dtype).as_pointer())
+    for name, value in ("data", data), ("nitems", size), ("itemsize", item_size):
+        array = builder.insert_value(array, value, model.get_field_position(name))
+    return array
+
+
+@intrinsic
+def raveled(typing_context: Any, matrix: Any) -> Any:
+    """``matrix.ravel()`` in a kernel."""
+    kind = matrix.copy(ndim=1)
+
+    def build(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+        array = context.make_array(matrix)(context, builder, arguments[0])
+        return array_at(context, builder, kind, array.data, [array.nitems])
+
+    return kind(matrix), build
 
 
 @intrinsic
