@@ -11,8 +11,10 @@ from stable_baselines3.common.utils import obs_as_tensor
 
 from sb3_hybrid.actions.wrappers.adapters import take_row
 from sb3_hybrid.backends.credit import Credit
+from sb3_hybrid.backends.factors import Factors
 from sb3_hybrid.backends.ppo import AutogradBackend, AutogradUpdate, Backend, Settings
 from sb3_hybrid.buffers.rollout import HybridRolloutBuffer, Streams, accumulate_backwards
+from sb3_hybrid.distributions.losses import LARGEST_RATIO
 from sb3_hybrid.distributions.tensor_layout import MASKED
 from sb3_hybrid.policies.candidates import Candidates
 from sb3_hybrid.policies.normalizer import ValueHead
@@ -44,7 +46,7 @@ def clone(model: Any, steps: Step, n_updates: int) -> None:
 
 
 def _fit_on_policy(model: Any, steps: Step, n_updates: int) -> None:
-    """With advantages of 1 and a KL weight of 1, PPO's loss is minus the log-likelihood. So the engine can clone."""
+    """Past ``LARGEST_RATIO``, PPO's penalised loss is a multiple of the log-likelihood. So the engine can clone."""
     policy, size = model.policy, len(steps.reward)
     buffer = HybridRolloutBuffer(1, model.observation_space, model.action_space, policy.device, n_envs=size)
     buffer.add_step(steps.observation, model.action_space.layout.compact(steps.taught), steps.reward, steps.last)
@@ -57,7 +59,7 @@ def _fit_on_policy(model: Any, steps: Step, n_updates: int) -> None:
         max_grad_norm=1.0,
         normalize_advantage=False,
         bounds_coef=0.0,
-        kl_coef=1.0,
+        kl_coef=0.0,
         batch_size=min(_batch_size(policy), size),
     )
     backend = _backend(model)
@@ -88,7 +90,7 @@ def _backend(model: Any) -> Backend:
 
 
 def _credit(model: Any, backend: Backend, buffer: HybridRolloutBuffer, steps: Step) -> Credit:
-    """Advantages of 1, and the discounted returns. An episode that was cut short ends on the critic's value."""
+    """Constant advantages, and the discounted returns. An episode that was cut short ends on the critic's value."""
     policy, returns = model.policy, steps.reward.astype(np.float64)
     if len(cut := np.flatnonzero(steps.last & ~steps.terminated)):
         returns[cut] += model.gamma * backend.values(take_row(steps.next_observation, cut)).sum(1)
@@ -100,8 +102,13 @@ def _credit(model: Any, backend: Backend, buffer: HybridRolloutBuffer, steps: St
     credit = Credit.of(policy, buffer, Streams(targets, targets, targets), separate=False, mixing=0.0)
     # The teacher's steps have no rewards by row, so learn() fits such a critic
     weights = credit.weights * (not heads_of_rows) / np.float32(credit.returns.var() or 1)
-    zeros = np.zeros((len(returns), len(credit.factors.advantage)), np.float32)
-    return credit._replace(advantages=np.ones_like(credit.advantages), weights=weights, old_log_probs=zeros)
+    routing = policy.spaces.layout.routing
+    factors = Factors(np.zeros(routing.n_choices, int), np.ones(routing.n_heads, int), np.arange(2))
+    # Many parameters would drown the gradient of a few choices
+    balance = min(math.sqrt(max(policy.spaces.layout.tree.n_visible, 1) / routing.n_columns), 1)
+    advantages = np.tile(np.float32([1, balance]) / LARGEST_RATIO, (len(returns), 1))
+    old = np.full_like(advantages, MASKED)
+    return credit._replace(advantages=advantages, weights=weights, factors=factors, old_log_probs=old)
 
 
 def _rate_share(done: float, n_updates: int) -> float:
