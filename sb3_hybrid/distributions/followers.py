@@ -34,10 +34,6 @@ class FollowerNet(nn.Module):
         # Small, like the output layer, so that a new policy is nearly uniform
         self.readout = nn.Parameter(0.001 * th.randn(n_options, CONTEXT_SIZE))
 
-    @classmethod
-    def for_layout(cls, layout: Layout) -> "FollowerNet | None":
-        return cls(layout) if layout.has_followers else None
-
     def forward(self, context: th.Tensor, leaders: th.Tensor, active: th.Tensor, options: th.Tensor) -> th.Tensor:
         """
         :param context: ``(batch, CONTEXT_SIZE)``.

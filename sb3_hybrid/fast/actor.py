@@ -31,6 +31,8 @@ BEST, SAMPLED, GIVEN = range(3)
 GAUSSIAN, SQUASHED, CLAMPED, EVEN = range(4)
 # What went wrong in drawing
 SOUND, NO_LEGAL_OPTION, NOT_FINITE = range(3)
+# The critic values this many observations at a time, and fewer if each has many features
+BATCH_SIZE, MANY_FEATURES = 256, 4096
 
 MEAN_LIMIT, SHIFT_LIMIT, LOG_SQRT_2PI = np.float32(_MEAN_LIMIT), np.float32(_SHIFT_LIMIT), np.float32(_LOG_SQRT_2PI)
 LOWEST_LOG_STD, HIGHEST_LOG_STD = np.float32(LOG_STD_RANGE[0]), np.float32(LOG_STD_RANGE[1])
@@ -141,11 +143,9 @@ class OnPolicyActor(Actor):
 class Critic:
     """Its value function, for any number of observations."""
 
-    CHUNK = 256
-
     def __init__(self, policy: Any):
         self._encoding, self._heads = Encoding(policy, policy.vf_features_extractor), policy.value_heads()
-        self._batch = Inputs(self._encoding, self.CHUNK)
+        self._batch = Inputs(self._encoding, BATCH_SIZE // (1 + self._encoding.n_features // MANY_FEATURES) or 1)
         self._network = compiled_network(on_policy_networks(policy)[CRITIC], self._batch)
 
     def __call__(self, observations: Any) -> np.ndarray:
@@ -154,8 +154,8 @@ class Critic:
         inputs = Inputs(self._encoding, size)
         inputs.read(observations)
         values = np.empty((inputs.n, self._network.outputs.shape[1]), np.float32)
-        for start in range(0, inputs.n, self.CHUNK):
-            rows = np.arange(start, min(start + self.CHUNK, size))
+        for start in range(0, inputs.n, self._batch.n):
+            rows = np.arange(start, min(start + self._batch.n, size))
             gather(inputs, rows, self._batch)
             self._network.run(len(rows))
             values[rows] = self._network.outputs[: len(rows)]

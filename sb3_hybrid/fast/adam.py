@@ -1,10 +1,9 @@
-"""Adam, continued in place on a torch optimiser's own state, and the soft update of target networks."""
+"""Adam, continued in place on a torch optimiser's own state."""
 
 import math
 
 import numpy as np
 import torch as th
-from torch import nn
 
 from sb3_hybrid.fast.compiler import kernel
 from sb3_hybrid.fast.maths import ZERO
@@ -78,31 +77,3 @@ def step(adam: Adam, max_grad_norm: float) -> bool:
             second[i] = ZERO if square < SMALLEST_SECOND else square
             values[i] -= size * mean / (math.sqrt(square) + floor)
     return True
-
-
-class _Pair(Struct):
-    target: Vector
-    source: Vector
-
-
-class Targets(Struct):
-    """Target networks' weights, each with the weight that it follows."""
-
-    pairs: list[_Pair]
-
-    def __init__(self, networks: list[tuple[nn.Module, nn.Module]]):
-        self.pairs = [
-            _Pair(target=memory(copy).ravel(), source=memory(weight).ravel())
-            for target, network in networks
-            for copy, weight in zip(target.parameters(), network.parameters(), strict=True)
-        ]
-
-
-@kernel
-def follow(targets: Targets, tau: float) -> None:
-    """Move each target weight by the share ``tau`` of the way to its source."""
-    share = np.float32(tau)
-    for index in range(count(targets.pairs)):
-        target, source = item(targets.pairs, index).target, item(targets.pairs, index).source
-        for i in range(len(target)):
-            target[i] += share * (source[i] - target[i])

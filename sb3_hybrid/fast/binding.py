@@ -65,16 +65,16 @@ class Binding:
     def _watch(self, policy: Any, optimizers: Sequence[Any]) -> None:
         self._owners = (policy, *optimizers)
         modules = list(policy.modules())
-        # Adding a hook or replacing a method changes the length of one of these dicts
-        self._sized = [*support.GLOBAL_HOOKS, *map(vars, modules)]
-        self._sized += [getattr(module, hooks, ()) for module in modules for hooks in support.MODULE_HOOKS]
-        self._sized += [module._parameters for module in modules]
+        self._hooks = [getattr(module, hooks, ()) for module in modules for hooks in support.MODULE_HOOKS]
+        self._hooks += support.GLOBAL_HOOKS
+        # Adding a weight or replacing a method changes the length of one of these dicts
+        self._sized = [*map(vars, modules), *(module._parameters for module in modules)]
         self._children = [module._modules for module in modules if module._modules]
         self._classes = [vars(kind) for kind in {base for module in modules for base in type(module).__mro__[:-2]}]
         holders = [holder for module in modules for holder in (module._parameters, module._buffers)]
         for optimizer in optimizers:
             self._sized += [vars(optimizer), optimizer.state, optimizer.param_groups]
-            self._sized += [getattr(optimizer, hooks, ()) for hooks in support.OPTIMIZER_HOOKS]
+            self._hooks += [getattr(optimizer, hooks, ()) for hooks in support.OPTIMIZER_HOOKS]
             self._sized += [group["params"] for group in optimizer.param_groups]
             self._classes.append(vars(type(optimizer)))
             holders += optimizer.state.values()
@@ -85,6 +85,7 @@ class Binding:
 
     def _fingerprint(self, copy: bool = False) -> list[Any]:
         return [
+            list(map(id, filter(None, self._hooks))),
             list(map(len, self._sized)),
             list(map(dict, self._children)) if copy else self._children,
             list(map(dict, self._classes)) if copy else self._classes,

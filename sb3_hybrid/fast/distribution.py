@@ -1,6 +1,7 @@
 """The categorical half of the hybrid distribution, for one choice of one observation at a time."""
 
 import math
+from typing import Any
 
 import numpy as np
 
@@ -16,7 +17,8 @@ from sb3_hybrid.fast.routing import Actions, Tables, is_active
 from sb3_hybrid.fast.sets import Sets
 from sb3_hybrid.fast.structs import Indices, Struct, Vector
 
-MASKED, START = np.float32(_MASKED), np.int64(0)
+MASKED = np.float32(_MASKED)
+START: Any = np.int64(0)  # for a plain 0, Numba would compile a routine once more
 
 
 class Categorical(Struct):

@@ -13,6 +13,7 @@ from sb3_hybrid.fast.network import (
     Array,
     Gradients,
     Layer,
+    LossGradient,
     Network,
     activate,
     activate_backward,
@@ -26,7 +27,7 @@ from sb3_hybrid.policies.entity_network import N_EXTREMES, N_PLACE_FEATURES, PLA
 from sb3_hybrid.policies.wiring import ALWAYS_1
 
 # A batch goes through in chunks whose activations have about this many numbers, so that they stay in the cache
-TRAINING_CHUNK = 2**17
+CHUNK = 2**17
 
 
 class Kind(Struct):
@@ -76,7 +77,7 @@ class CompiledEntityNetwork(Network):
         size += sum(link.features.size + 2 * len(link.flags) for link in network.links)
         for kind, stack in zip(wiring.kinds, network.layers, strict=True):
             size += sum(kind.count * max(layer.own.weight.shape) + sum(layer.shared.weight.shape) for layer in stack)
-        self.chunk = math.ceil(n / math.ceil(n * size / TRAINING_CHUNK))
+        self.chunk = math.ceil(n / math.ceil(n * size / CHUNK))
         self.outputs, self.feature_gradients = zeros(n, len(network.sources)), zeros(n * to_features, features.shape[1])
         self.output_gradients = zeros(n * (gradients is not None), len(network.sources))
         self._accumulators: list[Array] = []
@@ -106,11 +107,23 @@ class CompiledEntityNetwork(Network):
         self.dense, self.pairs, self.weights = self._dense, self._pairs, self._weights
         self.accumulators = [array for array in self._accumulators if len(array.gradients)]
 
-    def _forward(self, start: int, stop: int) -> None:
-        forward(self, start, stop)
+    def run(self, n: int) -> None:
+        for start in range(0, n, self.chunk):
+            forward(self, start, min(start + self.chunk, n))
 
-    def _backward(self, start: int, stop: int, clears: bool, for_weights: bool) -> None:
-        backward(self, start, stop - start, clears, for_weights)
+    def backward(self, n: int, for_weights: bool = True) -> None:
+        for start in reversed(range(0, n, self.chunk)):
+            stop = min(start + self.chunk, n)
+            if stop < n:  # only the last chunk's activations are still there
+                forward(self, start, stop)
+            backward(self, start, stop - start, stop == n, for_weights)
+
+    def differentiate(self, n: int, loss_gradient: LossGradient, for_weights: bool = True) -> None:
+        for start in range(0, n, self.chunk):
+            stop = min(start + self.chunk, n)
+            forward(self, start, stop)
+            loss_gradient(start, stop)
+            backward(self, start, stop - start, start == 0, for_weights)
 
     def _positions(self, indices: np.ndarray) -> np.ndarray:
         """The constants, which have negative indices, are the last features."""

@@ -1,5 +1,7 @@
 """The layers of :mod:`sb3_hybrid.policies.entity_network` in the engine, each with its way forward and back."""
 
+from typing import Any
+
 import numpy as np
 
 from sb3_hybrid.fast.compiler import inline, routine
@@ -11,7 +13,7 @@ from sb3_hybrid.policies import entity_network
 
 ABSENT = np.float32(entity_network.ABSENT)
 # Messages take a pair's features this many at a time. Most links have no more.
-STEP = np.int64(2)
+STEP: Any = np.int64(2)
 
 
 class Rows(Struct):
@@ -132,7 +134,7 @@ def list_edges(edges: Edges, batch: Matrix) -> None:
 
 
 @inline
-def _span(edges: Edges, row: int) -> tuple[int, int]:
+def _span(edges: Edges, row: int) -> tuple[Any, Any]:
     """A row's first edge, and the one after its last."""
     return np.int64(edges.starts[np.uint64(row)]), np.int64(edges.starts[np.uint64(row + 1)])
 

@@ -66,18 +66,18 @@ class Layer(Struct):
     adds: bool  # to its inputs' gradients, which it otherwise sets
     activation: int
     normalized: Matrix  # empty without a layer norm
-    inverse_std: Matrix
+    moments: Matrix  # each row's mean, and the inverse of its standard deviation
     gates: Matrix  # the sigmoids of a SiLU
 
     def set_activation(self, module: nn.Module, normalizes: bool) -> None:
         n_rows, self.activation = len(self.outputs.values), ACTIVATIONS[type(module)]
         self.gates = zeros(n_rows, self.width * (self.activation == SILU))
-        self.normalized, self.inverse_std = zeros(n_rows, self.width * normalizes), zeros(n_rows, int(normalizes))
+        self.normalized, self.moments = zeros(n_rows, self.width * normalizes), zeros(n_rows, 2 * normalizes)
 
 
 class Network(Struct):
     """
-    Maps the rows of ``features`` to those of ``outputs``, ``chunk`` rows at a time.
+    Maps the rows of ``features`` to those of ``outputs``.
 
     :param gradients: Where the weights' gradients go, if it is to be trained.
     """
@@ -88,37 +88,26 @@ class Network(Struct):
     weights: list[Array]
 
     def __init__(self, features: np.ndarray, gradients: Gradients | None):
-        self.features, self.chunk, self._gradients = features, len(features), gradients
+        self.features, self._gradients = features, gradients
+        #: The number of observations that the layers have room for.
+        self.chunk = len(features)
         self._weights: list[Array] = []
         #: The multiplications for one observation.
         self.work = 0
 
     def run(self, n: int) -> None:
         """Fill ``outputs[:n]``."""
-        for start in range(0, n, self.chunk):
-            self._forward(start, min(start + self.chunk, n))
+        raise NotImplementedError
 
     def backward(self, n: int, for_weights: bool = True) -> None:
-        """Backpropagate ``output_gradients[:n]``, after :meth:`run`. All chunks but the last are run again."""
-        for start in reversed(range(0, n, self.chunk)):
-            stop = min(start + self.chunk, n)
-            if stop < n:
-                self._forward(start, stop)
-            self._backward(start, stop, stop == n, for_weights)
+        """Backpropagate ``output_gradients[:n]``, after :meth:`run`."""
+        raise NotImplementedError
 
     def differentiate(self, n: int, loss_gradient: LossGradient, for_weights: bool = True) -> None:
-        """Do both, for a loss that is a sum over the rows. Each chunk is then still in the processor's cache."""
-        for start in range(0, n, self.chunk):
-            stop = min(start + self.chunk, n)
-            self._forward(start, stop)
-            loss_gradient(start, stop)
-            self._backward(start, stop, start == 0, for_weights)
-
-    def _forward(self, start: int, stop: int) -> None:
-        raise NotImplementedError
-
-    def _backward(self, start: int, stop: int, clears: bool, for_weights: bool) -> None:
-        raise NotImplementedError
+        """Do both, for a loss that is a sum over the rows."""
+        self.run(n)
+        loss_gradient(0, n)
+        self.backward(n, for_weights)
 
     def _array(self, n_rows: int, width: int, has_gradients: bool = True) -> Array:
         size, has_gradients = self.chunk * n_rows, has_gradients and self._gradients is not None
@@ -178,11 +167,11 @@ class Mlp(Network):
                 layers[-1]["activation"] = module
         return cls(layers, features, gradients)
 
-    def _forward(self, start: int, stop: int) -> None:
-        forward(self, stop, 0)
+    def run(self, n: int) -> None:
+        forward(self, n, 0)
 
-    def _backward(self, start: int, stop: int, clears: bool, for_weights: bool) -> None:
-        backward(self, stop, for_weights)
+    def backward(self, n: int, for_weights: bool = True) -> None:
+        backward(self, n, for_weights)
 
 
 @kernel
@@ -303,31 +292,23 @@ def activate_backward(layer: Layer, n: int) -> None:
 
 @routine
 def _normalize(layer: Layer, n_rows: int) -> None:
-    outputs, normalized, width, share = (
-        layer.outputs.values,
-        layer.normalized,
-        layer.width,
-        ONE / np.float32(layer.width),
-    )
+    outputs, normalized, width = layer.outputs.values, layer.normalized, layer.width
     for row in range(n_rows):
-        total = full(ZERO)
+        total, squares = full(ZERO), full(ZERO)
         for j in range(0, width, LANES):
-            total = total + load(outputs, row, j, width)
-        mean = sum_of(total) * share
-        for j in range(0, width, LANES):
-            store(normalized, row, j, width, load(outputs, row, j, width) - mean)
-    for row in range(n_rows):
-        total = full(ZERO)
-        for j in range(0, width, LANES):
-            total = total + load(normalized, row, j, width) * load(normalized, row, j, width)
-        layer.inverse_std[row, 0] = ONE / np.sqrt(sum_of(total) * share + NORM_EPSILON)
-    for row in range(n_rows):
-        for j in range(0, width, LANES):
-            x = load(normalized, row, j, width) * layer.inverse_std[row, 0]
+            x = load(outputs, row, j, width)
+            total, squares = total + x, squares + x * x
+        layer.moments[row, 0] = mean = sum_of(total) / np.float32(width)
+        variance = max(sum_of(squares) / np.float32(width) - mean * mean, ZERO)
+        layer.moments[row, 1] = ONE / np.sqrt(variance + NORM_EPSILON)
+    for j in range(0, width, LANES):
+        scale, shift = full(ONE), full(ZERO)
+        if len(layer.scale.values):
+            scale, shift = load(layer.scale.values, 0, j, width), load(layer.shift.values, 0, j, width)
+        for row in range(n_rows):
+            x = (load(outputs, row, j, width) - layer.moments[row, 0]) * layer.moments[row, 1]
             store(normalized, row, j, width, x)
-            if len(layer.scale.values):
-                x = x * load(layer.scale.values, 0, j, width) + load(layer.shift.values, 0, j, width)
-            store(outputs, row, j, width, x)
+            store(outputs, row, j, width, x * scale + shift)
 
 
 @routine
@@ -349,4 +330,4 @@ def _normalize_backward(layer: Layer, n_rows: int) -> None:
         mean, along = sum_of(total) / np.float32(width), sum_of(products) / np.float32(width)
         for j in range(0, width, LANES):
             gradient = load(gradients, row, j, width) - mean - along * load(normalized, row, j, width)
-            store(gradients, row, j, width, gradient * layer.inverse_std[row, 0])
+            store(gradients, row, j, width, gradient * layer.moments[row, 1])

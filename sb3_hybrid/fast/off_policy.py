@@ -5,13 +5,13 @@ from abc import abstractmethod
 from typing import Any
 
 import numpy as np
+import torch as th
 
 from sb3_hybrid.backends.off_policy import Backend, OwnSettings
 from sb3_hybrid.buffers.replay import HybridReplaySamples
 from sb3_hybrid.fast import adam
 from sb3_hybrid.fast.actor import compiled_network
 from sb3_hybrid.fast.candidates import Candidates
-from sb3_hybrid.fast.compiler import kernel
 from sb3_hybrid.fast.distribution import Categorical
 from sb3_hybrid.fast.inputs import Encoding, Inputs
 from sb3_hybrid.fast.network import Gradients
@@ -60,7 +60,10 @@ class CompiledBackend(Backend[OwnSettings]):
         self.actor_adam, self.critic_adam = (
             adam.Adam(net.optimizer, self.gradients) for net in (policy.actor, policy.critic)
         )
-        self.targets = adam.Targets(policy.targets())
+        self._targets, self._sources = (
+            [weight.data for network in side for weight in network.parameters()]
+            for side in zip(*policy.targets(), strict=True)
+        )
 
     def begin(self, settings: OwnSettings) -> None:
         super().begin(settings)
@@ -91,7 +94,7 @@ class CompiledBackend(Backend[OwnSettings]):
         return adam.step(self.actor_adam, math.inf)
 
     def update_targets(self) -> None:
-        adam.follow(self.targets, self.settings.tau)
+        th._foreach_lerp_(self._targets, self._sources, self.settings.tau)
 
     def _critic_loss(self, batch: HybridReplaySamples) -> float:
         discounts = (1 - batch.dones.numpy()) * (
@@ -105,8 +108,9 @@ class CompiledBackend(Backend[OwnSettings]):
         taken.choices[:], taken.parameters[:] = batch.actions.choices.numpy(), batch.actions.parameters.numpy()
         look_up_all(taken, self.size)
         errors = (self.critic.terms(self.taken, self.size) - targets) / self.critic.stretch
-        slopes = errors.copy()
-        _discount_shared(slopes, self.settings.group_size, self.settings.shared_error_weight)
+        slopes, group_size = errors.copy(), self.settings.group_size
+        groups = slopes[:, : self.size - self.size % group_size].reshape(len(slopes), -1, group_size, slopes.shape[2])
+        groups -= (1 - self.settings.shared_error_weight) / group_size * groups.sum(2, keepdims=True)
         self.critic.fill_gradients(self.taken, slopes * (2 / self.size))
         return float(np.vdot(errors, slopes)) / self.size
 
@@ -131,19 +135,6 @@ class CompiledBackend(Backend[OwnSettings]):
     @abstractmethod
     def _actor_loss(self) -> float:
         """Return the actor's loss, and add its gradient to ``actor.output_gradients``."""
-
-
-@kernel
-def _discount_shared(errors: np.ndarray, group_size: int, weight: float) -> None:
-    """Leave only the share ``weight`` of each group's mean in its ``(n_critics, batch, n_outputs)`` errors."""
-    for critic in range(errors.shape[0]):
-        for start in range(0, errors.shape[1] - group_size + 1, group_size):
-            for output in range(errors.shape[2]):
-                total = 0.0
-                for row in range(start, start + group_size):
-                    total += errors[critic, row, output]
-                for row in range(start, start + group_size):
-                    errors[critic, row, output] -= (1 - weight) * total / group_size
 
 
 def _arrays(tensors: Any) -> Any:

@@ -58,7 +58,7 @@ class QNetworks:
 
 
 @inline
-def _action_input(actions: Actions, gain: np.float32, i: int, k: int) -> tuple[int, np.float32]:
+def _action_input(actions: Actions, gain: float, i: int, k: int) -> tuple[int, Any]:
     """The place and the value of a candidate's input for choice ``k``, or for a column after the choices."""
     tables = actions.tables
     if k < tables.n_choices:
@@ -135,7 +135,7 @@ def _keep(mlp: Mlp, rows: Indices) -> None:
     """Move the hidden activations of some rows, which are in rising order, to the front."""
     for index in range(count(mlp.layers) - 1):
         layer = item(mlp.layers, index)
-        for values in (layer.outputs.values, layer.normalized, layer.inverse_std, layer.gates):
+        for values in (layer.outputs.values, layer.normalized, layer.moments, layer.gates):
             for i in range(len(rows)):
                 for j in range(0, values.shape[1] * (rows[i] != i), LANES):
                     store(values, i, j, values.shape[1], load(values, rows[i], j, values.shape[1]))
@@ -174,7 +174,7 @@ class EntityQNetwork(Struct):
         self.head_sum, self.roots = critic.head_sum, zeros(len(critic.head_sum))
         self.sums, n_outputs = zeros(self.head_sum.max(initial=-1) + 1, 3), len(critic.heads.gains)
         n_rows = self.network.outputs.shape[1] // n_outputs - 1
-        self._pooling = np.kron(np.float32([[1], *[[1 / n_rows]] * n_rows]), np.eye(n_outputs, dtype=np.float32))
+        self._pooling = np.vstack([np.eye(n_outputs), *[np.eye(n_outputs) / n_rows] * n_rows], dtype=np.float32)
 
     def run(self, candidates: Candidates, n: int) -> np.ndarray:
         _join(self, candidates, np.arange(n))

@@ -14,7 +14,7 @@ from sb3_hybrid.fast.candidates import EVERY, RIVALS, SAMPLES, Candidates, fill,
 from sb3_hybrid.fast.compiler import kernel, routine
 from sb3_hybrid.fast.distribution import Categorical
 from sb3_hybrid.fast.maths import HALF, ONE, TWO, ZERO, clip, exp, normal, tanh
-from sb3_hybrid.fast.network import Network, zeros
+from sb3_hybrid.fast.network import zeros
 from sb3_hybrid.fast.off_policy import CompiledBackend
 from sb3_hybrid.fast.off_policy_actor import SacActor
 from sb3_hybrid.fast.structs import DoubleMatrix, IndexMatrix, Matrix, Struct
@@ -63,7 +63,7 @@ class CompiledSac(CompiledBackend[SacSettings]):
         distribution = drawn.distribution
         distribution.actor.run(self.size)
         n = fill(drawn.candidates, distribution, wanted, EVERY if exact else SAMPLES, n_each, True)
-        _draw_parameters(drawn)
+        _draw_parameters(drawn, False)
         return n, np.exp(drawn.candidates.log_probs[:n]) if exact else drawn.candidates.even[:n]
 
     def _next_values(self, wanted: np.ndarray) -> np.ndarray:
@@ -71,7 +71,7 @@ class CompiledSac(CompiledBackend[SacSettings]):
         if settings.deterministic_target:
             self.next_actor.run(self.size)
             n = fill(candidates, self.next_distribution, wanted, RIVALS, 1, False)
-            _take_means(candidates, self.next_actor, n)
+            _draw_parameters(self.next_drawn, True)
             values = self._combine(self.critic_target.values(candidates, n))
             return np.bincount(candidates.owner[:n], values, self.size).astype(np.float32)
         exact = self.exact and settings.exact_target
@@ -111,24 +111,12 @@ class CompiledSac(CompiledBackend[SacSettings]):
 
 
 @kernel
-def _take_means(candidates: Candidates, actor: Network, n: int) -> None:
-    actions = candidates.actions
-    for i in range(n):
-        for column in range(actions.tables.n_columns):
-            head = actions.heads[i, column]
-            if head >= 0:
-                actions.parameters[i, column] = tanh(
-                    actor.outputs[candidates.owner[i], actions.tables.n_options + head]
-                )
-
-
-@kernel
-def _draw_parameters(drawn: Squashed) -> None:
+def _draw_parameters(drawn: Squashed, deterministic: bool) -> None:
     candidates, outputs, tables = drawn.candidates, drawn.distribution.actor.outputs, drawn.distribution.tables
     actions = candidates.actions
     for row in range(len(drawn.noise)):
         for column in range(tables.n_columns):
-            drawn.noise[row, column] = noise = normal(candidates.generator)
+            drawn.noise[row, column] = noise = ZERO if deterministic else normal(candidates.generator)
             for i in range(candidates.start[row], candidates.start[row + 1]):
                 head, log_density = actions.heads[i, column], ZERO
                 if head >= 0:

@@ -149,7 +149,7 @@ def _read_field(context: Any, builder: Any, owner: _StructType, address: Any, na
     return array_at(context, builder, kind, builder.inttoptr(word, WORD.as_pointer()), shape)
 
 
-def array_at(context: Any, builder: Any, kind: types.Array, data: Any, shape: list[Any]) -> Any:
+def array_at(context: Any, builder: Any, kind: Any, data: Any, shape: list[Any]) -> Any:
     """The machine code for an array on memory that something else owns."""
     model, item_size = context.data_model_manager[kind], WORD(kind.dtype.bitwidth // 8)
     array, size = model.get_value_type()(None), WORD(1)

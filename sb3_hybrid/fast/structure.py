@@ -72,7 +72,7 @@ def _network_faults(network: Any, n_features: int) -> Iterator[str]:
         return
     if [tuple(weight.shape) for weight in network.parameters()] != network.shapes:
         yield "the entity networks are not as they were built"
-    mlps = [hidden for hidden in network.hidden if type(hidden) is nn.Sequential]
+    mlps: list[Any] = [hidden for hidden in network.hidden if type(hidden) is nn.Sequential]
     for module in network.activation, *(module for mlp in mlps for module in mlp[1::2]):
         if not is_activation(module.activation if type(module) is NormedActivation else module):
             yield "the networks' activation is not one of torch's"

@@ -98,8 +98,8 @@ class PolicySpaces:
         self, observations: Any, scores: th.Tensor, context: th.Tensor | None = None, net: th.nn.Module | None = None
     ) -> OptionScores:
         """An actor's scores with the observations' masks, from which to pick choices or get log-probabilities."""
-        layout = self.tensors(scores.device)
-        return OptionScores(layout, scores, self.mask(observations), self.tables(observations), context, net)
+        mask, tables, totals = self.mask(observations), self.tables(observations), self.totals(observations)
+        return OptionScores(self.tensors(scores.device), scores, mask, tables, context, net, totals)
 
     def check_unscaled(self, observations: Any) -> None:
         """Refuse packed flags, or a graph's links, that a wrapper has taken for quantities."""

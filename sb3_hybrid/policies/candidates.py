@@ -128,7 +128,7 @@ class CandidateSource:
         """Logits that are even among legal options. With no masks, ``batch_size`` rows will do for all observations."""
         mask, n_options = self._spaces.mask(obs), self._spaces.layout.routing.n_options
         zeros = th.zeros(batch_size if mask is None else mask.shape[0], n_options, device=device)
-        return replace(self._spaces.option_scores(obs, zeros), totals=self._spaces.totals(obs))
+        return self._spaces.option_scores(obs, zeros)
 
     def even_weights(self, obs: Any, device: th.device) -> th.Tensor:
         """For :meth:`every` setting, its chance when choices are even among legal options. 0 marks a masked one."""

@@ -78,10 +78,6 @@ class ActorCriticPair(ConstrainedPolicy):
         normalize_observations: bool = False,
         use_sde: bool = False,
         features_extractor_class: type[BaseFeaturesExtractor] | None = None,
-        features_extractor_kwargs: dict[str, Any] | None = None,
-        normalize_images: bool = True,
-        optimizer_class: type[th.optim.Optimizer] = th.optim.Adam,
-        optimizer_kwargs: dict[str, Any] | None = None,
         **kwargs: Any,
     ):
         self.spaces = PolicySpaces(
@@ -90,22 +86,12 @@ class ActorCriticPair(ConstrainedPolicy):
         n_critics = self.default_n_critics if n_critics is None else n_critics
         if n_critics < 1:
             raise ValueError(f"n_critics is {n_critics}. Use 1, or 2 for twin critics.")
-        extractor = default_extractor(observation_space, normalize_images)
+        extractor = default_extractor(observation_space, kwargs.get("normalize_images", True))
         self._cnn_is_new = features_extractor_class is None and extractor is not FlattenExtractor
         self._cnn_is_new &= default_extractor(observation_space) is FlattenExtractor
-        super().__init__(
-            observation_space,
-            action_space,
-            features_extractor_class or extractor,
-            features_extractor_kwargs,
-            normalize_images=normalize_images,
-            optimizer_class=optimizer_class,
-            optimizer_kwargs=optimizer_kwargs,
-            **kwargs,
-        )
-        self.net_arch = (
-            (DEFAULT_WIDTHS if self.spaces.layout.entities else [256, 256]) if net_arch is None else net_arch
-        )
+        super().__init__(observation_space, action_space, features_extractor_class or extractor, **kwargs)
+        default_arch = DEFAULT_WIDTHS if self.spaces.layout.entities else [256, 256]
+        self.net_arch = default_arch if net_arch is None else net_arch
         self.activation_fn = activation_fn
         self.n_critics = n_critics
         self.critic_parameter_gain = critic_parameter_gain
@@ -130,7 +116,7 @@ class ActorCriticPair(ConstrainedPolicy):
             self._actor_starts(th.zeros(layout.routing.n_heads)),
             actor_arch,
             activation_fn,
-            FollowerNet.for_layout(layout) if self.scores_options else None,
+            FollowerNet(layout) if layout.has_followers and self.scores_options else None,
             wire(extractor, constraints, space) if layout.entities else None,
             self.layer_norm,
         )
@@ -201,8 +187,7 @@ class ActorCriticPair(ConstrainedPolicy):
         """Like :meth:`actor_outputs`, with the first group as :class:`OptionScores`."""
         logits, *outputs = self.actor_outputs(obs, actor)
         context = None if actor.followers is None else outputs.pop()
-        scores = self.spaces.option_scores(obs, logits, context, actor.followers)
-        return replace(scores, totals=self.spaces.totals(obs)), *outputs
+        return self.spaces.option_scores(obs, logits, context, actor.followers), *outputs
 
     def critic_features(self, obs: PyTorchObs, critic: Critic) -> th.Tensor:
         """The features that the critic, or its target, takes."""

@@ -7,7 +7,6 @@ import numpy as np
 import torch as th
 from gymnasium import spaces
 from stable_baselines3.common.policies import ActorCriticPolicy
-from stable_baselines3.common.torch_layers import BaseFeaturesExtractor
 from stable_baselines3.common.type_aliases import PyTorchObs, Schedule
 from torch import nn
 
@@ -33,37 +32,45 @@ def _squash(outputs: th.Tensor, limit: float) -> th.Tensor:
 
 
 class HybridHeadPolicy(ActorCriticPolicy, ConstrainedPolicy):  # type: ignore[misc]
-    """
-    The hybrid output layer, shared by the feed-forward and the recurrent policy.
-
-    :param arguments: The ``locals()`` of a subclass's constructor. All but our own go on to SB3's.
-    """
+    """The hybrid output layer, shared by :class:`HybridPolicy`, which explains the arguments, and the recurrent one."""
 
     samples_choices = True
     takes: ClassVar[tuple[str, ...]] = ("sets", "all_different")
     follower_net: Any
 
-    def __init__(self, arguments: dict[str, Any]):
-        kwargs = {name: value for name, value in arguments.items() if name not in ("self", "__class__")}
-        observation_space = kwargs["observation_space"]
-        self.share_weights = bool(kwargs.pop("share_weights", True))
-        action_space = kwargs["action_space"] if self.share_weights else each_agent_apart(kwargs["action_space"])
-        self.spaces = PolicySpaces(observation_space, action_space, type(self).__name__, kwargs["use_sde"], self.takes)
-        self.start_near_zero = float(kwargs.pop("start_near_zero", 0.0))
+    def __init__(
+        self,
+        observation_space: spaces.Space,
+        action_space: spaces.Space,
+        lr_schedule: Schedule,
+        *,
+        network_class: type[Network] | None = None,
+        log_std_init: float = -1.0,
+        state_dependent_std: bool = False,
+        start_near_zero: float = 0.0,
+        share_weights: bool = True,
+        option_prior: OptionPrior = None,
+        normalize_observations: bool = False,
+        **kwargs: Any,
+    ):
+        self.state_dependent_std, self.share_weights = bool(state_dependent_std), bool(share_weights)
+        self.start_near_zero, self.option_prior = float(start_near_zero), option_prior
         if not 0 <= self.start_near_zero <= 1:
             raise ValueError(f"start_near_zero is {self.start_near_zero}. Give a number from 0 to 1.")
+        acted_in, use_sde = action_space if share_weights else each_agent_apart(action_space), kwargs.get("use_sde")
+        self.spaces = PolicySpaces(observation_space, acted_in, type(self).__name__, bool(use_sde), self.takes)
         self._usual_network = EntityNetworks if self.spaces.layout.entities else MlpNetwork
-        self.network_class: Any = kwargs.pop("network_class") or self._usual_network
+        self.network_class: Any = network_class or self._usual_network
         if not (isinstance(self.network_class, type) and issubclass(self.network_class, Network)):
             raise TypeError(f"network_class is {self.network_class!r}. Subclass sb3_hybrid.policies.networks.Network.")
-        if kwargs["net_arch"] is None:
+        if kwargs.get("net_arch") is None:
             kwargs["net_arch"] = self.network_class.default_arch
-        self.option_prior, normalize = kwargs.pop("option_prior"), kwargs.pop("normalize_observations")
-        self.state_dependent_std = bool(kwargs.pop("state_dependent_std"))
-        if kwargs["features_extractor_class"] is None:
-            kwargs["features_extractor_class"] = default_extractor(observation_space, kwargs["normalize_images"])
-        super().__init__(**kwargs)
-        if normalize:
+        if kwargs.get("features_extractor_class") is None:
+            kwargs["features_extractor_class"] = default_extractor(
+                observation_space, kwargs.get("normalize_images", True)
+            )
+        super().__init__(observation_space, action_space, lr_schedule, log_std_init=log_std_init, **kwargs)
+        if normalize_observations:
             self._add_normalizer()
 
     def _output_starts(self) -> list[th.Tensor]:
@@ -139,18 +146,10 @@ class HybridHeadPolicy(ActorCriticPolicy, ConstrainedPolicy):  # type: ignore[mi
         super().set_training_mode(mode)
 
     def _get_constructor_parameters(self) -> dict[str, Any]:
-        own: dict[str, Any] = {
-            "option_prior": self.option_prior,
-            "share_features_extractor": self.share_features_extractor,
-        }
-        if self.state_dependent_std:
-            own["state_dependent_std"] = True
-        if not self.share_weights:
-            own["share_weights"] = False
+        names = "option_prior share_features_extractor state_dependent_std share_weights start_near_zero"
+        own = {name: getattr(self, name) for name in names.split()}
         if self.network_class is not self._usual_network:
             own["network_class"] = self.network_class
-        if self.start_near_zero:
-            own["start_near_zero"] = self.start_near_zero
         return super()._get_constructor_parameters() | own
 
     def _get_action_dist_from_latent(self, latent_pi: th.Tensor) -> HybridDistribution:  # type: ignore[override]
@@ -162,12 +161,9 @@ class HybridHeadPolicy(ActorCriticPolicy, ConstrainedPolicy):  # type: ignore[mi
         return HybridDistribution(layout, scores, _squash(mean, MEAN_LIMIT), log_std)
 
     def _masked(self, distribution: Any, obs: PyTorchObs) -> HybridDistribution:
-        mask, totals = self.spaces.mask(obs), self.spaces.totals(obs)
-        return (
-            distribution
-            if mask is None and totals is None
-            else distribution.masked(mask, self.spaces.tables(obs), totals)
-        )
+        if not self.spaces.constraints.spaces:
+            return distribution
+        return distribution.masked(self.spaces.mask(obs), self.spaces.tables(obs), self.spaces.totals(obs))
 
     def _features(self, obs: PyTorchObs) -> tuple[th.Tensor, th.Tensor]:
         features = self.extract_features(obs)
@@ -217,35 +213,6 @@ class HybridPolicy(HybridHeadPolicy):
     """
 
     takes = ("sets", "all_different", "entities", "teams")
-
-    def __init__(
-        self,
-        observation_space: spaces.Space,
-        action_space: spaces.Space,
-        lr_schedule: Schedule,
-        *,
-        net_arch: list[int] | dict[str, list[int]] | None = None,
-        network_class: type[Network] | None = None,
-        activation_fn: type[nn.Module] = nn.Tanh,
-        ortho_init: bool = True,
-        log_std_init: float = -1.0,
-        state_dependent_std: bool = False,
-        start_near_zero: float = 0.0,
-        share_weights: bool = True,
-        option_prior: OptionPrior = None,
-        features_extractor_class: type[BaseFeaturesExtractor] | None = None,
-        features_extractor_kwargs: dict[str, Any] | None = None,
-        share_features_extractor: bool = True,
-        normalize_images: bool = True,
-        normalize_observations: bool = False,
-        optimizer_class: type[th.optim.Optimizer] = th.optim.Adam,
-        optimizer_kwargs: dict[str, Any] | None = None,
-        use_sde: bool = False,
-        full_std: bool = True,
-        use_expln: bool = False,
-        squash_output: bool = False,
-    ):
-        super().__init__(locals())
 
     def forward(self, obs: PyTorchObs, deterministic: bool = False) -> tuple[th.Tensor, th.Tensor, th.Tensor]:
         distribution, values = self._heads(obs, *self._features(obs))

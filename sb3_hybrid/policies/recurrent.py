@@ -4,16 +4,11 @@ from typing import Any
 
 import numpy as np
 import torch as th
-from gymnasium import spaces
 from sb3_contrib.common.recurrent.policies import RecurrentActorCriticPolicy
 from sb3_contrib.common.recurrent.type_aliases import RNNStates
-from stable_baselines3.common.torch_layers import BaseFeaturesExtractor
-from stable_baselines3.common.type_aliases import Schedule
-from torch import nn
 
 from sb3_hybrid.distributions.hybrid import HybridDistribution
-from sb3_hybrid.policies.base import OptionPrior, Outputs
-from sb3_hybrid.policies.networks import Network
+from sb3_hybrid.policies.base import Outputs
 from sb3_hybrid.policies.on_policy import HybridHeadPolicy
 
 LstmState = tuple[th.Tensor, ...]
@@ -25,38 +20,6 @@ class HybridLstmPolicy(HybridHeadPolicy, RecurrentActorCriticPolicy):  # type: i
 
     It takes the arguments of ``HybridPolicy`` and those of sb3-contrib's ``RecurrentActorCriticPolicy``.
     """
-
-    def __init__(
-        self,
-        observation_space: spaces.Space,
-        action_space: spaces.Space,
-        lr_schedule: Schedule,
-        *,
-        net_arch: list[int] | dict[str, list[int]] | None = None,
-        network_class: type[Network] | None = None,
-        activation_fn: type[nn.Module] = nn.Tanh,
-        ortho_init: bool = True,
-        log_std_init: float = -1.0,
-        state_dependent_std: bool = False,
-        option_prior: OptionPrior = None,
-        lstm_hidden_size: int = 256,
-        n_lstm_layers: int = 1,
-        shared_lstm: bool = False,
-        enable_critic_lstm: bool = True,
-        lstm_kwargs: dict[str, Any] | None = None,
-        features_extractor_class: type[BaseFeaturesExtractor] | None = None,
-        features_extractor_kwargs: dict[str, Any] | None = None,
-        share_features_extractor: bool = True,
-        normalize_images: bool = True,
-        normalize_observations: bool = False,
-        optimizer_class: type[th.optim.Optimizer] = th.optim.Adam,
-        optimizer_kwargs: dict[str, Any] | None = None,
-        use_sde: bool = False,
-        full_std: bool = True,
-        use_expln: bool = False,
-        squash_output: bool = False,
-    ):
-        super().__init__(locals())
 
     def forward(  # type: ignore[override]
         self, obs: th.Tensor, lstm_states: RNNStates, episode_starts: th.Tensor, deterministic: bool = False

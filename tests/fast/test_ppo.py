@@ -91,7 +91,7 @@ def test_chunks_and_a_second_thread_change_nothing(algorithm, monkeypatch):
         return model.policy.parameters_to_vector()
 
     whole = train()
-    monkeypatch.setattr(entities, "TRAINING_CHUNK", 10_000)
+    monkeypatch.setattr(entities, "CHUNK", 10_000)
     monkeypatch.setattr(threads, "LEAST_WORK", 0)
     monkeypatch.setattr(th, "get_num_threads", lambda: 2)
     np.testing.assert_allclose(train(), whole, atol=1e-5)

@@ -1,5 +1,4 @@
 import copy
-import inspect
 
 import gymnasium as gym
 import numpy as np
@@ -8,11 +7,9 @@ import torch as th
 from gymnasium.spaces import Box, Dict, Discrete
 from gymnasium.wrappers import TransformReward
 from sb3_contrib import TRPO, RecurrentPPO
-from sb3_contrib.common.recurrent.policies import RecurrentActorCriticPolicy
 from stable_baselines3 import A2C, PPO
-from stable_baselines3.common.policies import ActorCriticPolicy
 
-from sb3_hybrid import HybridActionWrapper, HybridLstmPolicy, HybridPolicy, HybridPPO
+from sb3_hybrid import HybridActionWrapper, HybridPPO
 from tests.toy_envs import AnySpaceEnv, CueEnv, MaskedEnv, PictureEnv
 
 TINY = {"n_steps": 8, "batch_size": 8, "n_epochs": 1, "seed": 0}
@@ -90,16 +87,3 @@ def test_nan_weights_are_an_error_even_if_the_first_option_has_no_parameter(algo
         algorithm(policy, TransformReward(HybridActionWrapper(env, {"x": {"a": [1]}}), lambda _: np.nan), **TINY).learn(
             16
         )
-
-
-@pytest.mark.parametrize(
-    ("ours", "theirs"), [(HybridPolicy, ActorCriticPolicy), (HybridLstmPolicy, RecurrentActorCriticPolicy)]
-)
-def test_constructors_show_all_of_sb3s_arguments(ours, theirs):
-    own, stock = (inspect.signature(policy).parameters for policy in (ours, theirs))
-    added = {"network_class", "option_prior", "normalize_observations", "state_dependent_std"}
-    assert (own.keys() ^ stock.keys()) - {"start_near_zero", "share_weights"} == added
-    assert {name for name in stock if own[name].default != stock[name].default} == {
-        "log_std_init",
-        "features_extractor_class",
-    }

@@ -49,20 +49,9 @@ class LivePlay:
             for i, (steps, info) in enumerate(zip(by_env, infos, strict=True)):
                 before, after = take_row(observations, i), take_row(self._observations, i)
                 after = info.get("terminal_observation", after) if dones[i] else after
-                ended = dones[i] and not info.get("TimeLimit.truncated", False)
-                steps.append(
-                    Step(
-                        before,
-                        taught[i],
-                        played[i],
-                        rewards[i],
-                        after,
-                        ended,
-                        dones[i],
-                        dones[i],
-                        costs_in(info, model),
-                    )
-                )
+                done, costs = dones[i], costs_in(info, model)
+                terminated = done and not info.get("TimeLimit.truncated", False)
+                steps.append(Step(before, taught[i], played[i], rewards[i], after, terminated, done, done, costs))
             self.n_steps, self.n_episodes = self.n_steps + env.num_envs, self.n_episodes + int(dones.sum())
         return [step for steps in by_env for step in (*steps[:-1], steps[-1]._replace(last=True))]
 

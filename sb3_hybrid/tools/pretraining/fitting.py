@@ -106,7 +106,7 @@ def _credit(model: Any, backend: Backend, buffer: HybridRolloutBuffer, steps: St
     factors = Factors(np.zeros(routing.n_choices, int), np.ones(routing.n_heads, int), np.arange(2))
     # Many parameters would drown the gradient of a few choices
     balance = min(math.sqrt(max(policy.spaces.layout.tree.n_visible, 1) / routing.n_columns), 1)
-    advantages = np.tile(np.float32([1, balance]) / LARGEST_RATIO, (len(returns), 1))
+    advantages = np.tile(np.array([1, balance], np.float32) / LARGEST_RATIO, (len(returns), 1))
     old = np.full_like(advantages, MASKED)
     return credit._replace(advantages=advantages, weights=weights, factors=factors, old_log_probs=old)
 
