@@ -255,20 +255,18 @@ def activate(layer: Layer, n: int) -> None:
     outputs, width, n_rows = layer.outputs.values, layer.width, n * layer.outputs.count
     if layer.normalized.shape[1]:
         _normalize(layer, n_rows)
-    for j in range(0, width, LANES):
-        if layer.activation == RELU:
-            for row in range(n_rows):
-                x = load(outputs, row, j, width)
-                store(outputs, row, j, width, if_greater(ZERO, x, ZERO, x))
-        elif layer.activation == TANH:
-            for row in range(n_rows):
-                store(outputs, row, j, width, tanh(load(outputs, row, j, width)))
-        elif layer.activation == SILU:
-            for row in range(n_rows):
-                x = load(outputs, row, j, width)
+    for row in range(n_rows if layer.activation != LINEAR else 0):
+        for j in range(0, width, LANES):
+            x = load(outputs, row, j, width)
+            if layer.activation == RELU:
+                x = if_greater(ZERO, x, ZERO, x)
+            elif layer.activation == TANH:
+                x = tanh(x)
+            else:
                 gate = ONE / (ONE + exp(ZERO - x))
                 store(layer.gates, row, j, width, gate)
-                store(outputs, row, j, width, x * gate)
+                x = x * gate
+            store(outputs, row, j, width, x)
 
 
 @routine
