@@ -348,8 +348,10 @@ class HybridOffPolicyAlgorithm(HybridAlgorithm, OffPolicyAlgorithm):
             # An episode at its limit then costs about as much again as it earns
             multipliers.values = usual * (1 + (prices > 0)) + prices * self.reward_scale * self._episode_length.steps
             self._current_progress_remaining = CAUTIOUS_PROGRESS
-            self.train(CAUTIOUS_UPDATES, self.batch_size)
-            multipliers.values, self._current_progress_remaining = usual, 0.0
+            try:
+                self.train(CAUTIOUS_UPDATES, self.batch_size)
+            finally:
+                multipliers.values, self._current_progress_remaining = usual, 0.0
 
     def _backend(self, batch_size: int) -> Backend:
         if self._unsupported_reason() is not None:

@@ -7,9 +7,10 @@ from sb3_hybrid.buffers.rollout import HybridRolloutBuffer, accumulate_backwards
 
 LAMBDAS = np.array([0.5, 0.7, 0.85, 0.93, 0.98])
 # What each rollout keeps of the running means, and how many are taken in before the first choice
-MEMORY, LEAST_ROLLOUTS = 0.95, 6
+MEMORY, LEAST_ROLLOUTS = 0.98, 6
 # The policy averages the noise of about this many gradients, but not their bias
 N_AVERAGED = 50
+MOST_STRETCH = 9
 
 
 def candidate_advantages(buffer: HybridRolloutBuffer) -> np.ndarray:
@@ -25,15 +26,16 @@ class MeasuredLambda(Learned):
     """
     A short λ trusts the critic, and misses late effects that it has yet to learn. A long one adds noise.
 
-    Each gradient's variance is measured within a rollout. Its bias against the longest λ's is measured by the product
-    with earlier rollouts, whose noise is independent. Saved models refer to this class.
+    Both are measured between rollouts, whose noise is independent: the variance by a gradient's change from the last
+    one, and the bias against the longest λ by its product with the earlier ones. Saved models refer to this class.
     """
 
     _learned = ("value",)
 
     def __init__(self) -> None:
         self.value, self._n_rollouts = float(LAMBDAS[-2]), 0
-        self._squared_bias, self._variance, self._past = np.zeros(len(LAMBDAS)), np.zeros(len(LAMBDAS)), np.zeros(1)
+        self._last = self._mean = np.zeros((len(LAMBDAS), 1))
+        self._products, self._variance = np.zeros((len(LAMBDAS), len(LAMBDAS))), np.zeros(len(LAMBDAS))
 
     def update(self, advantages: np.ndarray, scores: np.ndarray, outputs: np.ndarray, shared: np.ndarray) -> None:
         """
@@ -48,16 +50,23 @@ class MeasuredLambda(Learned):
         spreads = np.tile(scores[:, : scores.shape[1] // 2].std(0), 2)
         scores /= spreads + 1e-3 * spreads.mean() + 1e-12
         advantages = (advantages - advantages.mean(0)) / (advantages[:, len(LAMBDAS) // 2].std() or 1)
-
-        gradients = advantages.T @ scores / len(scores)
-        differences = gradients - gradients[-1]
-        self._squared_bias += (1 - MEMORY) * ((differences * self._past).sum(1) - self._squared_bias)
-        self._past = MEMORY * self._past + (1 - MEMORY) * differences
-        variance = np.square(scores).sum(1) @ np.square(advantages) / len(scores) ** 2
-        self._variance += (1 - MEMORY) * (variance - self._variance)
-        self._n_rollouts += 1
+        self._update_moments(advantages.T @ scores / len(scores))
         if self._n_rollouts >= LEAST_ROLLOUTS and self._variance.any():
-            self.value = float(LAMBDAS[np.argmin(self._squared_bias.clip(0) + self._variance / N_AVERAGED)])
+            self.value = float(LAMBDAS[np.argmin(self._squared_bias() + self._variance / N_AVERAGED)])
+
+    def _update_moments(self, gradients: np.ndarray) -> None:
+        if self._n_rollouts:
+            share = (1 - MEMORY) / (1 - MEMORY**self._n_rollouts)
+            self._products += share * (gradients @ self._mean.T - self._products)
+            self._variance += share * (np.square(gradients - self._last).sum(1) / 2 - self._variance)
+        self._n_rollouts, self._last = self._n_rollouts + 1, gradients
+        self._mean = self._mean + (1 - MEMORY) / (1 - MEMORY**self._n_rollouts) * (gradients - self._mean)
+
+    def _squared_bias(self) -> np.ndarray:
+        """Advantages are standardised, so a gradient that is only too short has no bias."""
+        stretch = (self._mean @ self._mean[-1] / (np.square(self._mean).sum(1) + 1e-30)).clip(1, MOST_STRETCH)
+        products = self._products
+        return (stretch**2 * products.diagonal() - stretch * (products[-1] + products[:, -1]) + products[-1, -1]).clip(0)
 
 
 def _pooled(columns: np.ndarray, shared: np.ndarray) -> np.ndarray:

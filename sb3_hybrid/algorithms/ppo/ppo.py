@@ -23,7 +23,7 @@ from sb3_hybrid.algorithms.native_env import EnvArgument
 from sb3_hybrid.algorithms.ppo import entropy, preset
 from sb3_hybrid.algorithms.ppo.advantage_scale import AdvantageScale
 from sb3_hybrid.algorithms.ppo.gae_lambda import MeasuredLambda, candidate_advantages
-from sb3_hybrid.algorithms.ppo.held_noise import choice_steps, parameter_steps
+from sb3_hybrid.algorithms.ppo.held_noise import RewardSearch, choice_steps, parameter_steps
 from sb3_hybrid.algorithms.ppo.logs import log_update
 from sb3_hybrid.algorithms.ppo.luck import LuckBaseline, explained_share, luck_keys
 from sb3_hybrid.algorithms.ppo.rollout import Rollout, listeners_of
@@ -183,7 +183,7 @@ class HybridPPO(HybridAlgorithm, PPO):
         self.force_autograd = force_autograd
         self.trial_share = trial_share
         self._entropy, self._luck, self._lambda = entropy.EntropyController(), LuckBaseline(), MeasuredLambda()
-        self._advantage_scale = AdvantageScale()
+        self._advantage_scale, self._search = AdvantageScale(), RewardSearch()
         if not share_weights:
             policy_kwargs = (policy_kwargs or {}) | {"share_weights": False}
         super().__init__(
@@ -286,6 +286,7 @@ class HybridPPO(HybridAlgorithm, PPO):
     def _setup_learn(self, *args: Any, **kwargs: Any) -> tuple[int, BaseCallback]:
         if len(self.policy.value_heads()) > 1 and getattr(self._vec_normalize_env, "norm_reward", False):
             raise ValueError("VecNormalize would scale the reward, but not the entities' own. Use normalize=True.")
+        self._search.start_run()
         episodes = self._episodes
         started = super()._setup_learn(*args, **kwargs)
         if self._episodes is not episodes:
@@ -348,6 +349,7 @@ class HybridPPO(HybridAlgorithm, PPO):
             self._seek_clock(*rollout.transitions(self._last_obs, dones))
         rewards = self._limit_rewards(rollout.rewards())
         rewards[..., 0] -= self._penalties(rewards.sum(2))
+        self._search.update(rewards, rollout.has_terminated, self.num_timesteps / max(self._total_timesteps, 1))
         is_auto = self.bootstrap_time_outs == "auto"
         return rollout.finish(rewards, self._last_obs, dones, self._bootstraps_time_outs, bounded=is_auto)
 
@@ -356,7 +358,7 @@ class HybridPPO(HybridAlgorithm, PPO):
         settings = {name: getattr(self, name) for name in usual}
         steps = {
             name: self._scheduled(
-                partial(usual[name], value, self._episode_length) if isinstance(value, str) else value
+                partial(usual[name], value, self._episode_length, self._search) if isinstance(value, str) else value
             )
             for name, value in settings.items()
         }
@@ -371,7 +373,7 @@ class HybridPPO(HybridAlgorithm, PPO):
         credit = self._credit(streams)
         self._update_learning_rates()
         settings, backend = self._current_settings(), self._backend()
-        if candidates.size:
+        if candidates.size and self._search.is_over:
             self._measure_lambda(candidates, backend.scores(buffer, credit, settings))
         epochs = self._optimize(backend, credit, settings)
         self._n_updates += len(epochs)
@@ -413,8 +415,10 @@ class HybridPPO(HybridAlgorithm, PPO):
         optimizer.state.clear()
         for group in optimizer.param_groups:
             group["lr"] = CAUTIOUS_RATE
-        self._optimize(self._backend(), credit._replace(advantages=advantages), settings)
-        optimizer.load_state_dict(moments)
+        try:
+            self._optimize(self._backend(), credit._replace(advantages=advantages), settings)
+        finally:
+            optimizer.load_state_dict(moments)
 
     def _choose_start(self, budget: float) -> None:
         layout, std = self.action_space.layout, math.exp(self.policy.log_std_init)
@@ -460,7 +464,9 @@ class HybridPPO(HybridAlgorithm, PPO):
     def _credit(self, streams: Streams) -> Credit:
         is_team = self.action_space.layout.entities.is_team
         mixing = 0.0 if is_team else min((1 - self._current_progress_remaining) / MIXING_SHARE, 1.0) ** 2
-        standardise = self._advantage_scale if self.normalize_advantage == "running" else None
+        standardise: Any = None
+        if self.normalize_advantage == "running":
+            standardise = self._advantage_scale if self._search.is_over else np.zeros_like
         return Credit.of(self.policy, self.rollout_buffer, streams, self.separate_clipping, mixing, standardise)
 
     def _update_learning_rates(self) -> None:
@@ -504,7 +510,7 @@ class HybridPPO(HybridAlgorithm, PPO):
 
     def _start_from_teacher(self) -> None:
         super()._start_from_teacher()
-        self._entropy.weight = entropy.LOWEST
+        self._entropy.weight, self._search.is_over = entropy.LOWEST, True
         if self.target_kl is None:  # a cloned policy is narrow, so the usual step would carry it far off
             self.target_kl = PRETRAINED_TARGET_KL
 

@@ -24,6 +24,7 @@ class Rollout:
         self._buffer, self._backend, self._has_own_rewards = buffer, backend, has_own_rewards
         self._own_rewards: list[np.ndarray] = []
         self._time_outs: dict[int, Any] = {}
+        self.has_terminated = False
 
     def add(
         self,
@@ -39,6 +40,7 @@ class Rollout:
         for index in ended:
             if (final := final_observation(infos[index])) is not None:
                 self._time_outs[step * buffer.n_envs + index] = final
+            self.has_terminated |= final is None
         if self._has_own_rewards:
             self._own_rewards.append(read_own_rewards(buffer.action_space.layout.entities, infos))
         buffer.discrete_log_probs[step], buffer.continuous_log_probs[step] = sample.log_probs
