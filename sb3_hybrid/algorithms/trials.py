@@ -32,6 +32,8 @@ FARTHEST = 30
 # The share of a limit that may go unused
 SLACK = 0.05
 OTHERS_PRICE = 0.5
+# The standard errors by which a cost must be within its tolerance, for 95% confidence
+CONFIDENCE = 1.65
 
 
 class Play(Protocol):
@@ -91,8 +93,12 @@ def best_start(play: Play, policy: ConstrainedPolicy, n_envs: int, std: float, b
     acts = (random_play(policy, n_envs, share * zeros, std) for share in STARTS)
     returns = [play(act, n_episodes, START_KEY, (), max(max_steps, FEWEST_STEPS)).returns for act in acts]
     gains = np.array(returns) - returns[0]
-    is_clear = gains.mean(1) > 2 * gains.std(1, ddof=1) / math.sqrt(n_episodes)
+    is_clear = gains.mean(1) > 2 * _standard_error(gains.T)
     return STARTS[np.argmax(gains.mean(1) * is_clear)]
+
+
+def _standard_error(samples: np.ndarray) -> np.ndarray:
+    return samples.std(0, ddof=1) / math.sqrt(len(samples))
 
 
 class Judge:
@@ -129,7 +135,8 @@ class Judge:
         :param lower_costs: Changes the weights so as to lower the costs, with these prices.
         """
         # The true mean should stay within the tolerance, even if these episodes were lucky
-        highest = self._highest - self._costs.std(0, ddof=1) / math.sqrt(len(self._costs))
+        error = _standard_error(self._costs)
+        highest = self._highest - CONFIDENCE * error
         aim, is_over = np.minimum(highest, self._limits), (self.costs > highest).any()
         wrong = self.costs > aim if is_over else is_priced & (self.costs < aim - SLACK * abs(self._limits))
         if not wrong.any():
@@ -149,7 +156,10 @@ class Judge:
                 # A few episodes tell the change well, since they are paired
                 probe = self._try(self._n_probes)
                 new_returns = returns + (probe.returns - returns[: self._n_probes]).mean()
-                new_costs = costs.mean(0) + (probe.costs - costs[: self._n_probes]).mean(0)
+                changes = probe.costs - costs[: self._n_probes]
+                new_costs = costs.mean(0) + changes.mean(0)
+                highest = self._highest - CONFIDENCE * np.hypot(error, _standard_error(changes))
+                aim = np.minimum(highest, self._limits)
                 keeps = (new_costs <= np.where(wrong, aim, np.maximum(highest, costs.mean(0)))).all()
                 has_crossed = (new_costs <= aim)[wrong].all() if is_over else not keeps
                 near, far = (near, share) if has_crossed else (share, far)
@@ -167,7 +177,7 @@ class Judge:
             self._policy.load_state_dict(before)
             returns, costs = self._try(self._n_episodes)
             leads = returns - self.returns
-            returns_more = leads.mean() > leads.std(ddof=1) / math.sqrt(len(leads))
+            returns_more = leads.mean() > _standard_error(leads)
             if (costs.mean(0) <= self._highest).all() and (returns_more or (self.costs > self._highest).any()):
                 best = before
         finally:

@@ -2,7 +2,6 @@
 
 import math
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass
 from typing import Any, NamedTuple, Protocol
 
@@ -72,9 +71,6 @@ class Scores(NamedTuple):
 
 class Update(Protocol):
     """The gradient steps on one rollout."""
-
-    def threads(self) -> AbstractContextManager[Any]:
-        """The context in which to take them."""
 
     def evaluate(self, rows: np.ndarray) -> list[float]:
         """Compute the loss on these rows of the buffer, and return the fields of a :class:`Report`."""
@@ -193,9 +189,6 @@ class AutogradUpdate:
             with th.no_grad():
                 batches = map(buffer.get_parts, in_batches(buffer, CHUNK))
                 self._old_log_probs = th.cat([self._score(batch)[0] for batch in batches]).cpu().numpy()
-
-    def threads(self) -> AbstractContextManager[Any]:
-        return nullcontext()
 
     def policy_loss(self, log_ratios: th.Tensor, advantages: th.Tensor) -> th.Tensor:
         """Both arguments have a row for each step, and a column for each factor of the action."""

@@ -390,15 +390,14 @@ class HybridPPO(HybridAlgorithm, PPO):
         self.policy.set_training_mode(True)
         update = backend.update(self.rollout_buffer, credit, settings)
         epochs: list[list[Report]] = []
-        with update.threads():
-            for epoch in range(self.n_epochs):
-                epochs.append([])
-                for rows in self.rollout_buffer.minibatch_indices(self.batch_size):
-                    epochs[-1].append(report := Report._make(update.evaluate(rows)))
-                    if not self._within_target_kl(report, epoch):
-                        return epochs
-                    if not update.step():
-                        raise self._diverged()
+        for epoch in range(self.n_epochs):
+            epochs.append([])
+            for rows in self.rollout_buffer.minibatch_indices(self.batch_size):
+                epochs[-1].append(report := Report._make(update.evaluate(rows)))
+                if not self._within_target_kl(report, epoch):
+                    return epochs
+                if not update.step():
+                    raise self._diverged()
         return epochs
 
     def _lower_costs(self, prices: np.ndarray) -> None:
