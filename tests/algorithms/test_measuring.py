@@ -38,6 +38,40 @@ def test_lambda_is_long_only_where_effects_come_late(delay, is_long):
     assert (model.gae_lambda > 0.9) == is_long
 
 
+class Echo(Delayed):
+    """An order brings 1 at once, and 1 again later: a short λ sees half of its worth, but the right way."""
+
+    def step(self, action):
+        obs, reward, *rest = super().step(action)
+        return obs, reward / 2 + 1.5 * self.due[-1], *rest
+
+
+def test_lambda_stays_short_where_late_effects_only_agree_with_early_ones():
+    settings = {"n_steps": 480, "batch_size": 480, "n_epochs": 1, "learning_rate": 0, "seed": 0}
+    assert HybridPPO("HybridPolicy", Echo(12), gae_lambda="auto", **settings).learn(7000).gae_lambda < 0.9
+
+
+class Corridor(gym.Env):
+    """Each step costs 1 until the far end, which is further than a random walk gets in an episode."""
+
+    observation_space, action_space = Box(0, 25, (1,)), Discrete(3)
+
+    def reset(self, *, seed=None, options=None):
+        super().reset(seed=seed)
+        self.time = self.place = 0
+        return np.float32([0]), {}
+
+    def step(self, action):
+        self.time, self.place = self.time + 1, max(self.place + int(action) - 1, 0)
+        return np.float32([self.place]), -1.0, self.place == 25, self.time == 32, {}
+
+
+@pytest.mark.parametrize("seed", range(2))
+def test_a_reward_that_fresh_noise_never_finds_is_found(seed):
+    model = HybridPPO("HybridPolicy", Corridor, preset="auto", seed=seed).learn(15_000)
+    assert evaluate(model, Corridor(), 1, warn=False).returns.mean == -25
+
+
 def test_both_backends_give_the_same_scores():
     model = HybridPPO("HybridPolicy", CueEnv(), n_steps=40, batch_size=16, policy_kwargs={"state_dependent_std": True})
     buffer, scores = model.learn(40).rollout_buffer, []

@@ -33,7 +33,7 @@ class MeasuredLambda(Learned):
     _learned = ("value",)
 
     def __init__(self) -> None:
-        self.value, self._n_rollouts = float(LAMBDAS[-2]), 0
+        self.value, self._n_rollouts = float(LAMBDAS[1]), 0
         self._last = self._mean = np.zeros((len(LAMBDAS), 1))
         self._products, self._variance = np.zeros((len(LAMBDAS), len(LAMBDAS))), np.zeros(len(LAMBDAS))
 
@@ -52,7 +52,8 @@ class MeasuredLambda(Learned):
         advantages = (advantages - advantages.mean(0)) / (advantages[:, len(LAMBDAS) // 2].std() or 1)
         self._update_moments(advantages.T @ scores / len(scores))
         if self._n_rollouts >= LEAST_ROLLOUTS and self._variance.any():
-            self.value = float(LAMBDAS[np.argmin(self._squared_bias() + self._variance / N_AVERAGED)])
+            n_averaged = min(self._n_rollouts / 2, N_AVERAGED)  # or the first, noisy biases would decide
+            self.value = float(LAMBDAS[np.argmin(self._squared_bias() + self._variance / n_averaged)])
 
     def _update_moments(self, gradients: np.ndarray) -> None:
         if self._n_rollouts:

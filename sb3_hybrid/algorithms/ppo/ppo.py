@@ -74,7 +74,7 @@ class HybridPPO(HybridAlgorithm, PPO):
         4 or below, on average. The model learns what a unit of each cost is worth: see :attr:`cost_multipliers`.
     :param gae_lambda: ``"auto"`` is the value that gives the gradient the least error. For ``gamma`` it is 0.99.
     :param normalize_advantage: ``"running"`` divides advantages by their spread over recent rollouts, and not over each
-        minibatch, so that rare events count at their worth.
+        minibatch, so that rare events count at their worth. They are 0 until one reward has differed from another.
     :param episodes_per_seed: Start this many training episodes from each seed. They have the same luck, so each one
         tells the others how much of their advantages was luck, and that is taken out.
     :param kl_coef: Limit an update by a penalty of this weight on its KL divergence, in place of ``clip_range``.
@@ -89,9 +89,10 @@ class HybridPPO(HybridAlgorithm, PPO):
     :param choice_noise_steps: For how many steps, on average, an env keeps the noise that samples its choices in
         training, or a schedule. Above 1, a choice repeats in a state that does not change, as it does in deterministic
         play, so the agent learns not to stall. ``"auto"`` is 20 in the second half of a run, and ``"sparse"`` is that
-        only where episodes differ in length. It also holds the noise early in a run with long episodes, to explore.
+        only where episodes differ in length. It also holds the noise early in a run with long episodes or a reward
+        that is hard to find, to explore.
     :param parameter_noise_steps: The same for the parameters' noise, which then explores further. ``"auto"`` holds it
-        early in a run with long episodes. It multiplies ``ent_coef_continuous``.
+        early in such runs. It multiplies ``ent_coef_continuous``.
     :param bounds_coef: The weight of a penalty on a mean outside its parameter's range, and on noise wider than that
         range. Samples there are clipped alike, so no reward can bring them back.
     :param separate_clipping: Clip the choices' and the parameters' probability ratios apart, as H-PPO does, instead
