@@ -33,7 +33,7 @@ class MeasuredLambda(Learned):
     _learned = ("value",)
 
     def __init__(self) -> None:
-        self.value, self._n_rollouts = float(LAMBDAS[1]), 0
+        self.value, self._n_rollouts, self._n_pairs = float(LAMBDAS[1]), 0, 0.0
         self._last = self._mean = np.zeros((len(LAMBDAS), 1))
         self._products, self._variance = np.zeros((len(LAMBDAS), len(LAMBDAS))), np.zeros(len(LAMBDAS))
 
@@ -56,12 +56,13 @@ class MeasuredLambda(Learned):
             self.value = float(LAMBDAS[np.argmin(self._squared_bias() + self._variance / n_averaged)])
 
     def _update_moments(self, gradients: np.ndarray) -> None:
+        weight = (1 - MEMORY**self._n_rollouts) / (1 - MEMORY)  # of the earlier rollouts together
         if self._n_rollouts:
-            share = (1 - MEMORY) / (1 - MEMORY**self._n_rollouts)
-            self._products += share * (gradients @ self._mean.T - self._products)
-            self._variance += share * (np.square(gradients - self._last).sum(1) / 2 - self._variance)
+            self._n_pairs = MEMORY * self._n_pairs + weight
+            self._products += weight / self._n_pairs * (gradients @ self._mean.T - self._products)
+            self._variance += (np.square(gradients - self._last).sum(1) / 2 - self._variance) / weight
+        self._mean = self._mean + (gradients - self._mean) / (MEMORY * weight + 1)
         self._n_rollouts, self._last = self._n_rollouts + 1, gradients
-        self._mean = self._mean + (1 - MEMORY) / (1 - MEMORY**self._n_rollouts) * (gradients - self._mean)
 
     def _squared_bias(self) -> np.ndarray:
         """Advantages are standardised, so a gradient that is only too short has no bias."""

@@ -85,7 +85,8 @@ class HybridPPO(HybridAlgorithm, PPO):
     :param ent_coef_offset: A number or schedule to add to a weight that is ``"auto"``.
     :param ent_coef_continuous: Entropy weight, or its schedule, for the parameters. By default, ``ent_coef``.
     :param target_entropy_discrete: A share of the entropy of choosing evenly among the legal options, or its schedule.
-        ``"auto"`` falls from 0.9 to 0, which keeps options open until their parameters are good.
+        ``"auto"`` falls from 0.9 to 0, sooner where randomness costs more. It keeps options open while their
+        parameters are learned.
     :param choice_noise_steps: For how many steps, on average, an env keeps the noise that samples its choices in
         training, or a schedule. Above 1, a choice repeats in a state that does not change, as it does in deterministic
         play, so the agent learns not to stall. ``"auto"`` is 20 in the second half of a run, and ``"sparse"`` is that
@@ -502,8 +503,10 @@ class HybridPPO(HybridAlgorithm, PPO):
         return [*super()._excluded_save_params(), "_luck"]
 
     def _steer_entropy(self, current: float) -> None:
-        usual = entropy.PRETRAINED_TARGET if self._pretrained else entropy.DEFAULT_TARGET
-        target: Any = usual if self.target_entropy_discrete == "auto" else self.target_entropy_discrete
+        target: Any = self.target_entropy_discrete
+        if target == "auto":
+            measured = self._entropy.falling_target(1 - self._current_progress_remaining)
+            target = entropy.PRETRAINED_TARGET if self._pretrained else measured
         observations, choices = merge_steps(self.rollout_buffer.observations), merge_steps(self.rollout_buffer.choices)
         greatest = self.policy.spaces.constraints.greatest_entropy(observations, choices)
         self._entropy.update(current, greatest, self._scheduled(target))

@@ -25,7 +25,7 @@ def n_envs_for(budget: int) -> int:
 def arguments(layout: Layout, n_envs: int, run: Run, given: Mapping[str, Any]) -> dict[str, Any]:
     """The preset's arguments, beside those that the user has given."""
     # A larger budget buys both more updates and less noise in each
-    rollout = min(max(0.52 * run.budget**0.6, SMALLEST_ROLLOUT), LARGEST_ROLLOUT)
+    rollout = min(max(2 * math.sqrt(run.budget), SMALLEST_ROLLOUT), LARGEST_ROLLOUT)
     n_steps = given.get("n_steps") or max(round(rollout / n_envs / N_MINIBATCHES), 1) * N_MINIBATCHES
     # The parameters' noises add up in a reward. Entities with rewards of their own each see only their share.
     n_rewards = 1 if layout.entities.is_team else max(len(rewarded_rows(layout)), 1)
@@ -37,6 +37,7 @@ def arguments(layout: Layout, n_envs: int, run: Run, given: Mapping[str, Any]) -
     last_share = min(n_steps * n_envs / (run.budget + 1), 1)
     # The agent is judged on its likeliest options, and only a mix of them may keep a limit on cost
     decisiveness = 0.12 if given.get("cost_limits") else 0.03
+    explores = run.exploration > 0.5
     has_rows = layout.entities and not layout.entities.is_team
     return {
         "n_steps": n_steps,
@@ -52,12 +53,12 @@ def arguments(layout: Layout, n_envs: int, run: Run, given: Mapping[str, Any]) -
         "kl_coef": 1.5,
         "max_grad_norm": 5.0,
         "ent_coef_discrete": "auto",
-        "target_entropy_discrete": run.linear(0.9 * run.exploration, 0, 0.4),
+        "target_entropy_discrete": "auto" if explores else run.linear(0.9 * run.exploration, 0, 0.4),
         "ent_coef_offset": run.linear(0.1 * run.exploration, -decisiveness * (last_share < 0.5)),
         # A short run has no time to narrow the noise again
-        "ent_coef_continuous": run.linear(min(run.budget / 1e7, 0.04) * spread * run.exploration, 0, 0.8),
+        "ent_coef_continuous": run.linear(0.025 * min(run.budget / 4e5, 1) * spread * run.exploration, 0, 0.8),
         "choice_noise_steps": "sparse",
-        "parameter_noise_steps": "auto" if run.exploration > 0.5 else 1,
+        "parameter_noise_steps": "auto" if explores else 1,
         "bounds_coef": 1.0,
         "trial_share": USUAL_SHARE,
         "policy_kwargs": {
