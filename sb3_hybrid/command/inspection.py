@@ -49,6 +49,8 @@ def trace(args: Namespace) -> None:
     output = args.output or run.folder / run_files.TRACE
     if output.suffix.lower() in (".png", ".pdf", ".svg"):
         output, figure = output.with_suffix(".csv"), output
+    elif output.suffix.lower() in (".xlsx", ".xls", ".ods", ".parquet", ".json"):
+        raise ValueError(f"A trace is written as CSV, which spreadsheets open. Use -o {output.with_suffix('.csv')}.")
     else:
         figure = output.with_suffix(".png")
     with thread_limit(1), closing(run.make_env(changes=parse_zoo_pairs(args.env_kwargs))) as env:

@@ -72,6 +72,28 @@ def test_a_reward_that_fresh_noise_never_finds_is_found(seed):
     assert evaluate(model, Corridor(), 1, warn=False).returns.mean == -25
 
 
+class Dear(Delayed):
+    """The first option costs `price`, and both meet noise."""
+
+    action_space = Discrete(2)
+
+    def __init__(self, price):
+        self.delay, self.price = 0, price
+
+    def step(self, action):
+        self.time += 1
+        return np.float32([0]), self.np_random.normal() - self.price * (action == 0), self.time == 20, False, {}
+
+
+def test_choices_stay_random_for_longer_where_that_costs_little():
+    def share_of_the_worse_option(price):
+        model = HybridPPO("HybridPolicy", lambda: Dear(price), preset="auto", episodes_per_seed=1, seed=0)
+        model.learn(160_000, lambda *_: model.num_timesteps < 40_000)
+        return model.policy.get_distribution(th.zeros(1, 1)).log_prob(th.tensor([[1.0, -1.0]])).exp().item()
+
+    assert share_of_the_worse_option(10) < 0.02 < 0.1 < share_of_the_worse_option(0.2)
+
+
 def test_both_backends_give_the_same_scores():
     model = HybridPPO("HybridPolicy", CueEnv(), n_steps=40, batch_size=16, policy_kwargs={"state_dependent_std": True})
     buffer, scores = model.learn(40).rollout_buffer, []
@@ -137,7 +159,7 @@ def test_deterministic_play_keeps_a_limit_and_uses_most_of_it(seed):
 
 
 def test_a_taught_agent_ends_no_worse_than_its_clone_even_if_its_run_is_resumed(tmp_path):
-    model = HybridPPO("HybridPolicy", Delayed(12), n_steps=256, gamma=0, learning_rate=0.003, seed=0)
+    model = HybridPPO("HybridPolicy", Delayed(12), n_steps=256, gamma=0, target_kl=1, seed=0)
     clone = weights(pretrain(model, lambda env, obs: {"order": np.float32([0.9])}, 600, verbose=0).policy)
     model.learn(9000, lambda *_: model.num_timesteps < 3000).save(tmp_path / "model")
     model = HybridPPO.load(tmp_path / "model", Delayed(12))
