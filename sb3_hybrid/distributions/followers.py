@@ -37,9 +37,9 @@ class FollowerNet(nn.Module):
     def forward(self, context: th.Tensor, leaders: th.Tensor, active: th.Tensor, options: th.Tensor) -> th.Tensor:
         """
         :param context: ``(batch, CONTEXT_SIZE)``.
-        :param leaders: The options that each follower's leaders took, ``(batch or 1, n_followers, n_leaders)``.
+        :param leaders: The options that each follower's leaders took, ``(batch, n_followers, n_leaders)``.
         :param active: Which of those count, in the same shape.
-        :param options: Each follower's own options, ``(n_followers or 1, width)``.
+        :param options: Each follower's own options, ``(n_followers, width)``.
         :return: ``(batch, n_followers, width)``.
         """
         seen = (nn.functional.embedding(leaders, self.embedding) * active[..., None]).sum(2)

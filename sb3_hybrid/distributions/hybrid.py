@@ -8,13 +8,10 @@ from typing import NamedTuple
 import torch as th
 
 from sb3_hybrid.actions.layout.routing import CompactActions
-from sb3_hybrid.distributions.enumeration import Enumeration
 from sb3_hybrid.distributions.followers import OptionScores, gumbel_noise
 from sb3_hybrid.distributions.tensor_layout import TensorLayout
 
 LOG_SQRT_2PI = 0.5 * math.log(2 * math.pi)
-# Past this many combinations of followers and leaders in a batch, SB3's kl_divergence samples the leaders
-MAX_ENUMERATED = 2**21
 
 Noise = Callable[[th.Tensor], th.Tensor]
 
@@ -49,19 +46,11 @@ class HybridDistribution:
     :param logits: ``(batch, n_options)``, or scores that bring their own masks and what followers need.
     :param mean: ``(batch, n_heads)``.
     :param log_std: ``(n_heads,)`` or ``(batch, n_heads)``.
-    :param mask: Flags for the legal options, for plain ``logits``.
     """
 
-    def __init__(
-        self,
-        layout: TensorLayout,
-        logits: th.Tensor | OptionScores,
-        mean: th.Tensor,
-        log_std: th.Tensor,
-        mask: th.Tensor | None = None,
-    ):
+    def __init__(self, layout: TensorLayout, logits: th.Tensor | OptionScores, mean: th.Tensor, log_std: th.Tensor):
         self.layout = layout
-        self.scores = logits if isinstance(logits, OptionScores) else OptionScores(layout, logits, mask)
+        self.scores = logits if isinstance(logits, OptionScores) else OptionScores(layout, logits)
         self.mean = mean
         self.log_std = log_std.expand_as(mean)
         self._log_probs: th.Tensor | None = None
@@ -142,10 +131,10 @@ class HybridDistribution:
         The exact entropy or, given actions, the entropy of the parts that are active in them, given their leaders.
 
         For sampled actions the second has the first as its mean. Training uses it: it leaves inactive parts alone,
-        and does not push a choice toward the options that have more parameters. Sets of bits and entries that
-        differ have only the second.
+        and does not push a choice toward the options that have more parameters. Choices that are drawn in turn
+        have too many combinations to sum over, so there the first is estimated by the second.
         """
-        actions = self.draw() if actions is None and self.layout.needs_sample else actions
+        actions = self.draw() if actions is None and self.layout.draws_in_turn else actions
         if actions is None:
             return self._expect(lambda log_probs: -log_probs, self.log_std + (LOG_SQRT_2PI + 0.5))
         (choices, _), head, active = self.select(actions)
@@ -174,7 +163,7 @@ class HybridDistribution:
         log_ratio = self.log_std - other.log_std
         shift = (self.mean - other.mean) / other.log_std.exp()
         per_head = 0.5 * ((2 * log_ratio).exp() + shift**2 - 1) - log_ratio
-        actions = other.draw() if actions is None and self.layout.needs_sample else actions
+        actions = other.draw() if actions is None and self.layout.draws_in_turn else actions
         if actions is None:
             return self._expect(th.sub, per_head, other)
         (choices, _), head, active = self.select(actions)
@@ -202,12 +191,7 @@ class HybridDistribution:
 
         :param per_option: A function of the options' log-probabilities, under this distribution and ``others``.
         """
-        if self._log_probs is None:
-            own, *rest = (Enumeration(each.scores) for each in (self, *others))
-            tables = zip(own.probs, own.log_probs, *(each.log_probs for each in rest), strict=True)
-            values = [(probs * per_option(*log_probs)).sum(-1) for probs, *log_probs in tables]
-            return Parts(own.sum_over_choices(values), (per_head * own.head_weights()).sum(1))
-
+        assert self._log_probs is not None
         routing, probs = self.layout.routing, self._log_probs.exp()
         per_choice = self.layout.sum_by_choice(probs * per_option(*(each._log_probs for each in (self, *others))))
         zeros = probs.new_zeros(len(probs), 1)
@@ -230,6 +214,4 @@ class _Joint(th.distributions.Distribution):
 
 @th.distributions.register_kl(_Joint, _Joint)
 def _kl_divergence(p: _Joint, q: _Joint) -> th.Tensor:
-    # TRPO differentiates this twice over a whole rollout
-    too_many = len(p.hybrid.mean) * 8 * p.hybrid.layout.source.draw_order.n_bytes > MAX_ENUMERATED
-    return p.hybrid.kl_parts(q.hybrid, q.hybrid.draw() if too_many else None).joint
+    return p.hybrid.kl_parts(q.hybrid).joint

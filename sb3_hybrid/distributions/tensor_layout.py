@@ -59,10 +59,8 @@ class TensorLayout:
         first_option = self.routing.choice_first_option[self.routing.option_choice]
         self._option_rank = th.arange(self.n_options, device=device) - first_option
         self._declared_totals = th.tensor(layout.declared_totals[None], dtype=th.float32, device=device)
-        #: Whether some choices have too many combinations to sum over, so that an entropy or KL needs a sample.
-        self.needs_sample = bool(layout.sets or layout.all_different)
         #: Whether a choice's distribution may depend on those drawn before it.
-        self.draws_in_turn = layout.has_followers or self.needs_sample
+        self.draws_in_turn = bool(layout.has_followers or layout.sets or layout.all_different)
         self._blank = th.full((1, layout.n_slots + 1), -1.0, device=device)
         self._blank[0, layout.parameter_slot] = 0
 

@@ -23,8 +23,8 @@ def random_inputs(space, batch, seed=0):
     return [(0.5 * th.randn(shape)).requires_grad_() for shape in shapes]
 
 
-def make(space, *inputs):
-    return HybridDistribution(TensorLayout(space.layout), *map(th.as_tensor, inputs))
+def make(space, logits, mean, log_std, mask=None):
+    return HybridDistribution(TensorLayout(space.layout), *map(th.as_tensor, (logits, mean, log_std))).masked(mask)
 
 
 def test_by_hand():

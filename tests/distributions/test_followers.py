@@ -69,15 +69,14 @@ def test_log_probability_entropy_and_kl_are_those_of_the_joint_distribution(spac
     normals = [
         th.distributions.Normal(each.mean.gather(1, head), each.log_std.gather(1, head).exp()) for each in (p, q)
     ]
-    for exact, per_action in [
-        (p.entropy_parts().discrete, -log_p),
-        (p.entropy_parts().discrete, p.entropy_parts(actions).discrete),
-        (p.entropy_parts().continuous, (normals[0].entropy() * active).sum(1)),
-        (p.kl_parts(q).discrete, log_p - log_q),
-        (p.kl_parts(q).joint, p.kl_parts(q, actions).joint),
-        (p.kl_parts(q).continuous, (th.distributions.kl_divergence(*normals) * active).sum(1)),
+    entropy, kl = p.entropy_parts(actions), p.kl_parts(q, actions)
+    for estimate, exact in [
+        (entropy.discrete, -log_p),
+        (entropy.continuous, (normals[0].entropy() * active).sum(1)),
+        (kl.discrete, log_p - log_q),
+        (kl.continuous, (th.distributions.kl_divergence(*normals) * active).sum(1)),
     ]:
-        assert exact[0].item() == pytest.approx((probs * per_action).sum().item(), abs=1e-4, rel=1e-4)
+        assert (probs @ estimate).item() == pytest.approx((probs @ exact).item(), abs=1e-4, rel=1e-4)
 
     weights = list(p.scores.net.parameters())
     gradients = th.autograd.grad(kl_divergence(p, q).sum(), weights, create_graph=True)
@@ -99,14 +98,6 @@ def test_samples_are_legal_and_as_frequent_as_their_probabilities(space, seed):
         options = zip(referee.choices.items(), selection.actions.choices[row].tolist(), strict=True)
         assert referee.allows({path: choice.start + option for (path, choice), option in options})
         assert abs(count / n - probs[row]) < 4.5 * math.sqrt(probs[row] / n) + 1 / n
-
-
-def test_trpos_kl_is_sampled_where_listing_would_be_too_much(monkeypatch):
-    space = HybridActionSpace(Tuple([Discrete(200)] * 2), drawn_after={"1": "0"})
-    exact = kl_divergence(*(random_distribution(space, None, 1, seed) for seed in range(2)))
-    monkeypatch.delattr("sb3_hybrid.distributions.hybrid.Enumeration")
-    sampled = kl_divergence(*(random_distribution(space, None, 2048, seed) for seed in range(2)))
-    assert sampled.mean().item() == pytest.approx(exact.item(), rel=0.1)
 
 
 def test_the_deterministic_action_takes_the_likeliest_option_in_turn():
