@@ -2,7 +2,6 @@
 
 import math
 from collections.abc import Iterator, Sequence
-from contextlib import AbstractContextManager, nullcontext
 from dataclasses import replace
 from functools import partial
 from typing import Any
@@ -142,9 +141,6 @@ class CompiledUpdate:
         )
         self.adam = adam.Adam(policy.optimizer, gradients)
         self._work = batch_size * min(self.actor.work, self.critic.work)
-
-    def threads(self) -> AbstractContextManager[Any]:
-        return nullcontext()
 
     def begin(self, buffer: HybridRolloutBuffer, credit: Credit, settings: Settings) -> None:
         """Take up a full buffer, and the settings and credit of this call of ``train``."""

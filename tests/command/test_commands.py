@@ -21,13 +21,14 @@ def test_evaluate_and_plot(trained, tmp_path, capsys):
     assert "No run recorded 'energy'" in refusal(capsys, "plot", trained, "--metrics", "return", "energy")
 
 
-def test_trace(tmp_path):
+def test_trace(tmp_path, capsys):
     folder = train(tmp_path, TINY_PPO | {"normalize": True}, "--env", f"{ENVS}:Meter")
     run("trace", folder, "--env-kwargs", "watts:7", "--seed", 0)
     with open(folder / "trace.csv") as file:
         rows = list(csv.DictReader(file))
     assert [(float(row["observation"]), float(row["info.energy"])) for row in rows] == [(0, 7), (1, 7), (2, 7)]
     assert (folder / "trace.png").read_bytes().startswith(b"\x89PNG")
+    assert "steps.csv" in refusal(capsys, "trace", folder, "-o", tmp_path / "steps.xlsx")
 
 
 @pytest.mark.parametrize(("env", "status"), [("Platform", 0), (f"{ENVS}:Meter", 0), (f"{ENVS}:Broken", 1)])
