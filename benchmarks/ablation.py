@@ -1,118 +1,94 @@
-"""What each part of a preset adds: python benchmarks/ablation.py HybridPPO"""
+"""What each part of a preset adds, on the problems that it is there for: python benchmarks/ablation.py HybridPPO"""
 
 import argparse
-from functools import partial
+from functools import cache
 from typing import Any
 
 import harness
 from problems import PROBLEMS
+from rules import TEST_SEED, score
+from stable_baselines3.common.utils import LinearSchedule
 
 import sb3_hybrid
 from sb3_hybrid import evaluate
 
-BY_SUCCESS = ("CatchPoint", "Platform", "Goal", "Moving", "Sliding")
-ENVS: dict[str, Any] = {name: problem.make_env for name, problem in PROBLEMS.items()}
-ENVS |= {name: f"sb3_hybrid/{name}-v0" for name in BY_SUCCESS} | {"Pendulum": "Pendulum-v1"}
+OFFLOADING, INVENTORY, DUAL = ("Offloading", 100_000), ("Inventory", 100_000), ("DualSourcing", 100_000)
+MOVING, GOAL, CHAIN, TANKS = ("Moving", 300_000), ("Goal", 400_000), ("SupplyChain", 100_000), ("Tanks", 100_000)
+FEW = ("Offloading", 30_000), ("Inventory", 30_000)
+SHORT_TASKS = ("Platform", 30_000), ("CatchPoint", 30_000)
 
-STEPS = {
+
+def policy(**arguments: Any) -> dict[str, Any]:
+    return {"policy_kwargs": arguments}
+
+
+# The arguments that take each part out, and the problems and budgets on which to try that
+WITHOUT: dict[str, dict[str, tuple[Any, ...]]] = {
     "HybridPPO": {
-        "Microgrid": 300_000,
-        "Inventory": 300_000,
-        "DualSourcing": 100_000,
-        "SupplyChain": 100_000,
-        "Tanks": 200_000,
-        "Acrobot": 200_000,
-        "MountainCar": 200_000,
-        "CatchPoint": 30_000,
-        "Goal": 1_000_000,
-        "Moving": 500_000,
-        "Sliding": 3_000_000,
+        "normalising": ({"normalize": False}, OFFLOADING),
+        "shared seeds": ({"episodes_per_seed": 1}, OFFLOADING, INVENTORY),
+        "a measured λ (0.7)": ({"gae_lambda": 0.7}, CHAIN),
+        "a measured λ (0.93)": ({"gae_lambda": 0.93}, OFFLOADING),
+        "a running scale": ({"normalize_advantage": True}, OFFLOADING),
+        "a measured start": (policy(start_near_zero=0), DUAL, TANKS),
+        "trials": ({"trial_share": 0}, DUAL),
+        "the KL penalty": ({"kl_coef": None}, OFFLOADING, TANKS),
+        "steered entropy": ({"ent_coef_discrete": 0.01}, OFFLOADING, GOAL),
+        "its measured pace": ({"target_entropy_discrete": LinearSchedule(0.9, 0, 0.4)}, ("JointReplenishment", 10**6)),
+        "its offset": ({"ent_coef_offset": 0}, OFFLOADING, MOVING),
+        "the parameters' entropy": ({"ent_coef_continuous": 0}, MOVING, TANKS),
+        "held choices": ({"choice_noise_steps": 1}, MOVING, ("MountainCar/discrete", 100_000)),
+        "held parameters": ({"parameter_noise_steps": 1}, ("MountainCar", 100_000)),
+        "the bounds' penalty": ({"bounds_coef": 0}, DUAL, MOVING),
+        "noise by state": (policy(state_dependent_std=False), OFFLOADING, MOVING),
+        "less noise for many parameters": (policy(log_std_init=-0.7), TANKS),
     },
     "HybridSAC": {
-        "Offloading": 30_000,
-        "Inventory": 30_000,
-        "DualSourcing": 100_000,
-        "Pendulum": 10_000,
-        "Platform": 30_000,
-        "CatchPoint": 30_000,
-        "Goal": 300_000,
-        "Moving": 200_000,
+        "shared seeds": ({"episodes_per_seed": 1}, *FEW),
+        "the reward head": (policy(reward_head=False), *FEW),
+        "costs on a log scale": (policy(log_scale_costs=False), DUAL),
+        "layer norm": (policy(layer_norm=False), *FEW),
+        "a second critic": (policy(n_critics=1), *SHORT_TASKS),
+        "a deterministic target": ({"deterministic_target": False}, *FEW),
+        "less for unplayed options": ({"unplayed_option_weight": 1}, *FEW),
+        "automatic gamma and n_steps": ({"gamma": 0.99, "n_steps": 1}, *SHORT_TASKS, MOVING),
+        "random options": ({"exploration_initial_eps": 0}, *SHORT_TASKS),
+        "favouring survivors": ({"explore_survivors": False}, *SHORT_TASKS, GOAL),
+        "a hot start": ({"ent_coef_continuous": "auto"}, MOVING),
+        "falling entropies": ({"target_entropy_discrete": "auto", "target_entropy_continuous": "auto"}, *FEW),
+        "Adam's short memory": (policy(optimizer_kwargs={}), *FEW),
+        "no bonus in the target": ({"entropy_in_target": True}, *SHORT_TASKS),
     },
-}
-# The arguments that take each part out
-WITHOUT: dict[str, dict[str, dict[str, Any]]] = {
-    "HybridPPO": {
-        "nothing": {},
-        "normalising": {"normalize": False},
-        "shared seeds": {"episodes_per_seed": 1},
-        "a measured lambda": {"gae_lambda": 0.7},
-        "a running scale": {"normalize_advantage": True},
-        "a measured start": {"policy_kwargs": {"start_near_zero": 0}},
-        "trials": {"trial_share": 0},
-        "the KL penalty": {"kl_coef": None},
-        "steered entropy": {"ent_coef_discrete": 0.01},
-        "its offset": {"ent_coef_offset": 0},
-        "the parameters' entropy": {"ent_coef_continuous": 0},
-        "held choices": {"choice_noise_steps": 1},
-        "held parameters": {"parameter_noise_steps": 1},
-        "the bounds' penalty": {"bounds_coef": 0},
-        "noise by state": {"policy_kwargs": {"state_dependent_std": False}},
-        "a quiet start": {"policy_kwargs": {"log_std_init": -0.7}},
-    },
-    "HybridSAC": {
-        "nothing": {},
-        "shared seeds": {"episodes_per_seed": 1},
-        "the reward head": {"policy_kwargs": {"reward_head": False}},
-        "costs on a log scale": {"policy_kwargs": {"log_scale_costs": False}},
-        "layer norm": {"policy_kwargs": {"layer_norm": False}},
-        "a second critic": {"policy_kwargs": {"n_critics": 1}},
-        "a deterministic target": {"deterministic_target": False},
-        "less for unplayed options": {"unplayed_option_weight": 1},
-        "automatic gamma and n_steps": {"gamma": 0.99, "n_steps": 1},
-        "random options": {"exploration_initial_eps": 0},
-        "favouring survivors": {"explore_survivors": False},
-        "a hot start": {"ent_coef_continuous": "auto"},
-        "falling entropies": {"target_entropy_discrete": "auto", "target_entropy_continuous": "auto"},
-        "Adam's short memory": {"policy_kwargs": {"optimizer_kwargs": {}}},
-        "no bonus in the target": {"entropy_in_target": True},
-    },
-}
-# Where a part has nothing to act on, such as choices in a space that has none
-NO_CHOICES = {"Tanks", "MountainCar", "Pendulum", "DualSourcing", "SupplyChain"}
-UNUSED = {
-    **dict.fromkeys(["steered entropy", "its offset", "random options", "less for unplayed options"], NO_CHOICES),
-    **dict.fromkeys(
-        ["the parameters' entropy", "the bounds' penalty", "noise by state", "a measured start"], ("Acrobot",)
-    ),
-    "held choices": NO_CHOICES | {"Microgrid", "Inventory"},
-    "held parameters": {"Acrobot", "CatchPoint"},
-    "a quiet start": STEPS["HybridPPO"].keys() - {"Tanks"},
-    "favouring survivors": {"Offloading", "Inventory", "DualSourcing", "Pendulum"},
 }
 
 
-def cell(name: str, part: str, options: argparse.Namespace) -> str:
-    if name in UNUSED.get(part, ()):
-        return ""
-    make_env, steps, scores = ENVS[name], options.steps or STEPS[options.algorithm][name], []
-    build = partial(getattr(sb3_hybrid, options.algorithm), "HybridPolicy", make_env, preset="auto")
-    for seed in options.seeds:
-        model = build(seed=seed, **WITHOUT[options.algorithm][part]).learn(steps)
-        stats = evaluate(model, make_env, options.episodes, seed=options.test_seed, warn=False)
-        scores.append(stats.success_rate if name in BY_SUCCESS else stats.returns.mean)
-    return harness.mean_and_error(scores, 2 if name in BY_SUCCESS else 0)
+@cache
+def final_score(algorithm: str, without: str | None, name: str, steps: int, seed: int, test_seed: int) -> float:
+    """A bundled task's success rate in per cent, or another problem's score."""
+    env = PROBLEMS[name].make_env if name in PROBLEMS else f"sb3_hybrid/{name}-v0"
+    arguments = WITHOUT[algorithm][without][0] if without else {}
+    model = getattr(sb3_hybrid, algorithm)("HybridPolicy", env, preset="auto", seed=seed, **arguments).learn(steps)
+    if name in PROBLEMS:
+        return score(model, name, test_seed).value
+    return 100 * evaluate(model, env, 400, seed=test_seed, warn=False).success_rate
+
+
+def rows(options: argparse.Namespace) -> harness.Rows:
+    for part in options.without or WITHOUT[options.algorithm]:
+        for name, steps in WITHOUT[options.algorithm][part][1:]:
+            scores = (
+                [final_score(options.algorithm, each, name, steps, seed, options.test_seed) for seed in options.seeds]
+                for each in (None, part)
+            )
+            yield [part, name, f"{steps:,}", *(harness.mean_and_error(each, 1) for each in scores)]
 
 
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("algorithm", choices=STEPS)
+    parser.add_argument("algorithm", choices=WITHOUT)
     parser.add_argument("--without", nargs="+", help="only these parts")
-    parser.add_argument("--problems", nargs="+", help="only these problems")
-    parser.add_argument("--steps", type=int, help="in place of each problem's own budget")
     parser.add_argument("--seeds", nargs="+", type=int, default=[10, 11, 12])
-    parser.add_argument("--episodes", type=int, default=200)
-    parser.add_argument("--test-seed", type=int, default=2027)
-    options = parser.parse_args()
-    names, parts = options.problems or STEPS[options.algorithm], options.without or WITHOUT[options.algorithm]
-    rows = ([part, *(cell(name, part, options) for name in names)] for part in parts)
-    harness.print_table(f"{options.algorithm}'s preset", ["without", *names], rows)
+    parser.add_argument("--test-seed", type=int, default=TEST_SEED)
+    arguments = parser.parse_args()
+    header = ["part", "problem", "steps", "with it", "without"]
+    harness.print_table(f"{arguments.algorithm}'s preset", header, rows(arguments))

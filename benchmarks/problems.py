@@ -145,7 +145,7 @@ PROBLEMS = {
     "MarsRover": Problem(partial(rddl, "MarsRover", 3), None, 1_000_000),
     "Acrobot": Problem(partial(gym.make, "Acrobot-v1"), None, 200_000),
     "MountainCar": Problem(declared(partial(gym.make, "MountainCarContinuous-v0")), None, 200_000),
-    "CatchPoint": Problem(partial(gym.make, "sb3_hybrid/CatchPoint-v0"), None, 30_000),
+    "MountainCar/discrete": Problem(partial(gym.make, "MountainCar-v0"), None, 200_000),
     "PowerBudget": power(500_000, True),
     "PowerBudget/5 to 20": power(500_000, True, users=20)._replace(trained_on=power_budget.PowerBudget),
     "PowerBudget/20": power(1_000_000, True, users=20),

@@ -1,7 +1,7 @@
 """
 Problems whose data belongs to pairs, against their classic solvers on the same draws, and what pairs cost:
 
-    python benchmarks/relations.py Interference Assignment --seeds 0 1 2
+    python benchmarks/relations.py Interference Assignment
     python benchmarks/relations.py graph step
 """
 
@@ -212,7 +212,7 @@ COSTS = {"graph": graph_growth, "step": step_time}
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("cases", nargs="*", default=[*COSTS, *PROBLEMS], help=f"of {', '.join([*COSTS, *PROBLEMS])}")
-    parser.add_argument("--seeds", nargs="+", type=int, default=[0, 1, 2])
+    parser.add_argument("--seeds", nargs="+", type=int, default=[3, 4, 5])
     parser.add_argument("--steps", type=int, help="in place of each problem's own budget")
     parser.add_argument("--episodes", type=int, default=2000)
     parser.add_argument("--test-seed", type=int, default=2027, help="give another while tuning")

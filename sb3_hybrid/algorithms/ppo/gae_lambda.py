@@ -67,8 +67,8 @@ class MeasuredLambda(Learned):
     def _squared_bias(self) -> np.ndarray:
         """Advantages are standardised, so a gradient that is only too short has no bias."""
         stretch = (self._mean @ self._mean[-1] / (np.square(self._mean).sum(1) + 1e-30)).clip(1, MOST_STRETCH)
-        products = self._products
-        return (stretch**2 * products.diagonal() - stretch * (products[-1] + products[:, -1]) + products[-1, -1]).clip(0)
+        own, with_longest = self._products.diagonal(), self._products[-1] + self._products[:, -1]
+        return (stretch**2 * own - stretch * with_longest + own[-1]).clip(0)
 
 
 def _pooled(columns: np.ndarray, shared: np.ndarray) -> np.ndarray:
