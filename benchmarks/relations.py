@@ -7,6 +7,7 @@ Problems whose data belongs to pairs, against their classic solvers on the same 
 
 import argparse
 import multiprocessing
+import os
 import resource
 import sys
 import time
@@ -193,6 +194,7 @@ def megabytes(n_nodes: int) -> float:
 
 def graph_growth() -> harness.Rows:
     """Memory is what a fresh process grows by, at its peak. It goes first, as a child inherits its parent's peak."""
+    os.environ["MALLOC_MMAP_THRESHOLD_"] = "65536"  # or glibc hides a small run in what the warm-up has freed
     with multiprocessing.get_context("spawn").Pool(1, maxtasksperchild=1) as pool:
         peaks = pool.map(megabytes, [1000, 100], chunksize=1)
     yield ["MB, 1,000 nodes", "100 nodes", *(f"{peak:.0f}" for peak in peaks), f"{peaks[0] / peaks[1]:.1f}×"]

@@ -1,10 +1,11 @@
 """
-Models of version 3, saved in the middle of a run, with all that the presets learn along the way.
+Models of versions 3 and 4, saved in the middle of a run, with all that the presets learn along the way.
 
 ``make_samples`` wrote them. Run it only for a new format, and into a new folder.
 """
 
 import json
+from itertools import product
 from pathlib import Path
 
 import gymnasium as gym
@@ -27,7 +28,7 @@ from sb3_hybrid import (
 from sb3_hybrid.hub.restoring import restore_model
 from tests.algorithms.helpers import reads_pickled_samples, weights
 
-SAMPLES = Path(__file__).parents[1] / "samples" / "presets_v3"
+SAMPLES = Path(__file__).parents[1] / "samples"
 BUDGET, SAVED_AT = 1200, 700
 pytestmark = [reads_pickled_samples, pytest.mark.filterwarnings("ignore:The limit")]
 
@@ -134,9 +135,10 @@ class Interrupt(BaseCallback):
         return self.num_timesteps < SAVED_AT
 
 
-def make_samples(folder):
+def make_samples(folder, names):
     records = {}
-    for name, (algorithm, make_env, arguments) in CASES.items():
+    for name in names:
+        algorithm, make_env, arguments = CASES[name]
         env = make_env if "n_envs" in arguments else make_env()
         model = algorithm("HybridPolicy", env, seed=0, policy_kwargs={"net_arch": [8]}, **arguments)
         if name.endswith("pretrained"):
@@ -155,8 +157,8 @@ def make_samples(folder):
     (folder / "records.json").write_text(json.dumps(records) + "\n")
 
 
-def recorded(name):
-    return json.loads((SAMPLES / "records.json").read_text())[name]
+def recorded(folder, name):
+    return json.loads((folder / "records.json").read_text())[name]
 
 
 def finishes_its_run(model):
@@ -166,21 +168,24 @@ def finishes_its_run(model):
     return model.num_timesteps >= BUDGET and np.isfinite(end).all() and (end != start).any()
 
 
-@pytest.mark.parametrize("name", CASES)
-def test_a_model_acts_as_it_did_and_finishes_its_run(name):
-    (algorithm, make_env, arguments), record = CASES[name], recorded(name)
-    model = algorithm.load(SAMPLES / f"{name}.zip", make_env if "n_envs" in arguments else make_env(), device="cpu")
+@pytest.mark.parametrize(("version", "name"), [*product([3], CASES), *product([4], ON_THE_HUB)])
+def test_a_model_acts_as_it_did_and_finishes_its_run(version, name):
+    folder = SAMPLES / f"presets_v{version}"
+    (algorithm, make_env, arguments), record = CASES[name], recorded(folder, name)
+    model = algorithm.load(folder / f"{name}.zip", make_env if "n_envs" in arguments else make_env(), device="cpu")
     assert play(model, make_env()) == pytest.approx(record["rewards"], abs=1e-3)
     assert state_of(model, make_env()) == pytest.approx(record["state"], rel=1e-4)
     if name in WITH_BUFFER:
-        model.load_replay_buffer(SAMPLES / f"{name}.pkl")
+        model.load_replay_buffer(folder / f"{name}.pkl")
         assert stored_rewards(model) == pytest.approx(record["buffer"])
     assert finishes_its_run(model)
 
 
 @pytest.mark.parametrize("name", ON_THE_HUB)
-def test_an_agent_from_the_hub_acts_as_it_did_and_finishes_its_run(name):
-    model, record = restore_model(SAMPLES / name, Pump()), recorded(name)
-    assert play(load_from_hub(SAMPLES / name), Pump()) == pytest.approx(record["rewards"], abs=1e-3)
+@pytest.mark.parametrize("version", [3, 4])
+def test_an_agent_from_the_hub_acts_as_it_did_and_finishes_its_run(version, name):
+    folder = SAMPLES / f"presets_v{version}"
+    model, record = restore_model(folder / name, Pump()), recorded(folder, name)
+    assert play(load_from_hub(folder / name), Pump()) == pytest.approx(record["rewards"], abs=1e-3)
     assert model.cost_multipliers["fuel"] == pytest.approx(record["state"]["fuel"], rel=1e-4)
     assert model.num_timesteps == record["state"]["steps"] and finishes_its_run(model)
