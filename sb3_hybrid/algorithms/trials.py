@@ -25,8 +25,8 @@ SHORT_EPISODES, SHORT_STEPS = 16, 16
 # Where parameters may start, as shares of the way from the middle of their ranges to 0. The first wins a tie.
 STARTS = (0.0, 0.6, 0.9, -0.6)
 FEWEST_EPISODES, FEWEST_STEPS, MOST_EPISODES = 4, 32, 1000
-# How many policies to try, in search of one that keeps its limits
-MOST_TRIES = 20
+# How many lines to search for a policy that keeps its limits, and how many policies to try on each
+MOST_LINES, MOST_TRIES = 4, 14
 # How many times as far as the cautious update the search may go
 FARTHEST = 30
 # The share of a limit that may go unused
@@ -124,9 +124,9 @@ class Judge:
         self._highest = self._limits + TOLERANCE * abs(self._limits)
         self._n_episodes = self._whole_rounds(min(n_episodes / 3, MOST_EPISODES))
         self._n_probes = self._whole_rounds(self._n_episodes / 4)
+        self._trained = self._try(self._n_episodes)
         #: What the policy's episodes return, and their mean costs.
-        self.returns, self._costs = self._try(self._n_episodes)
-        self.costs = self._costs.mean(0)
+        self.returns, self.costs = self._trained.returns, self._trained.costs.mean(0)
 
     def meet_limits(self, lower_costs: Callable[[np.ndarray], None], is_priced: np.ndarray) -> None:
         """
@@ -134,41 +134,55 @@ class Judge:
 
         :param lower_costs: Changes the weights so as to lower the costs, with these prices.
         """
-        # The true mean should stay within the tolerance, even if these episodes were lucky
-        error = _standard_error(self._costs)
-        highest = self._highest - CONFIDENCE * error
+        highest = self._safe_costs()
         aim, is_over = np.minimum(highest, self._limits), (self.costs > highest).any()
         wrong = self.costs > aim if is_over else is_priced & (self.costs < aim - SLACK * abs(self._limits))
         if not wrong.any():
             return
-        returns, costs, near, far = self.returns, self._costs, 0.0, math.inf
-        trained = best = snapshot(self._policy)
+        trained = self._best = snapshot(self._policy)
+        self._must_change, generator = is_over, th.Generator().manual_seed(0)
         try:
             # The other priced costs must not rise as this one falls
             prices = np.maximum(wrong, OTHERS_PRICE * is_priced * is_over)
             lower_costs(prices / np.maximum(abs(self._limits), abs(self.costs)).clip(1e-300))
             sign = 1 if is_over else -1
             step = {name: sign * (cautious - trained[name]) for name, cautious in self._policy.state_dict().items()}
-            for _ in range(MOST_TRIES):
-                if (share := (near + far) / 2 if far < math.inf else max(3 * near, 0.25)) > FARTHEST:
+            for _ in range(MOST_LINES):
+                if not self._bisect(trained, step, wrong, is_over):
                     break
-                self._policy.load_state_dict({name: start + share * step[name] for name, start in trained.items()})
-                # A few episodes tell the change well, since they are paired
-                probe = self._try(self._n_probes)
-                new_returns = returns + (probe.returns - returns[: self._n_probes]).mean()
-                changes = probe.costs - costs[: self._n_probes]
-                new_costs = costs.mean(0) + changes.mean(0)
-                highest = self._highest - CONFIDENCE * np.hypot(error, _standard_error(changes))
-                aim = np.minimum(highest, self._limits)
-                keeps = (new_costs <= np.where(wrong, aim, np.maximum(highest, costs.mean(0)))).all()
-                has_crossed = (new_costs <= aim)[wrong].all() if is_over else not keeps
-                near, far = (near, share) if has_crossed else (share, far)
-                if keeps and ((is_over and best is trained) or new_returns.mean() > self.returns.mean()):
-                    best, self.returns, self.costs = snapshot(self._policy), new_returns, new_costs
-                    if (new_costs >= aim - TOLERANCE * abs(self._limits))[wrong].any():
-                        break
+                # Several states changed their choices at once. Along another line, they do so in another order.
+                step = {
+                    name: each * 2 * th.rand(each.shape, generator=generator).to(each) for name, each in step.items()
+                }
         finally:
-            self._policy.load_state_dict(best)
+            self._policy.load_state_dict(self._best)
+
+    def _bisect(self, trained: Weights, step: Weights, wrong: np.ndarray, is_over: bool) -> bool:
+        """Note the best policy on a line. Return whether the ``wrong`` costs jump across their aim there."""
+        (returns, costs), near, far = self._trained, 0.0, math.inf
+        for _ in range(MOST_TRIES):
+            if (share := (near + far) / 2 if far < math.inf else max(3 * near, 0.25)) > FARTHEST:
+                return False
+            self._policy.load_state_dict({name: start + share * step[name] for name, start in trained.items()})
+            # A few episodes tell the change well, since they are paired
+            probe = self._try(self._n_probes)
+            new_returns = returns + (probe.returns - returns[: self._n_probes]).mean()
+            changes = probe.costs - costs[: self._n_probes]
+            new_costs, highest = costs.mean(0) + changes.mean(0), self._safe_costs(_standard_error(changes))
+            aim = np.minimum(highest, self._limits)
+            keeps = (new_costs <= np.where(wrong, aim, np.maximum(highest, costs.mean(0)))).all()
+            has_crossed = (new_costs <= aim)[wrong].all() if is_over else not keeps
+            near, far = (near, share) if has_crossed else (share, far)
+            if keeps and (self._must_change or new_returns.mean() > self.returns.mean()):
+                self._best, self.returns, self.costs = snapshot(self._policy), new_returns, new_costs
+                self._must_change = False
+                if (new_costs >= aim - TOLERANCE * abs(self._limits))[wrong].any():
+                    return False
+        return bool((self.costs < aim - SLACK * abs(self._limits))[wrong].all())
+
+    def _safe_costs(self, further_error: Any = 0.0) -> np.ndarray:
+        """The highest mean costs at which the true ones are within the tolerance, even if these episodes were lucky."""
+        return self._highest - CONFIDENCE * np.hypot(_standard_error(self._trained.costs), further_error)
 
     def keep_the_better(self, before: Weights) -> None:
         """Go back to the weights that the run began with, if they keep the limits and are clearly better."""

@@ -8,8 +8,8 @@ from sb3_hybrid.buffers.rollout import HybridRolloutBuffer, accumulate_backwards
 LAMBDAS = np.array([0.5, 0.7, 0.85, 0.93, 0.98])
 # What each rollout keeps of the running means, and how many are taken in before the first choice
 MEMORY, LEAST_ROLLOUTS = 0.98, 6
-# The policy averages the noise of about this many gradients, but not their bias
-N_AVERAGED = 50
+# The policy averages the noise of about this many gradients, but not their bias. Past this budget, it averages more.
+N_AVERAGED, LONG_RUN = 50, 1_000_000
 MOST_STRETCH = 9
 
 
@@ -37,7 +37,9 @@ class MeasuredLambda(Learned):
         self._last = self._mean = np.zeros((len(LAMBDAS), 1))
         self._products, self._variance = np.zeros((len(LAMBDAS), len(LAMBDAS))), np.zeros(len(LAMBDAS))
 
-    def update(self, advantages: np.ndarray, scores: np.ndarray, outputs: np.ndarray, shared: np.ndarray) -> None:
+    def update(
+        self, advantages: np.ndarray, scores: np.ndarray, outputs: np.ndarray, shared: np.ndarray, budget: int
+    ) -> None:
         """
         Take in a rollout, with a row for each step. The gradient is by a shift and a gain on each output.
 
@@ -52,7 +54,8 @@ class MeasuredLambda(Learned):
         advantages = (advantages - advantages.mean(0)) / (advantages[:, len(LAMBDAS) // 2].std() or 1)
         self._update_moments(advantages.T @ scores / len(scores))
         if self._n_rollouts >= LEAST_ROLLOUTS and self._variance.any():
-            n_averaged = min(self._n_rollouts / 2, N_AVERAGED)  # or the first, noisy biases would decide
+            # The first biases are noisy, and must not decide alone
+            n_averaged = min(self._n_rollouts / 2, N_AVERAGED * max(budget / LONG_RUN, 1))
             self.value = float(LAMBDAS[np.argmin(self._squared_bias() + self._variance / n_averaged)])
 
     def _update_moments(self, gradients: np.ndarray) -> None:

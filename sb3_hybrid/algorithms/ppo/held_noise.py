@@ -10,6 +10,8 @@ LENGTHS, DRAWS = (200, 1000), (40, 20)
 EXPLORING_SHARE, LATE_CHOICE_STEPS = 0.3, 20.0
 # Where a reward is hard to find, rollouts take turns to hold the noise for at least these steps
 SEARCH_STEPS = (1, 2, 4, 8, 16, 32)
+# Such a reward must turn up in this many rollouts before the critic knows of it
+N_FINDS = 10
 
 
 class RewardSearch(Learned):
@@ -22,7 +24,9 @@ class RewardSearch(Learned):
     _learned = ("is_over",)
 
     def __init__(self) -> None:
-        self.is_over, self._first_reward = False, 0.0
+        self.is_over, self._first_reward, self._n_finds = False, 0.0, 0
+        #: Whether the last rollout's advantages are worth following.
+        self.has_signal = True
         self.start_run()
 
     def start_run(self) -> None:
@@ -37,7 +41,9 @@ class RewardSearch(Learned):
         """Take in a rollout. An episode that has terminated earns 0 from then on."""
         if not (self.is_over or self._n_rollouts):
             self._first_reward = float(rewards.flat[0])
-        self.is_over |= bool((rewards != self._first_reward).any() or (has_terminated and self._first_reward))
+        differs = (rewards != self._first_reward).any() or (has_terminated and self._first_reward)
+        self.has_signal, self._n_finds = self.is_over or bool(differs), self._n_finds + bool(differs)
+        self.is_over |= self._n_finds >= (N_FINDS if self._n_rollouts else 1)
         if not self.is_over:
             self.share = progress
         self._n_rollouts += self.share > 0

@@ -74,7 +74,7 @@ class HybridPPO(HybridAlgorithm, PPO):
         4 or below, on average. The model learns what a unit of each cost is worth: see :attr:`cost_multipliers`.
     :param gae_lambda: ``"auto"`` is the value that gives the gradient the least error. For ``gamma`` it is 0.99.
     :param normalize_advantage: ``"running"`` divides advantages by their spread over recent rollouts, and not over each
-        minibatch, so that rare events count at their worth. They are 0 until one reward has differed from another.
+        minibatch, so that rare events count at their worth. They are 0 while no reward differs from another.
     :param episodes_per_seed: Start this many training episodes from each seed. They have the same luck, so each one
         tells the others how much of their advantages was luck, and that is taken out.
     :param kl_coef: Limit an update by a penalty of this weight on its KL divergence, in place of ``clip_range``.
@@ -375,7 +375,7 @@ class HybridPPO(HybridAlgorithm, PPO):
         credit = self._credit(streams)
         self._update_learning_rates()
         settings, backend = self._current_settings(), self._backend()
-        if candidates.size and self._search.is_over:
+        if candidates.size and self._search.has_signal:
             self._measure_lambda(candidates, backend.scores(buffer, credit, settings))
         epochs = self._optimize(backend, credit, settings)
         self._n_updates += len(epochs)
@@ -447,7 +447,7 @@ class HybridPPO(HybridAlgorithm, PPO):
         if layout.entities:
             shared = shared_numbers(layout, option_places(layout) + head_places(layout))
         outputs, gradients = (np.vstack(each)[:, : len(shared)] for each in zip(*scores, strict=True))
-        self._lambda.update(merge_steps(candidates), gradients, outputs, shared)
+        self._lambda.update(merge_steps(candidates), gradients, outputs, shared, self._total_timesteps)
         self._update_auto_settings()
         self.logger.record("train/gae_lambda", self.gae_lambda)
 
@@ -467,7 +467,7 @@ class HybridPPO(HybridAlgorithm, PPO):
         mixing = 0.0 if is_team else min((1 - self._current_progress_remaining) / MIXING_SHARE, 1.0) ** 2
         standardise: Any = None
         if self.normalize_advantage == "running":
-            standardise = self._advantage_scale if self._search.is_over else np.zeros_like
+            standardise = self._advantage_scale if self._search.has_signal else np.zeros_like
         return Credit.of(self.policy, self.rollout_buffer, streams, self.separate_clipping, mixing, standardise)
 
     def _update_learning_rates(self) -> None:
