@@ -136,7 +136,9 @@ class Judge:
         """
         highest = self._safe_costs()
         aim, is_over = np.minimum(highest, self._limits), (self.costs > highest).any()
-        wrong = self.costs > aim if is_over else is_priced & (self.costs < aim - SLACK * abs(self._limits))
+        # Raising a cost on the word of lucky episodes would break a limit that training kept, so that takes more proof
+        lowest = aim - SLACK * abs(self._limits) - CONFIDENCE * _standard_error(self._trained.costs)
+        wrong = self.costs > aim if is_over else is_priced & (self.costs < lowest)
         if not wrong.any():
             return
         trained = self._best = snapshot(self._policy)
