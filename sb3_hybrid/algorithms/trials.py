@@ -142,7 +142,7 @@ class Judge:
         if not wrong.any():
             return
         trained = self._best = snapshot(self._policy)
-        self._must_change, generator = is_over, th.Generator().manual_seed(0)
+        generator = th.Generator().manual_seed(0)
         try:
             # The other priced costs must not rise as this one falls
             prices = np.maximum(wrong, OTHERS_PRICE * is_priced * is_over)
@@ -175,9 +175,8 @@ class Judge:
             keeps = (new_costs <= np.where(wrong, aim, np.maximum(highest, costs.mean(0)))).all()
             has_crossed = (new_costs <= aim)[wrong].all() if is_over else not keeps
             near, far = (near, share) if has_crossed else (share, far)
-            if keeps and (self._must_change or new_returns.mean() > self.returns.mean()):
+            if keeps and ((is_over and self._best is trained) or new_returns.mean() > self.returns.mean()):
                 self._best, self.returns, self.costs = snapshot(self._policy), new_returns, new_costs
-                self._must_change = False
                 if (new_costs >= aim - TOLERANCE * abs(self._limits))[wrong].any():
                     return False
         return bool((self.costs < aim - SLACK * abs(self._limits))[wrong].all())

@@ -41,12 +41,13 @@ class RewardSearch(Learned):
         """Take in a rollout. An episode that has terminated earns 0 from then on."""
         if not (self.is_over or self._n_rollouts):
             self._first_reward = float(rewards.flat[0])
-        differs = (rewards != self._first_reward).any() or (has_terminated and self._first_reward)
-        self.has_signal, self._n_finds = self.is_over or bool(differs), self._n_finds + bool(differs)
+        differs = bool((rewards != self._first_reward).any()) or (has_terminated and self._first_reward != 0)
+        self.has_signal, self._n_finds = self.is_over or differs, self._n_finds + differs
         self.is_over |= self._n_finds >= (N_FINDS if self._n_rollouts else 1)
         if not self.is_over:
             self.share = progress
-        self._n_rollouts += self.share > 0
+        if self.share:  # a search that took any time goes on taking turns, while the held noise fades
+            self._n_rollouts += 1
 
 
 def choice_steps(setting: str, length: EpisodeLength, search: RewardSearch, progress_remaining: float) -> float:

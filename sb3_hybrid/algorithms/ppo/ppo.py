@@ -505,8 +505,8 @@ class HybridPPO(HybridAlgorithm, PPO):
     def _steer_entropy(self, current: float) -> None:
         target: Any = self.target_entropy_discrete
         if target == "auto":
-            measured = self._entropy.falling_target(1 - self._current_progress_remaining)
-            target = entropy.PRETRAINED_TARGET if self._pretrained else measured
+            progress = 1 - self._current_progress_remaining
+            target = entropy.PRETRAINED_TARGET if self._pretrained else self._entropy.falling_target(progress)
         observations, choices = merge_steps(self.rollout_buffer.observations), merge_steps(self.rollout_buffer.choices)
         greatest = self.policy.spaces.constraints.greatest_entropy(observations, choices)
         self._entropy.update(current, greatest, self._scheduled(target))

@@ -7,6 +7,7 @@ from typing import Any
 from torch import nn
 
 from sb3_hybrid.actions.layout.layout import Layout
+from sb3_hybrid.algorithms.ppo.entropy import FIRST_TARGET
 from sb3_hybrid.algorithms.preset import Recipe, Run
 from sb3_hybrid.algorithms.trials import USUAL_SHARE
 from sb3_hybrid.policies.entity_parts import rewarded_rows
@@ -53,7 +54,7 @@ def arguments(layout: Layout, n_envs: int, run: Run, given: Mapping[str, Any]) -
         "kl_coef": 1.5,
         "max_grad_norm": 5.0,
         "ent_coef_discrete": "auto",
-        "target_entropy_discrete": "auto" if explores else run.linear(0.9 * run.exploration, 0, 0.4),
+        "target_entropy_discrete": "auto" if explores else run.linear(FIRST_TARGET * run.exploration, 0, 0.4),
         "ent_coef_offset": run.linear(0.1 * run.exploration, -decisiveness * (last_share < 0.5)),
         # A short run has no time to narrow the noise again
         "ent_coef_continuous": run.linear(0.025 * min(run.budget / 4e5, 1) * spread * run.exploration, 0, 0.8),
