@@ -4,6 +4,7 @@ import inspect
 import pickle
 from abc import abstractmethod
 from collections import deque
+from collections.abc import Iterator
 from numbers import Integral
 from typing import Any, TypeVar
 
@@ -39,6 +40,7 @@ SelfOffPolicy = TypeVar("SelfOffPolicy", bound="HybridOffPolicyAlgorithm")
 
 SB3_ARGUMENTS = inspect.signature(OffPolicyAlgorithm).parameters.keys()
 MAX_USAGE_STEPS = 10_000
+DRAWN_BYTES = 2**20
 PRETRAINED_EPS = 0.1
 # The updates that lower costs at the end of a run, and the remaining progress whose rates they take
 CAUTIOUS_UPDATES, CAUTIOUS_PROGRESS = 300, 0.2
@@ -320,9 +322,9 @@ class HybridOffPolicyAlgorithm(HybridAlgorithm, OffPolicyAlgorithm):
         self._update_schedules()
         backend = self._backend(int(batch_size))
         backend.begin(self._settings())
-        for _ in range(gradient_steps):
+        for batch in self._batches(gradient_steps, int(batch_size)):
             self._n_updates += 1
-            batch, is_due = self._replay(batch_size), self._n_updates % self.policy_delay == 0
+            is_due = self._n_updates % self.policy_delay == 0
             if not backend.train_critics(batch) or (is_due and not backend.train_actor(batch)):
                 raise self._diverged()
             if self._n_updates % (self.target_update_interval or self.policy_delay) == 0:
@@ -390,6 +392,16 @@ class HybridOffPolicyAlgorithm(HybridAlgorithm, OffPolicyAlgorithm):
     def reward_scale(self) -> float:
         """What rewards are divided by before the critics see them."""
         return self._reward_scale.value if self.normalize else 1.0
+
+    def _batches(self, n_batches: int, size: int) -> Iterator[HybridReplaySamples]:
+        """Small batches are drawn several at once, which takes hardly longer than one."""
+        buffer, at_once = self.replay_buffer, 1
+        if type(buffer) is HybridReplayBuffer and size % self.episodes_per_seed == 0:
+            at_once = max(DRAWN_BYTES // (size * buffer.step_bytes), 1)
+        for done in range(0, n_batches, at_once):
+            count = min(at_once, n_batches - done)
+            drawn = self._replay(count * size)
+            yield from drawn.split(size) if count > 1 else [drawn]
 
     def _replay(self, batch_size: int) -> HybridReplaySamples:
         assert self.replay_buffer is not None

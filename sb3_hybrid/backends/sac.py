@@ -13,6 +13,9 @@ from sb3_hybrid.policies.actor import squashed_gaussian
 from sb3_hybrid.policies.candidates import Candidates, CandidateSource
 from sb3_hybrid.policies.off_policy import HybridSACPolicy
 
+# Past this mean, or a standard deviation of 1, tanh puts most draws at a bound, where no gradient reaches
+FARTHEST_MEAN = 3.0
+
 
 @dataclass(frozen=True)
 class SacSettings(Settings):
@@ -20,6 +23,7 @@ class SacSettings(Settings):
     exact_target: bool
     deterministic_target: bool
     unplayed_option_weight: float
+    bounds_coef: float
     target_entropies: tuple[float, float]
     progress_remaining: float
 
@@ -51,6 +55,7 @@ class _Draw(NamedTuple):
     parameters: th.Tensor
     log_probs: th.Tensor  # of each choice, and 0 where it is inactive
     log_densities: th.Tensor  # of each column's parameter, likewise
+    saturation: th.Tensor  # how far its mean and its log standard deviation are past their limits, squared
     shares: th.Tensor  # the weights of an expectation under the policy
 
 
@@ -64,10 +69,12 @@ class SacBackend(AutogradBackend[SacSettings]):
         candidates = self.source.every(mean.device) if exact else Candidates.sampled(logits, n_sampled)
         # The same noise for all candidates, so that less of the difference between them is luck
         noise = th.randn(len(mean), 1, candidates.head.shape[2], device=mean.device)
-        parameters, log_densities = squashed_gaussian(candidates.columns(mean), candidates.columns(log_std), noise)
+        mean, log_std = candidates.columns(mean), candidates.columns(log_std)
+        parameters, log_densities = squashed_gaussian(mean, log_std, noise)
+        saturation = (mean.abs() - FARTHEST_MEAN).relu().square() + log_std.relu().square()
         log_probs = candidates.log_probs(logits)
         shares = log_probs.detach().sum(2).exp() if exact else mean.new_full(log_probs.shape[:2], 1 / n_sampled)
-        return _Draw(candidates, parameters, log_probs, log_densities * candidates.head_active, shares)
+        return _Draw(candidates, parameters, log_probs, log_densities * candidates.head_active, saturation, shares)
 
     def next_values(self, obs: PyTorchObs) -> th.Tensor:
         if self.settings.deterministic_target:
@@ -75,7 +82,7 @@ class SacBackend(AutogradBackend[SacSettings]):
             best = Candidates.of(scores.layout, scores.pick()[:, None])
             return self._values(self.policy.critic_target, obs, best, best.columns(per_head)).squeeze(1)
         exact = self.source.exact and self.settings.exact_target
-        candidates, parameters, log_probs, log_densities, shares = self._draw(obs, exact, n_sampled=1)
+        candidates, parameters, log_probs, log_densities, _, shares = self._draw(obs, exact, n_sampled=1)
         values = self._values(self.policy.critic_target, obs, candidates, parameters)
         if self.settings.entropy_in_target:
             discrete, continuous = self.temperatures.values(self.settings.progress_remaining)
@@ -84,7 +91,8 @@ class SacBackend(AutogradBackend[SacSettings]):
 
     def actor_loss(self, obs: PyTorchObs) -> th.Tensor:
         source, (discrete, continuous) = self.source, self.temperatures.values(self.settings.progress_remaining)
-        candidates, parameters, log_probs, log_densities, shares = self._draw(obs, source.exact, source.n_sampled)
+        drawn = self._draw(obs, source.exact, source.n_sampled)
+        candidates, parameters, log_probs, log_densities, saturation, shares = drawn
         values, slopes = self._values_and_slopes(obs, candidates, parameters)
         even_log_prob = candidates.log_probs(source.even_scores(obs, values.device, len(values))).sum(2)
 
@@ -99,6 +107,7 @@ class SacBackend(AutogradBackend[SacSettings]):
             even, weights = shares, shares[..., None] * candidates.head_active
             choice_loss = sampled_choice_loss(log_probs.sum(2), values, discrete)
         gains = slopes * (parameters - parameters.detach()) - continuous * log_densities
+        gains = gains - self.settings.bounds_coef * saturation
         parameter_loss = -(even * values + (weights * gains).sum(2)).sum(1)
 
         with th.no_grad():

@@ -1,7 +1,8 @@
 """The off-policy buffer. Saved models and buffers refer to it by this module's path."""
 
 import math
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Iterator, Mapping
+from itertools import repeat
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -32,6 +33,10 @@ class HybridReplaySamples(NamedTuple):
     dones: th.Tensor
     rewards: th.Tensor
     discounts: th.Tensor | None = None
+
+    def split(self, size: int) -> Iterator["HybridReplaySamples"]:
+        """Batches of this size, as views."""
+        return map(self._make, zip(*(_split(part, size) for part in self), strict=False))
 
 
 class HybridReplayBuffer(ReplayBuffer):
@@ -110,6 +115,11 @@ class HybridReplayBuffer(ReplayBuffer):
             rows = min(max(needed + needed // 8, 2 * allocated), self.buffer_size)
             for name in ("observations", "next_observations", "costs", *COLUMNS):
                 setattr(self, name, _grown(getattr(self, name), self.size(), rows))
+
+    @property
+    def step_bytes(self) -> int:
+        """What one transition takes to store."""
+        return sum(array.itemsize * math.prod(array.shape[2:]) for array in self._arrays().values())
 
     def keep_costs(self, keys: Iterable[str]) -> None:
         """From now on, store these ``info`` keys with each step. Steps that were stored without one cost 0."""
@@ -290,6 +300,16 @@ class HybridReplayBuffer(ReplayBuffer):
         self.keep_costs(name.removeprefix("costs/") for name in state["arrays"] if name.startswith("costs/"))
         for name, array in self._arrays().items():
             array[: self.size()] = state["arrays"].get(name, 0)  # versions 1 and 2 have no groups
+
+
+def _split(part: Any, size: int) -> Iterable[Any]:
+    if isinstance(part, dict):
+        return (
+            dict(zip(part, each, strict=True)) for each in zip(*(_split(part[key], size) for key in part), strict=True)
+        )
+    if isinstance(part, CompactActions):
+        return map(CompactActions, *(each.split(size) for each in part))
+    return repeat(None) if part is None else part.split(size)
 
 
 def _grown(stored: Any, n_used: int, rows: int) -> Any:

@@ -4,7 +4,7 @@ import math
 
 import numpy as np
 
-from sb3_hybrid.backends.sac import Entropies, SacSettings, entropy_excess
+from sb3_hybrid.backends.sac import FARTHEST_MEAN, Entropies, SacSettings, entropy_excess
 from sb3_hybrid.backends.temperatures import Temperatures
 from sb3_hybrid.distributions.losses import MIN_TEMPERATURE
 from sb3_hybrid.fast import adam
@@ -98,7 +98,7 @@ class CompiledSac(CompiledBackend[SacSettings]):
             candidates.weights[:n] = (candidates.actions.heads[:n] >= 0) / self.n_each
             choice_loss = _sampled_choice_loss(candidates, self.distribution, discrete)
         self.critic.fill_slopes(candidates, by_critic)
-        _parameter_loss(self.drawn, n, continuous)
+        bounds_loss = _parameter_loss(self.drawn, n, continuous, settings.bounds_coef)
 
         weights = candidates.weights[:n]
         entropy = -float(np.vdot(weights, self.drawn.log_densities[:n])) / size
@@ -107,7 +107,7 @@ class CompiledSac(CompiledBackend[SacSettings]):
         excess = entropy_excess(self.temperatures, settings, entropies, self.figures)
         self.gradients[self.temperatures.log_values][:] = self.temperatures.gradient(excess)
         adam.step(self.temperatures_adam, math.inf)
-        return (choice_loss - float(candidates.even[:n] @ values)) / size - continuous * entropy
+        return (choice_loss + bounds_loss - float(candidates.even[:n] @ values)) / size - continuous * entropy
 
 
 @kernel
@@ -131,10 +131,10 @@ def _draw_parameters(drawn: Squashed, deterministic: bool) -> None:
 
 
 @kernel
-def _parameter_loss(drawn: Squashed, n: int, temperature: float) -> None:
-    """Add the gradient of w·(α·log density - Q)."""
+def _parameter_loss(drawn: Squashed, n: int, temperature: float, bounds_coef: float) -> float:
+    """Add the gradient of w·(α·log density - Q + the bounds' penalty), and return the sum of that last term."""
     candidates, distribution, tables = drawn.candidates, drawn.distribution, drawn.distribution.tables
-    actions, output_gradients = candidates.actions, distribution.actor.output_gradients
+    actions, actor, loss = candidates.actions, distribution.actor, 0.0
     for i in range(n):
         row = candidates.owner[i]
         for column in range(tables.n_columns):
@@ -144,8 +144,13 @@ def _parameter_loss(drawn: Squashed, n: int, temperature: float) -> None:
                 weight, value = candidates.weights[i, column] / len(drawn.noise), actions.parameters[i, column]
                 by_mean = weight * (2 * temperature * value - candidates.slopes[i, column] * (1 - value * value))
                 by_log_std = by_mean * drawn.deviations[i, column] - weight * temperature
-                output_gradients[row, tables.n_options + head] += by_mean
-                output_gradients[row, tables.n_options + tables.n_heads + head] += by_log_std
+                mean, log_std = tables.n_options + head, tables.n_options + tables.n_heads + head
+                too_far = actor.outputs[row, mean] - min(max(actor.outputs[row, mean], -FARTHEST_MEAN), FARTHEST_MEAN)
+                too_wide = max(actor.outputs[row, log_std], ZERO)
+                loss += bounds_coef * candidates.weights[i, column] * (too_far**2 + too_wide**2)
+                actor.output_gradients[row, mean] += by_mean + 2 * bounds_coef * weight * too_far
+                actor.output_gradients[row, log_std] += by_log_std + 2 * bounds_coef * weight * too_wide
+    return loss
 
 
 @kernel

@@ -42,6 +42,7 @@ OWN_SETTINGS = {
             "ent_coef_discrete": st.sampled_from(["auto", 0.0, 0.5]),
             "deterministic_target": st.booleans(),
             "unplayed_option_weight": st.sampled_from([1, 0.2]),
+            "bounds_coef": st.sampled_from([0, 2]),
             "episodes_per_seed": st.sampled_from([1, 4, 5]),
         }
     ).filter(lambda given: not (given["deterministic_target"] and given["entropy_in_target"])),

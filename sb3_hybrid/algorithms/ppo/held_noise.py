@@ -24,14 +24,16 @@ class RewardSearch(Learned):
     _learned = ("is_over",)
 
     def __init__(self) -> None:
-        self.is_over, self._first_reward, self._n_finds = False, 0.0, 0
+        self.is_over, self._first_reward, self._n_finds, self._n_rollouts = False, 0.0, 0, 0
         #: Whether the last rollout's advantages are worth following.
         self.has_signal = True
         self.start_run()
 
     def start_run(self) -> None:
         #: The share of this run that the search has taken.
-        self.share, self._n_rollouts = 0.0, 0
+        self.share = 0.0
+        if self.is_over:
+            self._n_rollouts = 0
 
     @property
     def noise_steps(self) -> int:

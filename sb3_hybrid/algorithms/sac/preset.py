@@ -50,6 +50,7 @@ def arguments(layout: Layout, n_envs: int, run: Run, given: Mapping[str, Any]) -
         "entropy_in_target": False,
         "deterministic_target": not (given.get("entropy_in_target") or given.get("exact_target")),
         "unplayed_option_weight": 0.2,
+        "bounds_coef": 1.0,
         "max_exact_options": 6,
         "exploration_initial_eps": round(run.exploration, 3),
         "exploration_fraction": 0.4,

@@ -59,6 +59,8 @@ class HybridSAC(HybridOffPolicyAlgorithm):
     :param deterministic_target: Value the deterministic policy in the target, and not the one that explores.
     :param unplayed_option_weight: How much the parameters of an option learn where the policy does not play it. At 1
         every option's learn alike, and at 0 in proportion to its probability.
+    :param bounds_coef: The weight of a penalty on a mean or a noise so large that tanh puts most draws at a bound.
+        No gradient brings those back.
     :param episodes_per_seed: How many training episodes start from each seed. A batch then holds the same step of each.
     :param shared_error_weight: The weight of those steps' mean TD error, mostly luck, beside 1 for their differences.
     :param gamma: ``"auto"``, here and for ``n_steps``, follows how long episodes last and how they end.
@@ -87,6 +89,7 @@ class HybridSAC(HybridOffPolicyAlgorithm):
     average_last: float
 
     recipe, preset_n_envs = preset.RECIPE, preset.N_ENVS
+    bounds_coef = 0.0
     _survival: Survival | None = None
     _average: WeightAverage | None = None
 
@@ -138,6 +141,7 @@ class HybridSAC(HybridOffPolicyAlgorithm):
         exact_target: bool = True,
         deterministic_target: bool = False,
         unplayed_option_weight: float = 1.0,
+        bounds_coef: float = 0.0,
         episodes_per_seed: int = 1,
         shared_error_weight: float = 0.1,
         ent_coef_learning_rate: float | Schedule | None = None,
@@ -263,6 +267,7 @@ class HybridSAC(HybridOffPolicyAlgorithm):
             exact_target=self.exact_target,
             deterministic_target=self.deterministic_target,
             unplayed_option_weight=float(self.unplayed_option_weight),
+            bounds_coef=float(self.bounds_coef),
             target_entropies=(self._target("target_entropy_discrete"), self._target("target_entropy_continuous")),
             progress_remaining=self._current_progress_remaining,
         )
