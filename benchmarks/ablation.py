@@ -13,7 +13,7 @@ import sb3_hybrid
 from sb3_hybrid import evaluate
 
 OFFLOADING, INVENTORY, DUAL = ("Offloading", 100_000), ("Inventory", 100_000), ("DualSourcing", 100_000)
-MOVING, GOAL, CHAIN, TANKS = ("Moving", 300_000), ("Goal", 400_000), ("SupplyChain", 100_000), ("Tanks", 100_000)
+MOVING, GOAL, CHAIN, TANKS = ("Moving", 300_000), ("Goal", 400_000), ("SupplyChain", 100_000), ("Tanks", 200_000)
 FEW = ("Offloading", 30_000), ("Inventory", 30_000)
 SHORT_TASKS = ("Platform", 30_000), ("CatchPoint", 30_000)
 
@@ -35,12 +35,12 @@ WITHOUT: dict[str, dict[str, tuple[Any, ...]]] = {
         "the KL penalty": ({"kl_coef": None}, OFFLOADING, TANKS),
         "steered entropy": ({"ent_coef_discrete": 0.01}, OFFLOADING, GOAL),
         "its measured pace": ({"target_entropy_discrete": LinearSchedule(0.9, 0, 0.4)}, ("JointReplenishment", 10**6)),
-        "its offset": ({"ent_coef_offset": 0}, OFFLOADING, MOVING),
+        "its offset": ({"ent_coef_offset": 0}, ("Offloading", 10**6)),
         "the parameters' entropy": ({"ent_coef_continuous": 0}, MOVING, TANKS),
         "held choices": ({"choice_noise_steps": 1}, MOVING, ("MountainCar/discrete", 100_000)),
         "held parameters": ({"parameter_noise_steps": 1}, ("MountainCar", 100_000)),
         "the bounds' penalty": ({"bounds_coef": 0}, DUAL, MOVING),
-        "noise by state": (policy(state_dependent_std=False), OFFLOADING, MOVING),
+        "noise by state": (policy(state_dependent_std=False), GOAL),
         "less noise for many parameters": (policy(log_std_init=-0.7), TANKS),
     },
     "HybridSAC": {

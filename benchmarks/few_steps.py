@@ -1,5 +1,5 @@
 """
-Scores at small budgets: the presets, beside stock SAC and stock PPO with their defaults and the argmax workaround.
+Scores at small budgets: the presets, beside stock SAC and stock PPO with the argmax workaround.
 
     python benchmarks/few_steps.py Offloading --learners HybridSAC --steps 30000
 
@@ -10,6 +10,8 @@ import harness  # isort: skip
 
 import argparse
 import time
+from collections.abc import Iterator
+from itertools import product
 from statistics import fmean
 
 from problems import PROBLEMS
@@ -20,30 +22,43 @@ from stable_baselines3 import PPO, SAC
 from sb3_hybrid import HybridPPO, HybridSAC
 
 LEARNERS = {"HybridSAC": preset(HybridSAC), "HybridPPO": preset(HybridPPO), "SAC": rival(SAC), "PPO": rival(PPO)}
+# Stock SAC has HybridSAC's width, and as many updates. Both rivals' rates are constant, so one run serves all budgets.
+SETTINGS = {
+    "SAC": {"n_envs": 2, "learning_rate": 1e-3, "learning_starts": 1000, "policy_kwargs": {"net_arch": [64, 64]}},
+    "PPO": {"n_envs": 8, "n_steps": 256, "batch_size": 256},
+}
 LONGEST_OFF_POLICY = 100_000
 
 
+def runs(name: str, learner: str, seed: int, budgets: list[int]) -> Iterator[tuple[float, float]]:
+    """For each budget, the gain on the rule in per cent, and the milliseconds of CPU for a step."""
+    rule, model = rule_returns(PROBLEMS[name].rule, name, TEST_SEED).mean(), None
+    for budget in budgets:
+        if model is None or learner not in SETTINGS:
+            model = LEARNERS[learner](name, seed, SETTINGS.get(learner, {}))
+        start, before = time.process_time(), model.num_timesteps
+        model.learn(budget - before, reset_num_timesteps=not before)
+        cost = 1e3 * (time.process_time() - start) / (model.num_timesteps - before)
+        yield 100 * (mean_return(model, name, TEST_SEED) - rule) / abs(rule), cost
+
+
 def rows(options: argparse.Namespace) -> harness.Rows:
-    for name in options.problems:
-        rule = rule_returns(PROBLEMS[name].rule, name, TEST_SEED).mean()
-        for learner in options.learners:
-            LEARNERS[learner](name, 0, {}).learn(200)  # compiling is not timed
-            for steps in (steps for steps in options.steps if "PPO" in learner or steps <= LONGEST_OFF_POLICY):
-                gains, costs = [], []
-                for seed in options.seeds:
-                    model, start = LEARNERS[learner](name, seed, {}), time.process_time()
-                    model.learn(steps)
-                    costs.append(1e3 * (time.process_time() - start) / model.num_timesteps)
-                    gains.append(100 * (mean_return(model, name, TEST_SEED) - rule) / abs(rule))
-                by_seed = "; ".join(f"{gain:+.1f}" for gain in gains)
-                yield [name, learner, f"{steps:,}", f"{fmean(gains):+.1f}", by_seed, f"{fmean(costs):.2f}"]
+    for name, learner in product(options.problems, options.learners):
+        LEARNERS[learner](name, 0, SETTINGS.get(learner, {})).learn(200)  # compiling is not timed
+        budgets = [steps for steps in sorted(options.steps) if "PPO" in learner or steps <= LONGEST_OFF_POLICY]
+        for steps, *results in zip(
+            budgets, *(runs(name, learner, seed, budgets) for seed in options.seeds), strict=True
+        ):
+            gains, costs = zip(*results, strict=True)
+            by_seed = "; ".join(f"{gain:+.2f}" for gain in gains)
+            yield [name, learner, f"{steps:,}", f"{fmean(gains):+.2f}", by_seed, f"{fmean(costs):.3f}"]
 
 
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("problems", nargs="*", default=["Offloading", "Harvesting", "Microgrid", "Inventory"])
     parser.add_argument("--learners", nargs="+", choices=LEARNERS, default=list(LEARNERS))
-    parser.add_argument("--steps", nargs="+", type=int, default=[30_000, 100_000, 1_000_000])
-    parser.add_argument("--seeds", nargs="+", type=int, default=[0, 1, 2])
+    parser.add_argument("--steps", nargs="+", type=int, default=[30_000, 100_000, 300_000, 1_000_000])
+    parser.add_argument("--seeds", nargs="+", type=int, default=[3, 4, 5])
     header = ["problem", "learner", "steps", "% on the rule", "by seed", "ms of CPU a step"]
     harness.print_table("Few steps", header, rows(parser.parse_args()))

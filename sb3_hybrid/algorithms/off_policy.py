@@ -69,7 +69,8 @@ class HybridOffPolicyAlgorithm(HybridAlgorithm, OffPolicyAlgorithm):
     :param policy_delay: Updates of the critics for each of the actor.
     :param target_update_interval: Updates of the critics for each of the target networks. By default, ``policy_delay``.
     :param critic_reduction: How several critics' values combine: ``"min"``, or the less pessimistic ``"mean"``.
-    :param exploration_initial_eps: ε at the start: the chance that a choice takes a random legal option.
+    :param exploration_initial_eps: ε at the start: the chance that a choice takes a random legal option. For
+        HybridSAC it is also the chance that the parameters are drawn evenly from their ranges.
     :param exploration_final_eps: ε once it has fallen.
     :param exploration_fraction: The share of training over which it falls.
     :param force_autograd: Never use the engine.
@@ -89,7 +90,6 @@ class HybridOffPolicyAlgorithm(HybridAlgorithm, OffPolicyAlgorithm):
     exploration_initial_eps: float
     exploration_final_eps: float
     exploration_fraction: float
-    shared_error_weight = 1.0
 
     _keeps_options = "a higher exploration_initial_eps or exploration_fraction"
     _cost_gains = OFF_POLICY_GAINS
@@ -232,7 +232,8 @@ class HybridOffPolicyAlgorithm(HybridAlgorithm, OffPolicyAlgorithm):
         backend = self._backend(int(self.batch_size))
         choices, flat = backend.explore(self._last_obs, warming_up, self.exploration_rate, self._parameter_noise())
         self._recent_choices.append(choices)
-        self._places = None if self._episodes is None else (self._episodes.groups, self._episodes.steps)
+        self._groups = None if self._episodes is None else self._episodes.groups
+        self._ages = np.zeros(n_envs, np.int64) if self._stepper is None else self._stepper.episodes.steps
         if action_noise is not None and not warming_up:
             self._add_noise(flat, action_noise())
         return flat, flat
@@ -280,8 +281,10 @@ class HybridOffPolicyAlgorithm(HybridAlgorithm, OffPolicyAlgorithm):
         if not self._bootstraps_time_outs and not isinstance(replay_buffer, HybridReplayBuffer):
             infos = [info | {"TimeLimit.truncated": False} for info in infos]  # ours is told when it is sampled
         super()._store_transition(replay_buffer, buffer_action, new_obs, reward, dones, infos)
-        if self._places is not None and isinstance(replay_buffer, HybridReplayBuffer):
-            replay_buffer.set_groups(*self._places)
+        if self._groups is not None and isinstance(replay_buffer, HybridReplayBuffer):
+            replay_buffer.set_groups(self._groups, self._ages)
+        for age in self._ages[dones.nonzero()].tolist():
+            self._episode_length.add_ended(age + 1)
         if len(self._pending) * self.n_envs >= min(MAX_PENDING_STEPS, PENDING_SHARE * self._reward_scale.count):
             self._observe_pending()
 
@@ -329,6 +332,8 @@ class HybridOffPolicyAlgorithm(HybridAlgorithm, OffPolicyAlgorithm):
                 raise self._diverged()
             if self._n_updates % (self.target_update_interval or self.policy_delay) == 0:
                 backend.update_targets()
+        if gradient_steps:
+            self._observe_errors(backend.errors)
         self.logger.record("train/n_updates", self._n_updates, exclude="tensorboard")
         for name, values in backend.figures.items():
             self.logger.record(f"train/{name}", sum(values) / len(values))
@@ -369,9 +374,15 @@ class HybridOffPolicyAlgorithm(HybridAlgorithm, OffPolicyAlgorithm):
         """The engine's implementation of them."""
 
     def _settings(self) -> Settings:
-        size = int(self.episodes_per_seed)
-        weight = float(self.shared_error_weight) if size > 1 else 1.0
-        return Settings(float(self.gamma), float(self.tau), self.critic_reduction, size, weight)
+        weights = np.broadcast_to(np.float32(self._shared_error_weights()), 2)[: 1 + self.policy.reward_head]
+        return Settings(float(self.gamma), float(self.tau), self.critic_reduction, int(self.episodes_per_seed), weights)
+
+    def _shared_error_weights(self) -> Any:
+        """The weight of a group's mean TD error, or one for each output."""
+        return 1.0
+
+    def _observe_errors(self, errors: np.ndarray) -> None:
+        """Update statistics with a batch's TD errors."""
 
     def _critic_loss(self, batch: HybridReplaySamples) -> th.Tensor:
         """For pretraining, which adds a loss of its own."""
@@ -446,7 +457,8 @@ class HybridOffPolicyAlgorithm(HybridAlgorithm, OffPolicyAlgorithm):
             self.replay_buffer.adopt(self.action_space)
 
     def _excluded_save_params(self) -> list[str]:
-        return [*super()._excluded_save_params(), "critic_target", "_source", "_recent_choices", "_pending", "_places"]
+        of_a_run = "_recent_choices", "_pending", "_groups", "_ages"
+        return [*super()._excluded_save_params(), "critic_target", "_source", *of_a_run]
 
     def _get_torch_save_params(self) -> tuple[list[str], list[str]]:
         return ["policy", "actor.optimizer", "critic.optimizer"], []

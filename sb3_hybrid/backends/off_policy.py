@@ -27,7 +27,7 @@ class Settings:
     tau: float
     critic_reduction: str
     group_size: int
-    shared_error_weight: float
+    shared_error_weights: np.ndarray  # for each of a critic's outputs
 
 
 OwnSettings = TypeVar("OwnSettings", bound=Settings)
@@ -35,6 +35,9 @@ OwnSettings = TypeVar("OwnSettings", bound=Settings)
 
 class Backend(ABC, Generic[OwnSettings]):
     """Explores with a policy, and trains it. A step of training returns False if its gradient is not finite."""
+
+    #: The last batch's TD errors, ``(n_critics, batch, n_outputs)``.
+    errors: np.ndarray
 
     def __init__(self, policy: ActorCriticPair, source: CandidateSource):
         self.policy, self.source = policy, source
@@ -106,7 +109,8 @@ class AutogradBackend(Backend[OwnSettings]):
         )
         # The weights depend on the prediction alone, so they favour no outcome
         errors = (terms - self.targets(batch)) / stretch.detach()
-        return critic_loss(errors, self.settings.group_size, self.settings.shared_error_weight)
+        self.errors = errors.numpy(force=True)
+        return critic_loss(errors, self.settings.group_size, errors.new_tensor(self.settings.shared_error_weights))
 
     @abstractmethod
     def next_values(self, obs: PyTorchObs) -> th.Tensor:

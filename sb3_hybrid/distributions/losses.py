@@ -45,7 +45,7 @@ def value_loss(values: th.Tensor, old_values: th.Tensor, returns: th.Tensor, cli
     return (values - returns).square().mean(0)
 
 
-def critic_loss(errors: th.Tensor, group_size: int = 1, shared_weight: float = 1.0) -> th.Tensor:
+def critic_loss(errors: th.Tensor, group_size: int = 1, shared_weight: float | th.Tensor = 1.0) -> th.Tensor:
     """
     The mean squared TD error, summed over critics and their outputs, with less weight on what a group has in common.
 
@@ -53,11 +53,11 @@ def critic_loss(errors: th.Tensor, group_size: int = 1, shared_weight: float = 1
     actions. This is generalised least squares: the true values minimise it for any weight above 0.
 
     :param errors: ``(n_critics, batch, n_outputs)``. Each run of ``group_size`` rows is a group.
-    :param shared_weight: The weight of a group's mean.
+    :param shared_weight: The weight of a group's mean, or one for each output.
     """
     size = errors.shape[1]
     means = errors[:, : size - size % group_size].unflatten(1, (-1, group_size)).mean(2)
-    return (errors.square().sum() - (1 - shared_weight) * group_size * means.square().sum()) / size
+    return (errors.square().sum() - group_size * ((1 - shared_weight) * means.square()).sum()) / size
 
 
 def ranking_loss(scores: th.Tensor, values: th.Tensor, weights: th.Tensor) -> th.Tensor:

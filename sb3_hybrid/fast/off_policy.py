@@ -107,10 +107,10 @@ class CompiledBackend(Backend[OwnSettings]):
         taken = self.taken.actions
         taken.choices[:], taken.parameters[:] = batch.actions.choices.numpy(), batch.actions.parameters.numpy()
         look_up_all(taken, self.size)
-        errors = (self.critic.terms(self.taken, self.size) - targets) / self.critic.stretch
+        self.errors = errors = (self.critic.terms(self.taken, self.size) - targets) / self.critic.stretch
         slopes, group_size = errors.copy(), self.settings.group_size
         groups = slopes[:, : self.size - self.size % group_size].reshape(len(slopes), -1, group_size, slopes.shape[2])
-        groups -= (1 - self.settings.shared_error_weight) / group_size * groups.sum(2, keepdims=True)
+        groups -= (1 - self.settings.shared_error_weights) / group_size * groups.sum(2, keepdims=True)
         self.critic.fill_gradients(self.taken, slopes * (2 / self.size))
         return float(np.vdot(errors, slopes)) / self.size
 

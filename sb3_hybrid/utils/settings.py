@@ -44,7 +44,7 @@ RANGES = {
     "critic_learning_rate": WEIGHT.or_else(None, scheduled=True),
     "clip_range": POSITIVE.or_else(scheduled=True),
     "clip_range_vf": POSITIVE.or_else(None, scheduled=True),
-    "shared_error_weight": Range("a number above 0, up to 1", TINY, 1),
+    "shared_error_weight": Range("a number above 0, up to 1", TINY, 1, ("auto",)),
     "max_grad_norm": POSITIVE,
     "n_steps": COUNT.or_else("auto"),
     "kl_coef": POSITIVE.or_else(None, scheduled=True),

@@ -3,6 +3,7 @@
 import gymnasium as gym
 import numpy as np
 import pytest
+import torch as th
 from gymnasium import spaces
 from stable_baselines3.common.buffers import ReplayBuffer
 
@@ -85,8 +86,15 @@ class OneStep(gym.Env):
 
 def test_shared_luck_does_not_hide_a_small_effect():
     env = OneStep(spaces.MultiBinary(3), lambda rng, bits: 10 * rng.normal() + bits @ [1, -1, 1])
-    model = small(env, shared_error_weight=0.01).learn(1200)
+    model = small(env).learn(1200)
     assert model.predict(np.zeros(1), deterministic=True)[0].tolist() == [1, 0, 1]
+
+
+def test_luck_that_is_not_shared_leaves_a_groups_mean_its_weight():
+    unseeded = np.random.default_rng(0)
+    envs = (OneStep(unit(), reward) for reward in (lambda rng, _: rng.normal(), lambda *_: unseeded.normal()))
+    shared, own = (small(env).learn(1000)._shared_errors.weights[0] for env in envs)
+    assert shared < 0.1 < 0.7 < own
 
 
 @pytest.mark.parametrize("sign", [1, -1])
@@ -103,6 +111,43 @@ def test_steps_are_joined_only_for_a_reward_at_the_end(final, each, n_steps):
             return np.zeros(3, np.float32), final if self.time == 70 else each, self.time == 70, False, {}
 
     assert small(Long(), learning_starts=9999).learn(300).n_steps == n_steps
+
+
+class Saver(gym.Env):
+    """Take 1 at once, or 1.3 on the last of 30 steps. A discount of 0.99 would make that 0.97."""
+
+    observation_space, action_space = spaces.Box(0, 1, (3,)), spaces.Discrete(2)
+
+    def reset(self, *, seed=None, options=None):
+        super().reset(seed=seed)
+        self.time = self.saves = 0
+        return np.float32([1, 0, 0]), {}
+
+    def step(self, action):
+        self.time, self.saves = self.time + 1, self.saves if self.time else int(action)
+        reward = 1.3 * self.saves if self.time == 30 else float(self.time == 1 and not self.saves)
+        return np.float32([0, self.time / 30, self.saves]), reward, self.time == 30, False, {}
+
+
+def test_only_episodes_that_the_agent_can_prolong_are_discounted():
+    assert evaluate(small(Saver).learn(4000), Saver(), 1, warn=False).returns.mean == pytest.approx(1.3)
+    assert small(Weather, learning_starts=9999).learn(300).gamma < 1
+
+
+def test_noise_that_is_too_wide_for_the_range_is_narrowed():
+    def log_std(**kwargs):
+        model = small(OneStep(unit(), lambda *_: 0), ent_coef=0.0, policy_kwargs={"log_std_init": 1.5}, **kwargs)
+        return model.learn(500).policy.outputs(th.zeros(1, 1))[2].item()
+
+    assert log_std() < 0.1 < log_std(bounds_coef=0)
+
+
+@pytest.mark.parametrize("force_autograd", [False, True])
+def test_random_steps_draw_parameters_from_the_whole_range(force_autograd):
+    still = {"learning_starts": 0, "learning_rate": 0, "updates_per_step": 0.01, "force_autograd": force_autograd}
+    half = {"exploration_initial_eps": 0.5, "exploration_final_eps": 0.5}
+    model = small(Weather, policy_kwargs={"log_std_init": -9}, **still, **half).learn(800)
+    assert (abs(model.replay_buffer.parameters[:50]) > 0.5).mean() == pytest.approx(0.25, abs=0.05)
 
 
 class Pick(gym.Env):

@@ -8,6 +8,7 @@ from gymnasium.spaces import Box, Dict, Discrete
 
 from examples.a2c import HybridA2C
 from sb3_hybrid import HybridPPO, evaluate, pretrain
+from sb3_hybrid.algorithms.ppo.held_noise import RewardSearch
 from tests.algorithms.helpers import weights
 from tests.toy_envs import AnySpaceEnv, CueEnv
 
@@ -70,6 +71,14 @@ class Corridor(gym.Env):
 def test_a_reward_that_fresh_noise_never_finds_is_found(seed):
     model = HybridPPO("HybridPolicy", Corridor, preset="auto", seed=seed).learn(15_000)
     assert evaluate(model, Corridor(), 1, warn=False).returns.mean == -25
+
+
+def test_an_unfinished_search_goes_on_in_the_next_run():
+    search, nothing = RewardSearch(), np.zeros((4, 2))
+    search.update(nothing, False, 0.5)
+    search.start_run()
+    search.update(nothing + 1, False, 0.1)
+    assert search.has_signal and not search.is_over
 
 
 class Dear(Delayed):

@@ -18,7 +18,8 @@ from sb3_hybrid.algorithms.off_policy import HybridOffPolicyAlgorithm, construct
 from sb3_hybrid.algorithms.preset import takes_preset
 from sb3_hybrid.algorithms.sac import preset
 from sb3_hybrid.algorithms.sac.averaging import WeightAverage
-from sb3_hybrid.algorithms.sac.episodes import EpisodeEnds
+from sb3_hybrid.algorithms.sac.episodes import USUAL_GAMMA, EpisodeEnds
+from sb3_hybrid.algorithms.sac.shared_errors import SharedErrors
 from sb3_hybrid.algorithms.sac.survival import Survival
 from sb3_hybrid.backends.off_policy import Backend
 from sb3_hybrid.backends.sac import SacBackend, SacSettings
@@ -63,6 +64,7 @@ class HybridSAC(HybridOffPolicyAlgorithm):
         No gradient brings those back.
     :param episodes_per_seed: How many training episodes start from each seed. A batch then holds the same step of each.
     :param shared_error_weight: The weight of those steps' mean TD error, mostly luck, beside 1 for their differences.
+        ``"auto"`` measures it.
     :param gamma: ``"auto"``, here and for ``n_steps``, follows how long episodes last and how they end.
     :param ent_coef_learning_rate: Rate or schedule for the weights that are learned. By default, ``learning_rate``.
     :param explore_survivors: Let random options favour those that have let an episode go on.
@@ -84,12 +86,13 @@ class HybridSAC(HybridOffPolicyAlgorithm):
     exact_target: bool
     deterministic_target: bool
     unplayed_option_weight: float
+    bounds_coef: float
+    shared_error_weight: float | str
     ent_coef_learning_rate: float | Schedule | None
     explore_survivors: bool
     average_last: float
 
     recipe, preset_n_envs = preset.RECIPE, preset.N_ENVS
-    bounds_coef = 0.0
     _survival: Survival | None = None
     _average: WeightAverage | None = None
 
@@ -143,7 +146,7 @@ class HybridSAC(HybridOffPolicyAlgorithm):
         unplayed_option_weight: float = 1.0,
         bounds_coef: float = 0.0,
         episodes_per_seed: int = 1,
-        shared_error_weight: float = 0.1,
+        shared_error_weight: float | str = "auto",
         ent_coef_learning_rate: float | Schedule | None = None,
         explore_survivors: bool = False,
         average_last: float = 0.0,
@@ -160,7 +163,7 @@ class HybridSAC(HybridOffPolicyAlgorithm):
     ):
         if target_entropy != "auto":
             raise TypeError("HybridSAC has two targets. Set target_entropy_discrete and target_entropy_continuous.")
-        self._episode_ends = EpisodeEnds()
+        self._episode_ends, self._shared_errors = EpisodeEnds(), SharedErrors()
         super().__init__(**constructor_arguments(locals()))
 
     def _setup_model(self) -> None:
@@ -186,9 +189,9 @@ class HybridSAC(HybridOffPolicyAlgorithm):
 
     def _auto_values(self) -> dict[str, float]:
         if not hasattr(self, "_auto"):  # the constructor asks which settings may be "auto"
-            return {"gamma": 0.99, "n_steps": 1}
-        measured = self._episode_ends.settings(self._episode_length.steps, self._bootstraps_time_outs)
-        return {"gamma": 0.99, "n_steps": 1} | self._auto | measured
+            return {"gamma": USUAL_GAMMA, "n_steps": 1}
+        measured = self._episode_ends.settings(self._episode_length, self._bootstraps_time_outs)
+        return {"gamma": USUAL_GAMMA, "n_steps": 1} | self._auto | measured
 
     def _target(self, name: str) -> float:
         target = getattr(self, name)
@@ -228,6 +231,16 @@ class HybridSAC(HybridOffPolicyAlgorithm):
             layout = self.action_space.layout
             self._survival.update(layout, layout.compact(actions).choices, dones.ravel())
             self.policy.random_logits.copy_(th.from_numpy(self._survival.logits))
+
+    def _shared_error_weights(self) -> Any:
+        if self.episodes_per_seed == 1:
+            return 1.0
+        return self._shared_errors.weights if self.shared_error_weight == "auto" else self.shared_error_weight
+
+    def _observe_errors(self, errors: np.ndarray) -> None:
+        if self.episodes_per_seed > 1 and self.shared_error_weight == "auto":
+            self._shared_errors.update(errors, int(self.episodes_per_seed))
+            self.logger.record("train/shared_error_weight", self._shared_errors.weights[-1])
 
     def _start_from_teacher(self) -> None:
         super()._start_from_teacher()
