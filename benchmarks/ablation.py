@@ -14,8 +14,7 @@ from sb3_hybrid import evaluate
 
 OFFLOADING, INVENTORY, DUAL = ("Offloading", 100_000), ("Inventory", 100_000), ("DualSourcing", 100_000)
 MOVING, GOAL, CHAIN, TANKS = ("Moving", 300_000), ("Goal", 400_000), ("SupplyChain", 100_000), ("Tanks", 200_000)
-FEW = ("Offloading", 30_000), ("Inventory", 30_000)
-SHORT_TASKS = ("Platform", 30_000), ("CatchPoint", 30_000)
+FEW = ("Offloading", 30_000)
 
 
 def policy(**arguments: Any) -> dict[str, Any]:
@@ -44,20 +43,18 @@ WITHOUT: dict[str, dict[str, tuple[Any, ...]]] = {
         "less noise for many parameters": (policy(log_std_init=-0.7), TANKS),
     },
     "HybridSAC": {
-        "shared seeds": ({"episodes_per_seed": 1}, *FEW),
-        "the reward head": (policy(reward_head=False), *FEW),
-        "costs on a log scale": (policy(log_scale_costs=False), DUAL),
-        "layer norm": (policy(layer_norm=False), *FEW),
-        "a second critic": (policy(n_critics=1), *SHORT_TASKS),
-        "a deterministic target": ({"deterministic_target": False}, *FEW),
-        "less for unplayed options": ({"unplayed_option_weight": 1}, *FEW),
-        "automatic gamma and n_steps": ({"gamma": 0.99, "n_steps": 1}, *SHORT_TASKS, MOVING),
-        "random options": ({"exploration_initial_eps": 0}, *SHORT_TASKS),
-        "favouring survivors": ({"explore_survivors": False}, *SHORT_TASKS, GOAL),
-        "a hot start": ({"ent_coef_continuous": "auto"}, MOVING),
-        "falling entropies": ({"target_entropy_discrete": "auto", "target_entropy_continuous": "auto"}, *FEW),
-        "Adam's short memory": (policy(optimizer_kwargs={}), *FEW),
-        "no bonus in the target": ({"entropy_in_target": True}, *SHORT_TASKS),
+        "shared seeds": ({"episodes_per_seed": 1}, FEW),
+        "a measured weight (0.1)": ({"shared_error_weight": 0.1}, FEW),
+        "the reward head": (policy(reward_head=False), FEW),
+        "layer norm": (policy(layer_norm=False), FEW),
+        "a deterministic target": ({"deterministic_target": False}, FEW),
+        "less for unplayed options": ({"unplayed_option_weight": 1}, FEW),
+        "the parameters' falling entropy": ({"target_entropy_continuous": "auto"}, FEW),
+        "no discount": ({"gamma": 0.99}, ("Harvesting", 30_000)),
+        "costs on a log scale": (policy(log_scale_costs=False), ("DualSourcing", 30_000)),
+        "the bounds' penalty": ({"bounds_coef": 0}, ("CatchPoint", 30_000)),
+        "favouring survivors": ({"explore_survivors": False}, ("Goal", 200_000)),
+        "a hot start": ({"ent_coef_continuous": "auto"}, ("Moving", 100_000)),
     },
 }
 

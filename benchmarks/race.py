@@ -54,7 +54,8 @@ def rival(algorithm: Any) -> Builder:
         envs = sb3_hybrid.VecHybridActionWrapper(
             make_vec_env(PROBLEMS[name].make_env, arguments.pop("n_envs", 1), seed)
         )
-        return algorithm("MlpPolicy", VecNormalize(envs, gamma=arguments.get("gamma", 0.99)), seed=seed, **arguments)
+        policy = "MlpPolicy" if envs.observation_space.shape else "MultiInputPolicy"
+        return algorithm(policy, VecNormalize(envs, gamma=arguments.get("gamma", 0.99)), seed=seed, **arguments)
 
     return build
 

@@ -69,8 +69,7 @@ class HybridOffPolicyAlgorithm(HybridAlgorithm, OffPolicyAlgorithm):
     :param policy_delay: Updates of the critics for each of the actor.
     :param target_update_interval: Updates of the critics for each of the target networks. By default, ``policy_delay``.
     :param critic_reduction: How several critics' values combine: ``"min"``, or the less pessimistic ``"mean"``.
-    :param exploration_initial_eps: ε at the start: the chance that a choice takes a random legal option. For
-        HybridSAC it is also the chance that the parameters are drawn evenly from their ranges.
+    :param exploration_initial_eps: ε at the start: the chance that a choice takes a random legal option.
     :param exploration_final_eps: ε once it has fallen.
     :param exploration_fraction: The share of training over which it falls.
     :param force_autograd: Never use the engine.

@@ -169,8 +169,7 @@ def draw(draws: Draws, rule: int, random_share: float, family: int, noise: float
     """
     Choose options and parameters from the actor's outputs, and write them as compact and as flat actions.
 
-    :param random_share: The chance that a choice takes a legal option from the prior instead, and that ``SQUASHED``
-        parameters are ``EVEN``.
+    :param random_share: The chance that a choice takes a legal option from the prior instead.
     :param noise: Multiplies a parameter's standard deviation, which is 1 if it is ``CLAMPED``.
     """
     distribution, generator, actions, tables = draws.distribution, draws.generator, draws.actions, draws.actions.tables
@@ -217,22 +216,21 @@ def draw(draws: Draws, rule: int, random_share: float, family: int, noise: float
         if keeps_normals and not (draws.normals[row, 0] != 0 and uniform(generator) < draws.parameter_hold_chance):
             for column in range(tables.n_columns):
                 draws.normals[row, column] = normal(generator)
-        own_family = EVEN if family == SQUASHED and random_share > 0 and uniform(generator) < random_share else family
         for column in range(tables.n_columns):
             head, value = actions.heads[row, column], ZERO
             if head >= 0:
                 output = outputs[row, draws.first_mean + head]
                 shift = draws.normals[row, column] if keeps_normals else scale * normal(generator) if scale else ZERO
-                if own_family == GAUSSIAN:
+                if family == GAUSSIAN:
                     log_std = draws.log_std[draws.head_stds[head]]
                     if draws.state_dependent_std:
                         log_std += squash(outputs[row, draws.first_mean + tables.n_heads + head], SHIFT_LIMIT)
                     value = squash(output, MEAN_LIMIT) + exp(log_std) * shift
                     continuous -= HALF * shift * shift + log_std + LOG_SQRT_2PI
-                elif own_family == SQUASHED:
+                elif family == SQUASHED:
                     log_std = outputs[row, draws.first_mean + tables.n_heads + head]
                     value = tanh(output + exp(clip(log_std, LOWEST_LOG_STD, HIGHEST_LOG_STD)) * shift)
-                elif own_family == CLAMPED:
+                elif family == CLAMPED:
                     value = clip(clip(output, -ONE, ONE) + shift, -ONE, ONE)
                 else:
                     value = np.float32(2 * uniform(generator) - 1)

@@ -209,8 +209,7 @@ class ActorCriticPair(ConstrainedPolicy):
         """
         Choose legal options, and their parameters.
 
-        :param random_share: The chance that a choice takes an option from the prior instead. For HybridSAC, also
-            the chance that the parameters are uniform.
+        :param random_share: The chance that a choice takes an option from the prior instead.
         :param noise: The standard deviation of Gaussian noise on the parameters.
         """
         scores, per_head = self.propose(obs, deterministic)
@@ -221,9 +220,6 @@ class ActorCriticPair(ConstrainedPolicy):
             scores = replace(
                 scores, scores=scores.scores + at_random[:, scores.layout.routing.option_choice] * from_prior
             )
-        if random_share and self.samples_choices:  # its own noise soon narrows, on whatever pays first
-            is_even = th.rand(len(per_head), 1, device=per_head.device) < random_share
-            per_head = th.where(is_even, th.empty_like(per_head).uniform_(-1, 1), per_head)
         if noise:
             per_head = per_head.add(th.randn_like(per_head), alpha=noise).clamp(-1, 1)
         choices = scores.pick(shift)

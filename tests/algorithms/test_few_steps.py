@@ -142,14 +142,6 @@ def test_noise_that_is_too_wide_for_the_range_is_narrowed():
     assert log_std() < 0.1 < log_std(bounds_coef=0)
 
 
-@pytest.mark.parametrize("force_autograd", [False, True])
-def test_random_steps_draw_parameters_from_the_whole_range(force_autograd):
-    still = {"learning_starts": 0, "learning_rate": 0, "updates_per_step": 0.01, "force_autograd": force_autograd}
-    half = {"exploration_initial_eps": 0.5, "exploration_final_eps": 0.5}
-    model = small(Weather, policy_kwargs={"log_std_init": -9}, **still, **half).learn(800)
-    assert (abs(model.replay_buffer.parameters[:50]) > 0.5).mean() == pytest.approx(0.25, abs=0.05)
-
-
 class Pick(gym.Env):
     """Take two of the jobs, for what they are worth."""
 

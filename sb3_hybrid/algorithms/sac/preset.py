@@ -15,9 +15,20 @@ N_ENVS = 16
 
 def arguments(layout: Layout, n_envs: int, run: Run, given: Mapping[str, Any]) -> dict[str, Any]:
     """The preset's arguments, beside those that the user has given."""
-    updates_per_step = 0.5
+    updates_per_step = round(min(max(math.sqrt(25_000 / (run.budget + 1)), 0.25), 0.5), 3)
     n_updates = run.budget * (given.get("updates_per_step") or updates_per_step) / given.get("policy_delay", 2)
     rate = 3e-3 * math.sqrt(run.novelty)
+    # Parameters stay wide until the temperature has fallen from its hot start. A short run cannot wait as long.
+    cooling = 20 * min(max(1.5e5 / (run.budget + 1), 1), 5)
+    policy_kwargs: dict[str, Any] = {
+        "net_arch": [32, 32] if layout.entities else {"pi": [64, 64], "qf": [64, 64, 64]},
+        "activation_fn": nn.SiLU,
+        "layer_norm": True,
+        "reward_head": True,
+        "log_scale_costs": True,
+    }
+    if "optimizer_class" not in (given.get("policy_kwargs") or {}):
+        policy_kwargs["optimizer_kwargs"] = {"betas": (0.9, 0.99)}
     return {
         "learning_starts": min(run.budget // 30, 10_000),
         "train_freq": max(32 // n_envs, 1),
@@ -32,10 +43,10 @@ def arguments(layout: Layout, n_envs: int, run: Run, given: Mapping[str, Any]) -
         "bootstrap_time_outs": "auto",
         "learning_rate": run.linear(rate, 0),
         "critic_learning_rate": run.linear(1.5 * rate, 0),
-        # The temperatures fall as far in a short run as in a long one
-        "ent_coef_learning_rate": run.linear(min(20 / max(n_updates, 1), 0.05), 0),
-        "target_entropy_discrete": run.linear(0.05 + 0.25 * run.exploration, 0.05),
-        "target_entropy_continuous": run.linear(-1.8 + 2.1 * run.exploration, -1.8),
+        "ent_coef_learning_rate": run.linear(min(cooling / max(n_updates, 1), 0.05), 0),
+        "ent_coef_continuous": "auto_8",
+        "target_entropy_discrete": round(0.05 + 0.25 * run.exploration, 3),
+        "target_entropy_continuous": run.linear(-2.1 + 2.4 * run.exploration, -2.1),
         "exact_target": False,
         "entropy_in_target": False,
         "deterministic_target": not (given.get("entropy_in_target") or given.get("exact_target")),
@@ -47,17 +58,12 @@ def arguments(layout: Layout, n_envs: int, run: Run, given: Mapping[str, Any]) -
         "explore_survivors": True,
         "trial_share": USUAL_SHARE,
         "average_last": 0.25 if given.get("cost_limits") else 0.0,
-        "policy_kwargs": {
-            "net_arch": [32, 32] if layout.entities else {"pi": [64, 64], "qf": [64, 64, 64]},
-            "activation_fn": nn.SiLU,
-            "layer_norm": True,
-            "reward_head": True,
-            "log_scale_costs": True,
-        },
+        "policy_kwargs": policy_kwargs,
     }
 
 
 YIELDS = {
+    "ent_coef": ("ent_coef_discrete", "ent_coef_continuous"),
     "gradient_steps": ("updates_per_step",),
     "replay_buffer_class": ("n_steps", "episodes_per_seed"),
 }
