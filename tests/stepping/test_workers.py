@@ -63,7 +63,8 @@ def shop_class():
 Shop = shop_class()
 
 
-def test_workers_change_no_result_of_training_or_evaluation():
+@pytest.mark.parametrize(("algorithm", "settings"), [(HybridPPO, TINY), (HybridSAC, {"preset": "auto", "seed": 0})])
+def test_workers_change_no_result_of_training_or_evaluation(algorithm, settings):
     class Saver:
         """Spends more at each step of an episode, by chance."""
 
@@ -77,7 +78,7 @@ def test_workers_change_no_result_of_training_or_evaluation():
 
     results, rule = [], Saver()
     for n_workers in (1, 2):
-        model = HybridPPO("HybridPolicy", Shop, n_envs=4, n_workers=n_workers, episodes_per_seed=2, **TINY)
+        model = algorithm("HybridPolicy", Shop, n_envs=4, n_workers=n_workers, episodes_per_seed=2, **settings)
         model.learn(96, lambda *_: np.random.normal() < 9)  # as action noise draws
         stats = [evaluate(agent, Shop, 7, seed=1, metrics=["spent"], n_workers=n_workers) for agent in (model, rule)]
         results.append((weights(model.policy).tolist(), list(model.ep_info_buffer)[-1]["r"], stats))
