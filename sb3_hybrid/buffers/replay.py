@@ -36,7 +36,7 @@ class HybridReplaySamples(NamedTuple):
 
     def split(self, size: int) -> Iterator["HybridReplaySamples"]:
         """Batches of this size, as views."""
-        return map(self._make, zip(*(_split(part, size) for part in self), strict=False))
+        return map(HybridReplaySamples, *(_split(part, size) for part in self))
 
 
 class HybridReplayBuffer(ReplayBuffer):

@@ -11,6 +11,8 @@ from sb3_hybrid.algorithms.preset import Recipe, Run
 from sb3_hybrid.algorithms.trials import USUAL_SHARE
 
 N_ENVS = 16
+# From this budget on, there is time to look past the first policy that works
+LONG_RUN = 200_000
 
 
 def arguments(layout: Layout, n_envs: int, run: Run, given: Mapping[str, Any]) -> dict[str, Any]:
@@ -50,7 +52,8 @@ def arguments(layout: Layout, n_envs: int, run: Run, given: Mapping[str, Any]) -
         "exact_target": False,
         "entropy_in_target": False,
         "deterministic_target": not (given.get("entropy_in_target") or given.get("exact_target")),
-        "unplayed_option_weight": 0.2,
+        "critic_reduction": "mean" if run.budget >= LONG_RUN else "min",
+        "unplayed_option_weight": 1.0 if run.budget >= LONG_RUN else 0.2,
         "bounds_coef": 3.0,
         "max_exact_options": 6,
         "exploration_initial_eps": round(run.exploration, 3),
