@@ -107,7 +107,7 @@ def test_an_unknown_preset_is_refused():
         HybridPPO("HybridPolicy", CueEnv(), preset="best")
 
 
-@pytest.mark.parametrize(("length", "gamma"), [(1, 0.99), (10, 0.97)])
+@pytest.mark.parametrize(("length", "gamma"), [(1, 1.0), (10, 0.97)])
 def test_only_time_outs_make_sac_impatient(length, gamma):
     env = AnySpaceEnv(Discrete(2), length=length)  # with one step, it never times out
     assert HybridSAC("HybridPolicy", env, preset="auto", seed=0).learn(200).gamma == gamma
