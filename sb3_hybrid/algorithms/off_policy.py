@@ -411,7 +411,10 @@ class HybridOffPolicyAlgorithm(HybridAlgorithm, OffPolicyAlgorithm):
         for done in range(0, n_batches, at_once):
             count = min(at_once, n_batches - done)
             drawn = self._replay(count * size)
-            yield from drawn.split(size) if count > 1 else [drawn]
+            if count == 1:
+                yield drawn
+            else:
+                yield from (drawn.take(slice(start, start + size)) for start in range(0, count * size, size))
 
     def _replay(self, batch_size: int) -> HybridReplaySamples:
         assert self.replay_buffer is not None

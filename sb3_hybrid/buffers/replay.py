@@ -1,8 +1,7 @@
 """The off-policy buffer. Saved models and buffers refer to it by this module's path."""
 
 import math
-from collections.abc import Iterable, Iterator, Mapping
-from itertools import repeat
+from collections.abc import Iterable, Mapping
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -15,6 +14,7 @@ from stable_baselines3.common.vec_env import VecNormalize
 from sb3_hybrid.actions.constraints.moving_bounds import BOUNDS_KEY, has_bounds
 from sb3_hybrid.actions.layout.routing import CompactActions
 from sb3_hybrid.actions.space import HybridActionSpace, require_hybrid
+from sb3_hybrid.actions.wrappers.adapters import take_row
 from sb3_hybrid.buffers.costs import read_costs
 from sb3_hybrid.buffers.rollout import merge_steps
 from sb3_hybrid.files import formats
@@ -34,9 +34,10 @@ class HybridReplaySamples(NamedTuple):
     rewards: th.Tensor
     discounts: th.Tensor | None = None
 
-    def split(self, size: int) -> Iterator["HybridReplaySamples"]:
-        """Batches of this size, as views."""
-        return map(HybridReplaySamples, *(_split(part, size) for part in self))
+    def take(self, rows: slice) -> "HybridReplaySamples":
+        """Some of them, as views."""
+        parts: list[Any] = [None if part is None else take_row(part, rows) for part in self]
+        return HybridReplaySamples(parts[0], CompactActions(*parts[1]), *parts[2:])
 
 
 class HybridReplayBuffer(ReplayBuffer):
@@ -300,16 +301,6 @@ class HybridReplayBuffer(ReplayBuffer):
         self.keep_costs(name.removeprefix("costs/") for name in state["arrays"] if name.startswith("costs/"))
         for name, array in self._arrays().items():
             array[: self.size()] = state["arrays"].get(name, 0)  # versions 1 and 2 have no groups
-
-
-def _split(part: Any, size: int) -> Iterable[Any]:
-    if isinstance(part, dict):
-        return (
-            dict(zip(part, each, strict=True)) for each in zip(*(_split(part[key], size) for key in part), strict=True)
-        )
-    if isinstance(part, CompactActions):
-        return map(CompactActions, *(each.split(size) for each in part))
-    return repeat(None) if part is None else part.split(size)
 
 
 def _grown(stored: Any, n_used: int, rows: int) -> Any:
