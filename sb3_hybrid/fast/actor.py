@@ -177,7 +177,7 @@ def draw(draws: Draws, rule: int, random_share: float, family: int, noise: float
     for row in range(len(actions.choices)):
         holds = draws.hold_chance > 0 and draws.quantiles[row, 0] > 0 and uniform(generator) < draws.hold_chance
         for choice in tables.order:
-            if len(distribution.sets.first) and choice == distribution.sets.first[0]:
+            if sets.starts_at(distribution.sets, choice):
                 sets.prepare(distribution.sets, outputs[row], distribution.inputs, row, actions, row, rule == BEST)
             first, stop = categorical.span(tables, choice)
             at_random = random_share > 0 and uniform(generator) < random_share

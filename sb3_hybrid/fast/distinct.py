@@ -28,8 +28,8 @@ class Entries(Struct):
 
     def __init__(self, layout: Layout):
         groups, self.choice_entry = layout.all_different, np.full(layout.routing.n_choices, -1)
-        self.choices = np.concatenate([np.zeros(0, int), *(each.choices for each in groups)])
-        self.presence = np.vstack([np.zeros((0, 2), int), *(each.presence for each in groups)])
+        self.choices = np.concatenate([each.choices for each in groups], dtype=int)
+        self.presence = np.vstack([each.presence for each in groups], dtype=int)
         self.choice_entry[self.choices] = np.arange(len(self.choices))
         sizes = np.array([len(each.choices) for each in groups], int)
         self.group = np.column_stack([sizes.cumsum() - sizes, sizes.cumsum()]).repeat(sizes, 0)
@@ -46,15 +46,8 @@ def _is_counted(entries: Entries, entry: int, actions: Actions, setting: int) ->
 @routine
 def _free_up(entries: Entries, flags: Any, n_options: int) -> None:
     """Fill ``move``, by a breadth-first search from the free options. A holder is known by its first flag."""
-    holder, move, queue, stuck, n_open, n_stuck, done = (
-        entries.holder,
-        entries.move,
-        entries.queue,
-        entries.stuck,
-        0,
-        0,
-        0,
-    )
+    holder, move, queue, stuck = entries.holder, entries.move, entries.queue, entries.stuck
+    n_open = n_stuck = done = 0
     for option in range(n_options):
         move[option] = option if holder[option] == FREE else -1
         if holder[option] == FREE:
@@ -70,8 +63,10 @@ def _free_up(entries: Entries, flags: Any, n_options: int) -> None:
 
 
 @routine
-def mask_taken(entries: Entries, choice: int, actions: Actions, setting: int, flags: Any, logits: Vector) -> int:
-    """Rule out what the entries before a choice took, and what the later ones need. Count the options left."""
+def mask_taken(entries: Entries | None, choice: int, actions: Actions, setting: int, flags: Any, logits: Vector) -> int:
+    """Rule out what the entries before a choice took, and what the later ones need. Return how many more that is."""
+    if entries is None or entries.choice_entry[choice] < 0:
+        return 0
     entry, holder, move, n_options = entries.choice_entry[choice], entries.holder, entries.move, len(logits)
     for option in range(n_options):
         holder[option] = FREE
@@ -96,8 +91,8 @@ def mask_taken(entries: Entries, choice: int, actions: Actions, setting: int, fl
                     holder[wanted], held, wanted = held, holder[wanted], move[wanted]
                 break
     _free_up(entries, flags, n_options)
-    n_legal = 0
+    n_ruled_out = 0
     for option in range(n_options):
+        n_ruled_out += move[option] < 0 and logits[option] > MASKED / 2
         logits[option] = logits[option] if move[option] >= 0 else MASKED
-        n_legal += logits[option] > MASKED / 2
-    return n_legal
+    return n_ruled_out

@@ -52,8 +52,8 @@ class Categorical(Struct):
     # Where each option's vectors start: in those four or, with entities, in the actor's outputs and their gradients
     embedding_at: Indices
     readout_at: Indices
-    sets: Sets
-    entries: Entries
+    sets: Sets | None
+    entries: Entries | None
 
     def __init__(
         self,
@@ -66,7 +66,9 @@ class Categorical(Struct):
         super().__init__(tables=tables, actor=actor, inputs=inputs, entropies=zeros(tables.n_choices))
         self.log_probs, self.probs, self.slopes = (zeros(tables.n_options) for _ in range(3))
         self.n_legal, self.greatest_entropies = tables.choice_size.copy(), np.log(tables.choice_size, dtype=np.float32)
-        self._gradients, self.sets, self.entries = [], Sets(tables.layout), Entries(tables.layout)
+        self._gradients, layout = [], tables.layout
+        self.sets = Sets(layout) if layout.sets else None
+        self.entries = Entries(layout) if layout.all_different else None
         if isinstance(followers, RowFollowerNet):
             first = actor.outputs.shape[1] - followers.n_outputs
             self.embedding_at = first + followers.width * followers.embedding_at
@@ -140,10 +142,8 @@ def mask(distribution: Categorical, row: int, choice: int, actions: Actions, set
         allowed = _allowed(distribution.inputs, row, option, start, option - first)
         distribution.log_probs[option] = distribution.log_probs[option] if allowed else MASKED
         n_legal -= not allowed
-    if distribution.entries.choice_entry[choice] >= 0:
-        flags, logits = distribution.inputs.flags[row], distribution.log_probs[first:stop]
-        return distinct.mask_taken(distribution.entries, choice, actions, setting, flags, logits)
-    return n_legal
+    flags, logits = distribution.inputs.flags[row], distribution.log_probs[first:stop]
+    return n_legal - distinct.mask_taken(distribution.entries, choice, actions, setting, flags, logits)
 
 
 @routine
@@ -179,9 +179,8 @@ def read_logits(distribution: Categorical, row: int, choice: int, actions: Actio
     logits, outputs, hidden = distribution.log_probs[first:stop], distribution.actor.outputs[row], distribution.hidden
     for i in range(len(logits)):
         logits[i] = outputs[np.uint64(first + i)]
-    if distribution.sets.choice_set[choice] >= 0:
-        sets.read_logits(distribution.sets, choice, actions, setting, logits)
-    elif _see_leaders(distribution, row, choice, actions, setting):
+    in_set = sets.read_logits(distribution.sets, choice, actions, setting, logits)
+    if not in_set and _see_leaders(distribution, row, choice, actions, setting):
         readout = distribution.readout if len(distribution.readout) else outputs
         for i in range(len(logits)):
             total, at = ZERO, distribution.readout_at[first + i]
@@ -267,8 +266,7 @@ def add_slopes(distribution: Categorical, row: int, choice: int, actions: Action
     """Carry a choice's ``slopes`` to the actor's ``output_gradients``, and to those of the followers' network."""
     tables, output_gradients = distribution.tables, distribution.actor.output_gradients[row]
     first, stop = span(tables, choice)
-    in_set = distribution.sets.choice_set[choice] >= 0
-    if in_set and not sets.add_slope(distribution.sets, choice, distribution.slopes[first + 1]):
+    if not sets.add_slope(distribution.sets, choice, distribution.slopes[first:stop]):
         return
     _add(output_gradients, first, ONE, distribution.slopes, first, stop - first)
     if not _see_leaders(distribution, row, choice, actions, setting):

@@ -226,8 +226,7 @@ def _score(loss: Loss, i: int, row: int) -> None:
     discrete, continuous = -loss.old_parts[row, 0], -loss.old_parts[row, 1]  # these become the log ratios
     for factor in range(len(log_probs)):
         log_probs[factor] = ZERO
-    if len(distribution.sets.first):
-        sets.prepare(distribution.sets, outputs[i], distribution.inputs, i, actions, row, False)
+    sets.prepare(distribution.sets, outputs[i], distribution.inputs, i, actions, row, False)
     for choice in range(tables.n_choices):
         if actions.active[row, choice]:
             categorical.normalize(distribution, i, choice, actions, row)
@@ -291,8 +290,7 @@ def _descend(loss: Loss, i: int, row: int, share: np.float32) -> None:
                 slopes[j] = probs[j] * (bonus * (log_probs[j] + entropy) - by_log_prob)
             slopes[actions.choices[row, choice]] += by_log_prob
             categorical.add_slopes(distribution, i, choice, actions, row)
-    if len(distribution.sets.first):
-        sets.backward(distribution.sets, actions, output_gradients[i])
+    sets.backward(distribution.sets, actions, output_gradients[i])
     # With the standard score u: d log p / d mean = u / std, d log p / d log std = u² - 1, d H / d log std = 1
     for column in range(tables.n_columns):
         head = actions.heads[row, column]

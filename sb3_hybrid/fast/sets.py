@@ -50,7 +50,7 @@ class Sets(Struct):
             self.choice_set[bits.columns], self.choice_bit[bits.columns] = number, np.arange(bits.size)
         n_rows = int((self.size + 1).sum())
         self.state, self.before = np.zeros((2, n_rows), np.int64)
-        self.gains, (self.ways, self.slopes) = np.zeros(n_rows), np.zeros((2, n_rows, self.widest.max(initial=0) + 2))
+        self.gains, (self.ways, self.slopes) = np.zeros(n_rows), np.zeros((2, n_rows, self.widest.max() + 2))
 
 
 @inline
@@ -59,15 +59,22 @@ def _log_sum(first: float, second: float, best_only: bool) -> float:
     return max(high if best_only or gap > 30 else high + math.log1p(math.exp(-gap)), MASKED)
 
 
+@inline
+def starts_at(sets: Sets | None, choice: int) -> bool:
+    return sets is not None and choice == sets.first[0]
+
+
 @routine
 def prepare(
-    sets: Sets, logits: Vector, inputs: Inputs, row: int, actions: Actions, setting: int, best_only: bool
+    sets: Sets | None, logits: Vector, inputs: Inputs, row: int, actions: Actions, setting: int, best_only: bool
 ) -> None:
     """
     Fill the tables, once the choices outside the sets are in ``actions``.
 
     :param best_only: Count only the best way to finish, so that taking each bit's best option gives the best set.
     """
+    if sets is None:
+        return
     for number in range(len(sets.first)):
         start, size, n_forced, n_free = sets.start[number], sets.size[number], 0, 0
         for bit in range(size):
@@ -98,8 +105,10 @@ def prepare(
 
 
 @routine
-def read_logits(sets: Sets, choice: int, actions: Actions, row: int, logits: Vector) -> None:
-    """Score a bit's two options, given the bits before it in ``actions``."""
+def read_logits(sets: Sets | None, choice: int, actions: Actions, row: int, logits: Vector) -> bool:
+    """If a choice is a bit of a set, score its two options, given the bits before it in ``actions``."""
+    if sets is None or sets.choice_set[choice] < 0:
+        return False
     number = sets.choice_set[choice]
     first, start, own = sets.first[number], sets.start[number], sets.choice_bit[choice]
     for bit in range(sets.counted[number], own):
@@ -112,12 +121,15 @@ def read_logits(sets: Sets, choice: int, actions: Actions, row: int, logits: Vec
         logits[0], logits[1] = max(rests - highest, MASKED), max(rises - highest, MASKED)
     else:
         logits[sets.state[at]], logits[1 - sets.state[at]] = 0, MASKED
+    return True
 
 
 @routine
-def add_slope(sets: Sets, choice: int, slope: float) -> bool:
-    """Take in the gradient by the lead of a bit's 1 over its 0. Return whether that depends on its own gain."""
-    number = sets.choice_set[choice]
+def add_slope(sets: Sets | None, choice: int, slopes: Vector) -> bool:
+    """Take in the gradient by a choice's scores. Return whether those depend on its own logits."""
+    if sets is None or sets.choice_set[choice] < 0:
+        return True
+    number, slope = sets.choice_set[choice], slopes[1]
     at = sets.start[number] + sets.choice_bit[choice]
     if sets.state[at] == FREE:
         sets.slopes[at + 1, sets.before[at] + 1] += slope
@@ -126,8 +138,10 @@ def add_slope(sets: Sets, choice: int, slope: float) -> bool:
 
 
 @routine
-def backward(sets: Sets, actions: Actions, logit_gradients: Vector) -> None:
+def backward(sets: Sets | None, actions: Actions, logit_gradients: Vector) -> None:
     """Backpropagate the tables' gradients to the logits, and clear them."""
+    if sets is None:
+        return
     for number in range(len(sets.first)):
         start, widest = sets.start[number], sets.widest[number]
         ways, slopes = sets.ways[start:], sets.slopes[start:]

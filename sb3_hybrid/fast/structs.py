@@ -5,6 +5,7 @@ Numba spends about 0.1 µs on each array that it is handed, and a step needs doz
 its fields are when they are set, so a call costs the same however many there are.
 """
 
+import functools
 import hashlib
 import typing
 from typing import Annotated, Any, ClassVar
@@ -37,15 +38,17 @@ class Struct:
     A subclass annotates the fields that kernels read: ``int``, ``bool``, ``float`` (32 bits there), the array types
     above, another Struct, or a ``list`` of one kind of Struct. Kernels can write into arrays, but cannot set fields.
     Attributes without an annotation stay in Python.
+
+    A Struct field may be None. That is part of its holders' types, so Numba compiles no code for what is not there.
     """
 
-    _numba_type_: ClassVar["_StructType"]
+    _numba_type_: "_StructType"
     _n_words: ClassVar[int]
 
     def __init_subclass__(cls) -> None:
         fields, cls._n_words = {}, 0
         for name, hint in typing.get_type_hints(cls, include_extras=True).items():
-            if typing.get_origin(hint) is not ClassVar:
+            if name not in Struct.__annotations__:
                 kind = _numba_type(hint)
                 fields[name] = cls._n_words, kind
                 cls._n_words += 1 + getattr(kind, "ndim", 0)  # an array's address, then its shape
@@ -76,7 +79,8 @@ class Struct:
             state[f"_{name}_table"] = table = np.array([len(value), *(item._address for item in value)], np.int64)
             words[start] = table.ctypes.data
         elif kind is not None:
-            words[start] = value._address
+            words[start], own = (0, types.none) if value is None else (value._address, value._numba_type_)
+            state["_numba_type_"] = _with_field(self._numba_type_, name, own)
         state[name] = value
 
     def __reduce__(self) -> Any:
@@ -85,10 +89,15 @@ class Struct:
 
 class _StructType(types.Type):
     def __init__(self, name: str, fields: dict[str, tuple[int, Any]]):
-        self.fields = fields
+        self.class_name, self.fields = name, fields
         # The cache knows a type by its name, so that must change with the layout
         layout = repr([(field, start, str(kind)) for field, (start, kind) in fields.items()])
         super().__init__(f"{name}_{hashlib.sha256(layout.encode()).hexdigest()[:16]}")
+
+
+@functools.cache
+def _with_field(owner: _StructType, name: str, kind: Any) -> _StructType:
+    return _StructType(owner.class_name, owner.fields | {name: (owner.fields[name][0], kind)})
 
 
 class _ListType(types.Type):
@@ -103,7 +112,7 @@ def _numba_type(hint: Any) -> Any:
         return types.Array(from_dtype(np.dtype(dtype)), ndim, "C")
     if typing.get_origin(hint) is list:
         return _ListType(_numba_type(*typing.get_args(hint)))
-    return NUMBERS.get(hint) or hint._numba_type_
+    return NUMBERS.get(hint) or (typing.get_args(hint) or [hint])[0]._numba_type_
 
 
 # The rest teaches Numba these two types. In compiled code each is the address of its words.
@@ -141,6 +150,8 @@ def _load(builder: Any, address: Any, index: Any) -> Any:
 @lower_getattr_generic(_StructType)
 def _read_field(context: Any, builder: Any, owner: _StructType, address: Any, name: str) -> Any:
     start, kind = owner.fields[name]
+    if kind == types.none:
+        return context.get_dummy_value()
     word, *shape = (_load(builder, address, WORD(start + i)) for i in range(1 + getattr(kind, "ndim", 0)))
     if kind == types.float32:
         return builder.fptrunc(builder.bitcast(word, ir.DoubleType()), ir.FloatType())
