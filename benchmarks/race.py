@@ -1,148 +1,157 @@
 """
-Seconds on the clock to reach a score: the presets, against stock PPO, stock SAC and sbx with the argmax workaround.
+Seconds to reach a score: the presets, against stock PPO, stock SAC and sbx with the argmax workaround.
 
-    python benchmarks/race.py Microgrid --trials 20 --limit 900
+    taskset -c 0 python benchmarks/race.py Microgrid
 
-A learner trains anew on doubling budgets until its final weights reach the score. A rival tries its defaults and random
-settings on a seed of its own, and the quickest are then timed on the reported seeds. A slow env's time is worked out
-from the steps, as if one process took them all.
+A learner's time is that of its shortest run whose final weights reach the score, on a ladder of budgets. The rivals'
+settings come from successive halving on a seed of its own. Time is the CPU's, which is the clock's on an idle core.
+A slow env's time is worked out from the steps.
 """
 
 import harness  # isort: skip
 
 import argparse
 import importlib.util
-import math
+import os
+import tempfile
 import time
 from collections.abc import Callable
-from statistics import median
+from functools import partial
 from typing import Any, NamedTuple
 
 import numpy as np
 import stable_baselines3
+from gymnasium.wrappers import FlattenObservation
 from problems import PROBLEMS
 from rules import TEST_SEED, returns, rule_returns
 from stable_baselines3.common.env_util import make_vec_env
 from stable_baselines3.common.utils import LinearSchedule
-from stable_baselines3.common.vec_env import VecNormalize
+from stable_baselines3.common.vec_env import VecEnv, VecNormalize
 
 import sb3_hybrid
 
 #: In per cent of the rule's return
 SCORES = {"Microgrid": -1.0, "Inventory": -3.0, "Offloading": -20.0}
-ADDED_SECONDS = (0.0, 1e-3)
-FIRST_BUDGET, SEARCH_SEED = 8_000, 100
-#: From a problem's name, a seed and settings to a model
-Builder = Callable[[str, int, dict[str, Any]], Any]
+SLOW_STEP = 1e-3
+SEARCH_SEED, RUNG = 100, 2**0.5
+#: The first round's budget, and the seconds that its search adds to a step: each is tuned for the race that it can win
+SEARCHES = {"PPO": (64_000, 0.0), "SAC": (8_000, SLOW_STEP)}
+#: From a problem's name and a seed to a model
+Builder = Callable[[str, int], Any]
 
 
-class Finish(NamedTuple):
+class Run(NamedTuple):
+    budget: int
+    steps: int
     seconds: float
-    steps: float
+    #: Above the score that is asked for
+    margin: float
 
     def with_added(self, added: float) -> float:
-        return self.seconds + self.steps * added if math.isfinite(self.steps) else math.inf
+        return self.seconds + self.steps * added
 
 
-def preset(algorithm: Any) -> Builder:
-    return lambda name, seed, _: algorithm("HybridPolicy", PROBLEMS[name].make_env, preset="auto", seed=seed)
+def preset(algorithm: Any, name: str, seed: int) -> Any:
+    return algorithm("HybridPolicy", PROBLEMS[name].make_env, preset="auto", seed=seed)
 
 
-def rival(algorithm: Any) -> Builder:
-    def build(name: str, seed: int, settings: dict[str, Any]) -> Any:
-        arguments = dict(settings)
-        envs = sb3_hybrid.VecHybridActionWrapper(
-            make_vec_env(PROBLEMS[name].make_env, arguments.pop("n_envs", 1), seed)
-        )
-        policy = "MlpPolicy" if envs.observation_space.shape else "MultiInputPolicy"
-        return algorithm(policy, VecNormalize(envs, gamma=arguments.get("gamma", 0.99)), seed=seed, **arguments)
-
-    return build
+def argmax_envs(name: str, n_envs: int, seed: int | None = None) -> VecEnv:
+    envs = make_vec_env(PROBLEMS[name].make_env, n_envs, seed, wrapper_class=FlattenObservation)
+    return sb3_hybrid.VecHybridActionWrapper(envs)
 
 
-def random_settings(learner: str, rng: np.random.Generator) -> dict[str, Any]:
+def rival(algorithm: Any, settings: dict[str, Any], name: str, seed: int) -> Any:
+    arguments = settings | {"learning_rate": LinearSchedule(settings["learning_rate"], 0, 1)}
+    envs = VecNormalize(argmax_envs(name, arguments.pop("n_envs"), seed), gamma=settings["gamma"])
+    return algorithm("MlpPolicy", envs, seed=seed, **arguments)
+
+
+def random_settings(algorithm: str, rng: np.random.Generator) -> dict[str, Any]:
     def one_of(*values: Any) -> Any:
         return values[rng.integers(len(values))]
 
-    rate = float(f"{10 ** rng.uniform(-3.7, -2.3):.2g}")
-    # sbx's optimisers take a number only
-    shared = {
-        "learning_rate": rate if "sbx" in learner else LinearSchedule(rate, 0, 1),
-        "gamma": one_of(0.9, 0.97, 0.99),
-    }
-    if "PPO" in learner:
-        own = {"n_envs": one_of(8, 32), "n_steps": one_of(32, 64, 256), "batch_size": one_of(64, 256)}
-        own |= {"n_epochs": one_of(4, 10), "gae_lambda": one_of(0.8, 0.95), "ent_coef": one_of(0.0, 0.01)}
-        return shared | own | {"policy_kwargs": {"log_std_init": one_of(-1.0, 0.0)}}
-    own = {
-        "n_envs": one_of(1, 4, 8),
-        "learning_starts": 1000,
-        "batch_size": one_of(128, 256),
-        "tau": one_of(0.005, 0.02),
-    }
-    return shared | own | {"policy_kwargs": {"net_arch": [one_of(64, 128, 256)] * 2}}
+    shared = {"learning_rate": float(f"{10 ** rng.uniform(-3.3, -2):.2g}"), "gamma": one_of(0.9, 0.97, 0.99)}
+    if algorithm == "PPO":
+        own = {"n_envs": one_of(16, 32), "n_steps": one_of(32, 64, 128), "batch_size": one_of(128, 256, 512)}
+        own |= {"n_epochs": one_of(4, 10), "gae_lambda": one_of(0.6, 0.8, 0.95), "ent_coef": one_of(0.0, 0.003, 0.01)}
+        return shared | own | {"policy_kwargs": {"log_std_init": one_of(-1.5, -0.7, 0.0)}}
+    own = {"n_envs": one_of(2, 4, 8), "batch_size": one_of(128, 256), "tau": one_of(0.005, 0.02)}
+    own |= {"learning_starts": 1000, "ent_coef": one_of("auto", "auto_0.1", "auto_0.01")}
+    return shared | own | {"policy_kwargs": {"net_arch": [one_of(64, 128)] * 2}}
 
 
-def mean_return(model: Any, name: str, seed: int) -> float:
-    if model.get_vec_normalize_env() is None:
-        return returns(model, name, seed).mean()
-    envs = sb3_hybrid.VecHybridActionWrapper(make_vec_env(PROBLEMS[name].make_env, 20))
-    return sb3_hybrid.evaluate(model, envs, PROBLEMS[name].episodes, seed=seed, warn=False).returns.mean
-
-
-def finish(build: Builder, name: str, seed: int, settings: dict[str, Any], limit: float) -> Finish:
-    """The first budget that reaches the score, unless a run would take over ``limit`` seconds."""
+def train(build: Builder, name: str, seed: int, budget: float) -> Run:
+    start = time.process_time()
+    model = build(name, seed).learn(int(budget))
+    seconds = time.process_time() - start
     test_seed = TEST_SEED + (seed == SEARCH_SEED)
+    if model.get_vec_normalize_env() is None:
+        ours = returns(model, name, test_seed).mean()
+    else:
+        ours = sb3_hybrid.evaluate(model, argmax_envs(name, 50), PROBLEMS[name].episodes, seed=test_seed).returns.mean
     rule = rule_returns(PROBLEMS[name].rule, name, test_seed).mean()
-    budget, seconds = FIRST_BUDGET, 0.0
-    while 2 * seconds <= limit:
-        start = time.perf_counter()
-        model = build(name, seed, settings).learn(budget)
-        seconds = time.perf_counter() - start
-        if 100 * (mean_return(model, name, test_seed) - rule) / abs(rule) >= SCORES[name]:
-            return Finish(seconds, model.num_timesteps)
-        budget *= 2
-    return Finish(math.inf, math.inf)
+    return Run(int(budget), model.num_timesteps, seconds, 100 * (ours - rule) / abs(rule) - SCORES[name])
+
+
+def search(algorithm: Any, name: str, n_trials: int) -> tuple[dict[str, Any], Run]:
+    """The best third of each round go on, with four times the median's seconds, until one reaches the score."""
+    first_budget, added = SEARCHES[algorithm.__name__]
+    rng = np.random.default_rng(0)
+    trials = [(random_settings(algorithm.__name__, rng), float(first_budget)) for _ in range(n_trials)]
+    while True:
+        runs = [(each, train(partial(rival, algorithm, each), name, SEARCH_SEED, budget)) for each, budget in trials]
+        runs.sort(key=lambda pair: -pair[1].margin)
+        if runs[0][1].margin >= 0 or len(runs) < 6:
+            return runs[0]
+        seconds = 4 * float(np.median([run.with_added(added) for _, run in runs]))
+        trials = [(each, run.budget * seconds / run.with_added(added)) for each, run in runs[: len(runs) // 3]]
+
+
+def finish(build: Builder, name: str, seed: int, budget: float, limit: float) -> Run:
+    """Walk down the ladder while runs reach the score, or up until one does or would pass ``limit`` seconds."""
+    run = train(build, name, seed, budget)
+    if run.margin >= 0:
+        while (shorter := train(build, name, seed, run.budget / RUNG)).margin >= 0:
+            run = shorter
+    while run.margin < 0 and run.seconds * RUNG <= limit:
+        run = train(build, name, seed, run.budget * RUNG)
+    return run
+
+
+def timed(build: Builder, name: str, budget: float, options: argparse.Namespace) -> list[str]:
+    """The table's cells. A seed that never reaches the score shows its longest run, after a >."""
+    build(name, 0).learn(2500)  # compiling is not timed, since both sides keep it on disk
+    runs: list[Run] = []
+    for seed in options.seeds:
+        runs.append(finish(build, name, seed, runs[-1].budget if runs else budget, options.limit))
+    cells = ["; ".join(f"{'>' * int(run.margin < 0)}{run.with_added(s):.1f}" for run in runs) for s in (0, SLOW_STEP)]
+    scores = "; ".join(f"{run.margin + SCORES[name]:+.1f}" for run in runs)
+    return [*cells, "; ".join(f"{run.steps:,}" for run in runs), scores]
 
 
 def rows(options: argparse.Namespace) -> harness.Rows:
-    learners = {name: preset(getattr(sb3_hybrid, name)) for name in ("HybridPPO", "HybridSAC")}
-    libraries = {"stock": stable_baselines3}
-    libraries |= {"sbx": importlib.import_module("sbx")} if importlib.util.find_spec("sbx") else {}
-    for prefix, library in libraries.items():
-        learners |= {f"{prefix} {name}": rival(getattr(library, name)) for name in ("PPO", "SAC")}
+    libraries = [stable_baselines3] + ([importlib.import_module("sbx")] if importlib.util.find_spec("sbx") else [])
     for name in options.problems:
-        for learner, build in learners.items():
-            build(name, 0, {}).learn(200)  # compiling is not timed, where later runs reuse it
-            trials: list[dict[str, Any]] = [{}]
-            if not learner.startswith("Hybrid"):
-                rng = np.random.default_rng(0)
-                trials += [random_settings(learner, rng) for _ in range(options.trials)]
-            searched = [finish(build, name, SEARCH_SEED, each, options.limit) for each in trials] if trials[1:] else []
-            timed: dict[int, list[Finish]] = {}
-            for added in ADDED_SECONDS:
-                best = int(np.argmin([each.with_added(added) for each in searched] or [0]))
-                if best not in timed:
-                    timed[best] = [finish(build, name, seed, trials[best], options.limit) for seed in options.seeds]
-                seconds = [each.with_added(added) for each in timed[best]]
-                steps = median(each.steps for each in timed[best])
-                spread = f"{median(seconds):.1f} ({min(seconds):.1f} to {max(seconds):.1f})"
-                yield [
-                    name,
-                    f"{SCORES[name]:+g}%",
-                    f"{1e3 * added:g}",
-                    learner,
-                    spread,
-                    f"{steps:,.0f}",
-                    trials[best] or "",
-                ]
+        for learner in options.learners:
+            if learner not in SEARCHES:
+                build = partial(preset, getattr(sb3_hybrid, learner))
+                yield [name, learner, *timed(build, name, SEARCHES[learner[-3:]][0], options), "the preset"]
+                continue
+            # Both libraries have the same algorithm, so one searches for both: for SAC, sbx is the quicker
+            settings, best = search(getattr(libraries[-1 if learner == "SAC" else 0], learner), name, options.trials)
+            for library in libraries:
+                build = partial(rival, getattr(library, learner), settings)
+                yield [name, f"{library.__name__}'s {learner}", *timed(build, name, best.budget, options), settings]
 
 
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("problems", nargs="*", default=list(SCORES), help=f"any of {', '.join(SCORES)}")
+    parser.add_argument("--learners", nargs="+", default=["HybridPPO", "HybridSAC", "PPO", "SAC"])
     parser.add_argument("--seeds", nargs="+", type=int, default=[0, 1, 2])
     parser.add_argument("--trials", type=int, default=20, help="random settings for each rival")
-    parser.add_argument("--limit", type=float, default=900, help="the most seconds for one run")
-    header = ["problem", "score on the rule", "ms added to a step", "learner", "seconds", "steps", "settings"]
-    harness.print_table("The wait for a score", header, rows(parser.parse_args()))
+    parser.add_argument("--limit", type=float, default=120, help="the most seconds for one run")
+    header = ["problem", "learner", "seconds", "with 1 ms a step", "steps", "% on the rule", "settings"]
+    with tempfile.TemporaryDirectory() as cache:
+        os.environ.update(JAX_COMPILATION_CACHE_DIR=cache, JAX_PERSISTENT_CACHE_MIN_COMPILE_TIME_SECS="0")
+        harness.print_table("The wait for a score", header, rows(parser.parse_args()))
