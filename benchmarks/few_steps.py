@@ -11,35 +11,36 @@ import harness  # isort: skip
 import argparse
 import time
 from collections.abc import Iterator
+from functools import partial
 from itertools import product
 from statistics import fmean
 
-from problems import PROBLEMS
-from race import mean_return, preset, rival
-from rules import TEST_SEED, rule_returns
+from race import gain, preset, rival
+from rules import TEST_SEED
 from stable_baselines3 import PPO, SAC
 
 from sb3_hybrid import HybridPPO, HybridSAC
 
-LEARNERS = {"HybridSAC": preset(HybridSAC), "HybridPPO": preset(HybridPPO), "SAC": rival(SAC), "PPO": rival(PPO)}
 # Stock SAC has HybridSAC's width, and as many updates. Both rivals' rates are constant, so one run serves all budgets.
 SETTINGS = {
     "SAC": {"n_envs": 2, "learning_rate": 1e-3, "learning_starts": 1000, "policy_kwargs": {"net_arch": [64, 64]}},
     "PPO": {"n_envs": 8, "n_steps": 256, "batch_size": 256},
 }
+LEARNERS = {each.__name__: partial(preset, each) for each in (HybridSAC, HybridPPO)}
+LEARNERS |= {each.__name__: partial(rival, each, SETTINGS[each.__name__]) for each in (SAC, PPO)}
 LONGEST_OFF_POLICY = 100_000
 
 
 def runs(name: str, learner: str, seed: int, budgets: list[int]) -> Iterator[tuple[float, float]]:
     """For each budget, the gain on the rule in per cent, and the milliseconds of CPU for a step."""
-    rule, model = rule_returns(PROBLEMS[name].rule, name, TEST_SEED).mean(), None
+    model = None
     for budget in budgets:
         if model is None or learner not in SETTINGS:
-            model = LEARNERS[learner](name, seed, SETTINGS.get(learner, {}))
+            model = LEARNERS[learner](name, seed)
         start, before = time.process_time(), model.num_timesteps
         model.learn(budget - before, reset_num_timesteps=not before)
         cost = 1e3 * (time.process_time() - start) / (model.num_timesteps - before)
-        yield 100 * (mean_return(model, name, TEST_SEED) - rule) / abs(rule), cost
+        yield gain(model, name, TEST_SEED), cost
 
 
 def rows(options: argparse.Namespace) -> harness.Rows:
@@ -50,7 +51,7 @@ def rows(options: argparse.Namespace) -> harness.Rows:
             budgets, *(runs(name, learner, seed, budgets) for seed in options.seeds), strict=True
         ):
             gains, costs = zip(*results, strict=True)
-            by_seed = "; ".join(f"{gain:+.2f}" for gain in gains)
+            by_seed = "; ".join(f"{each:+.2f}" for each in gains)
             yield [name, learner, f"{steps:,}", f"{fmean(gains):+.2f}", by_seed, f"{fmean(costs):.3f}"]
 
 

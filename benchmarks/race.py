@@ -61,8 +61,8 @@ def argmax_envs(name: str, n_envs: int, seed: int | None = None) -> VecEnv:
 
 
 def rival(algorithm: Any, settings: dict[str, Any], name: str, seed: int) -> Any:
-    arguments = settings | {"learning_rate": LinearSchedule(settings["learning_rate"], 0, 1)}
-    envs = VecNormalize(argmax_envs(name, arguments.pop("n_envs"), seed), gamma=settings["gamma"])
+    arguments = dict(settings)
+    envs = VecNormalize(argmax_envs(name, arguments.pop("n_envs"), seed), gamma=settings.get("gamma", 0.99))
     return algorithm("MlpPolicy", envs, seed=seed, **arguments)
 
 
@@ -70,27 +70,33 @@ def random_settings(algorithm: str, rng: np.random.Generator) -> dict[str, Any]:
     def one_of(*values: Any) -> Any:
         return values[rng.integers(len(values))]
 
-    shared = {"learning_rate": float(f"{10 ** rng.uniform(-3.3, -2):.2g}"), "gamma": one_of(0.9, 0.97, 0.99)}
+    rate = float(f"{10 ** rng.uniform(-3.2, -2):.2g}")
+    shared = {"learning_rate": LinearSchedule(rate, 0, 1), "gamma": one_of(0.97, 0.99, 0.995)}
     if algorithm == "PPO":
         own = {"n_envs": one_of(16, 32), "n_steps": one_of(32, 64, 128), "batch_size": one_of(128, 256, 512)}
         own |= {"n_epochs": one_of(4, 10), "gae_lambda": one_of(0.6, 0.8, 0.95), "ent_coef": one_of(0.0, 0.003, 0.01)}
-        return shared | own | {"policy_kwargs": {"log_std_init": one_of(-1.5, -0.7, 0.0)}}
+        return shared | own | {"policy_kwargs": {"log_std_init": one_of(-1.0, -0.5, 0.0)}}
     own = {"n_envs": one_of(2, 4, 8), "batch_size": one_of(128, 256), "tau": one_of(0.005, 0.02)}
     own |= {"learning_starts": 1000, "ent_coef": one_of("auto", "auto_0.1", "auto_0.01")}
     return shared | own | {"policy_kwargs": {"net_arch": [one_of(64, 128)] * 2}}
+
+
+def gain(model: Any, name: str, test_seed: int) -> float:
+    """In per cent of the rule's return."""
+    if model.get_vec_normalize_env() is None:
+        ours = returns(model, name, test_seed).mean()
+    else:
+        ours = sb3_hybrid.evaluate(model, argmax_envs(name, 50), PROBLEMS[name].episodes, seed=test_seed).returns.mean
+    rule = rule_returns(PROBLEMS[name].rule, name, test_seed).mean()
+    return 100 * (ours - rule) / abs(rule)
 
 
 def train(build: Builder, name: str, seed: int, budget: float) -> Run:
     start = time.process_time()
     model = build(name, seed).learn(int(budget))
     seconds = time.process_time() - start
-    test_seed = TEST_SEED + (seed == SEARCH_SEED)
-    if model.get_vec_normalize_env() is None:
-        ours = returns(model, name, test_seed).mean()
-    else:
-        ours = sb3_hybrid.evaluate(model, argmax_envs(name, 50), PROBLEMS[name].episodes, seed=test_seed).returns.mean
-    rule = rule_returns(PROBLEMS[name].rule, name, test_seed).mean()
-    return Run(int(budget), model.num_timesteps, seconds, 100 * (ours - rule) / abs(rule) - SCORES[name])
+    margin = gain(model, name, TEST_SEED + (seed == SEARCH_SEED)) - SCORES[name]
+    return Run(int(budget), model.num_timesteps, seconds, margin)
 
 
 def search(algorithm: Any, name: str, n_trials: int) -> tuple[dict[str, Any], Run]:
@@ -129,6 +135,14 @@ def timed(build: Builder, name: str, budget: float, options: argparse.Namespace)
     return [*cells, "; ".join(f"{run.steps:,}" for run in runs), scores]
 
 
+def longest_budget(build: Builder, name: str, searched: int, limit: float) -> float:
+    """The steps that take about ``limit`` seconds."""
+    model = build(name, 0).learn(2500)
+    start, before = time.process_time(), model.num_timesteps
+    model.learn(searched // 20, reset_num_timesteps=False)
+    return limit * (model.num_timesteps - before) / (time.process_time() - start)
+
+
 def rows(options: argparse.Namespace) -> harness.Rows:
     libraries = [stable_baselines3] + ([importlib.import_module("sbx")] if importlib.util.find_spec("sbx") else [])
     for name in options.problems:
@@ -141,7 +155,8 @@ def rows(options: argparse.Namespace) -> harness.Rows:
             settings, best = search(getattr(libraries[-1 if learner == "SAC" else 0], learner), name, options.trials)
             for library in libraries:
                 build = partial(rival, getattr(library, learner), settings)
-                yield [name, f"{library.__name__}'s {learner}", *timed(build, name, best.budget, options), settings]
+                budget = best.budget if best.margin >= 0 else longest_budget(build, name, best.budget, options.limit)
+                yield [name, f"{library.__name__}'s {learner}", *timed(build, name, budget, options), settings]
 
 
 if __name__ == "__main__":
@@ -150,7 +165,7 @@ if __name__ == "__main__":
     parser.add_argument("--learners", nargs="+", default=["HybridPPO", "HybridSAC", "PPO", "SAC"])
     parser.add_argument("--seeds", nargs="+", type=int, default=[0, 1, 2])
     parser.add_argument("--trials", type=int, default=20, help="random settings for each rival")
-    parser.add_argument("--limit", type=float, default=120, help="the most seconds for one run")
+    parser.add_argument("--limit", type=float, default=100, help="the most seconds for one run")
     header = ["problem", "learner", "seconds", "with 1 ms a step", "steps", "% on the rule", "settings"]
     with tempfile.TemporaryDirectory() as cache:
         os.environ.update(JAX_COMPILATION_CACHE_DIR=cache, JAX_PERSISTENT_CACHE_MIN_COMPILE_TIME_SECS="0")
