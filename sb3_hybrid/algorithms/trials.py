@@ -67,7 +67,7 @@ def random_play(policy: ConstrainedPolicy, n_envs: int, means: np.ndarray | None
 
 
 def measure_features(play: Play, policy: ConstrainedPolicy, n_envs: int) -> None:
-    """Fit a new normalizer to how episodes start, and to how much a step changes."""
+    """Fit a new normalizer to how episodes start, to how much a step changes, and to what no action changes."""
     if policy.normalizer is None or not policy.normalizer.slices:
         return
     at_random = random_play(policy, n_envs)
@@ -77,12 +77,17 @@ def measure_features(play: Play, policy: ConstrainedPolicy, n_envs: int) -> None
         runs[-1].append(observations)
         return at_random(observations)
 
-    for turn in range(math.ceil(SHORT_EPISODES / n_envs)):
+    def seen(some: list[list[Any]], part: slice) -> Any:
+        return merge_steps(stack_steps([observations for run in some for observations in run[part]]))
+
+    n_turns = math.ceil(SHORT_EPISODES / n_envs)
+    for turn in [*range(n_turns)] * 2:
         runs.append([])
         play(act, n_envs, FEATURES_KEY + turn, max_steps=SHORT_STEPS)
-    parts = ([seen for run in runs for seen in run[part]] for part in (slice(1), slice(-1), slice(1, None)))
-    if max(map(len, runs)) > 1:
-        policy.normalizer.fit(*(merge_steps(stack_steps(part)) for part in parts))
+    first, again, later = runs[:n_turns], runs[n_turns:], slice(1, None)
+    if max(map(len, first)) > 1:
+        repeated = seen(again, later) if list(map(len, first)) == list(map(len, again)) else None
+        policy.normalizer.fit(seen(first, slice(1)), seen(first, slice(-1)), seen(first, later), repeated)
 
 
 def best_start(play: Play, policy: ConstrainedPolicy, n_envs: int, std: float, budget: float) -> float:

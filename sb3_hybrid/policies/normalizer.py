@@ -113,8 +113,12 @@ class ObservationNormalizer(nn.Module):
         middle = np.where(is_measured, centre + resolution * np.sinh(mean * is_measured), mean)
         return middle, np.sqrt(variance) * np.where(is_measured, resolution * np.cosh(mean * is_measured), 1)
 
-    def fit(self, starts: Any, before: Any, after: Any) -> None:
-        """Measure the features on episodes' first observations, and on those on both sides of some steps."""
+    def fit(self, starts: Any, before: Any, after: Any, repeated: Any) -> None:
+        """
+        Measure the features on episodes' first observations, and on those on both sides of some steps.
+
+        :param repeated: What ``after`` was with the same luck and other actions, if the episodes were as long.
+        """
         own = self._own
         (first, is_first), (old, was_there), (new, is_there) = map(self._numbers, (starts, before, after))
         centre, changes, counted = _medians(first, is_first, own), abs(new - old), was_there & is_there
@@ -122,6 +126,10 @@ class ObservationNormalizer(nn.Module):
             _medians(changes, counted & (changes > 0), own),
             _medians(abs(first - centre[own]), is_first, own),
         )
+        # What no action moves will go as far under any policy, so all its steps count as resets do
+        if repeated is not None:
+            is_exogenous = np.bincount(own, (self._numbers(repeated)[0] != new).sum(0)) == 0
+            distance = np.maximum(distance, is_exogenous * _medians(abs(new - centre[own]), is_there, own))
         n_steady = np.bincount(own, (counted & np.isclose(changes, change[own], 1e-3, 0)).sum(0))
         counts_time = n_steady > STEADY * np.bincount(own, counted.sum(0))
         resolution = np.maximum(LINEAR_CHANGES * change, LINEAR_DISTANCES * distance) * ~counts_time

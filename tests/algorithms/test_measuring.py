@@ -136,6 +136,21 @@ def test_only_a_feature_that_runs_away_is_bent(tmp_path):
     np.testing.assert_allclose(seen[1, 1:] - seen[0, 1:], seen[2, 1:] - seen[1, 1:], rtol=0.05)
 
 
+class Weather(Backlog):
+    """The third number wanders from 0, as far as the backlog runs, whatever is ordered."""
+
+    def step(self, action):
+        self.state[2] = self.state[2] * (self.state[1] > 0) + self.np_random.normal(0, 3)
+        return super().step(action)
+
+
+def test_a_feature_that_no_action_moves_keeps_its_far_values_apart():
+    normalizer = HybridPPO("HybridPolicy", Weather(), preset="auto", seed=0).learn(1000).policy.normalizer
+    near, far = normalizer(th.tensor([[0.0, 0, 0], [1, 0, 1], [30, 0, 30], [31, 0, 31]])).diff(dim=0)[::2]
+    backlog, _, weather = far / near
+    assert backlog < 0.3 and weather > 0.6
+
+
 @pytest.mark.parametrize("best", [0.05, 0.5, 0.8])
 def test_parameters_start_near_where_they_do_best(best):
     def make_env():
