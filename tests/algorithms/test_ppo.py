@@ -78,14 +78,14 @@ def test_entropy_weights_and_logs():
     assert (log["train/ent_coef_discrete"], log["train/ent_coef_continuous"]) == (9, -5)
     assert log["train/entropy_discrete"] > 1.05  # from 0.64
     assert log["train/entropy_continuous"] < 0.25  # from 0.42
+    taken = [action["verb"] for action in env.actions[-32:]]
+    assert [log[f"choices/verb/{k}"] for k in (1, 2, 3)] == [taken.count(k) / 32 for k in (1, 2, 3)]
 
 
 def test_an_offset_adds_to_a_steered_entropy_weight():
     models = (HybridPPO("HybridPolicy", CueEnv(), ent_coef_discrete="auto", ent_coef_offset=x, **TINY) for x in (0, 3))
     plain, raised = (model.learn(1).logger.name_to_value["train/ent_coef_discrete"] for model in models)
     assert raised - plain == pytest.approx(3)
-    taken = [action["verb"] for action in env.actions[-32:]]
-    assert [log[f"choices/verb/{k}"] for k in (1, 2, 3)] == [taken.count(k) / 32 for k in (1, 2, 3)]
 
 
 def test_long_paths_do_not_break_the_console(capsys):
