@@ -48,6 +48,14 @@ def test_impossible_bounds_give_the_path_and_the_values(bounds, message):
         decoded(0, bounds)
 
 
+@pytest.mark.parametrize("dtype", [np.float32, np.int64])
+def test_cash_that_rounding_takes_below_zero_is_spent_and_a_real_debt_is_refused(dtype):
+    space, flat = HybridActionSpace(Box(0, 100, (1,), dtype)), np.ones(1, np.float32)
+    assert space.decode(flat, {"": (0, -1e-6)}) == 0
+    with pytest.raises(ValueError, match="leaves no value"):
+        space.decode(flat, {"": (0, -0.01)})
+
+
 def test_the_last_observation_may_have_impossible_bounds():
     env = env_having(SIMPLE, action_bounds=lambda: {"1": (0, 0.5 - env.steps / 4)})
     wrapped = HybridActionWrapper(env)

@@ -79,6 +79,18 @@ def test_an_inactive_element_is_zero_and_the_others_make_up_the_total():
     assert not values[verbs == 0, 0].any() and values[verbs == 1, 0].any()
 
 
+@pytest.mark.parametrize("dtype", [np.float32, np.float64])
+def test_an_env_may_subtract_each_sum_from_its_stock_until_nothing_is_left(dtype):
+    space, flat = HybridActionSpace(Box(0, 100, (4,), dtype), sums_to={"": (0, 100)}), np.float32([1, 0.3, 0.7, 0.5, 0])
+    stocks = np.random.default_rng(0).uniform(10, 100, 50)
+    left = [stock - space.decode(flat, action_totals={"": (0, stock)}).sum(dtype=np.float64) for stock in stocks]
+    assert min(left) < 0
+    for total in (0, min(left)), min(left):
+        assert not space.decode(flat, action_totals={"": total}).any()
+    with pytest.raises(ValueError, match="low <= high"):
+        space.decode(flat, action_totals={"": (0, -0.01)})
+
+
 def test_a_total_out_of_reach_gives_the_values():
     with pytest.raises(ValueError, match=r"'w' must add up to 1, .* 3 active .* only 0 to 0.9"):
         summed(Box(0, 0.3, (3,)), 1)

@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 from gymnasium import spaces
 
+from sb3_hybrid.actions.layout.bounds import is_spent
 from sb3_hybrid.actions.layout.layout import Layout
 from sb3_hybrid.actions.layout.tree import Node, as_slice
 
@@ -37,7 +38,10 @@ def read_bounds(layout: Layout, given: Any) -> np.ndarray:
         if (node := part.node).kind != "parameter":
             raise ValueError(f"action_bounds: {node.name} is not a float or integer Box. Limit a choice with a mask.")
         current, asked = limits[:, as_slice(part.numbers)], _parse(path, pair, part.shape)
-        low, high = _representable(node, np.maximum(asked[0], current[0]), np.minimum(asked[1], current[1]))
+        low, high = np.maximum(asked[0], current[0]), np.minimum(asked[1], current[1])
+        if np.count_nonzero(high < low):
+            high[(low == 0) & is_spent(high, current[1])] = 0
+        low, high = _representable(node, low, high)
         if not (legal := low <= high).all():  # NaN fails too
             index = int(legal.argmin())
             raise ValueError(

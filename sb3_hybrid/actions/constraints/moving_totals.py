@@ -41,7 +41,7 @@ def read_totals(layout: Layout, given: Any) -> np.ndarray:
         declared, argument = layout.totals[at.start], f"action_totals[{path!r}]"
         lines = [asked] if declared.axis is None else _for_each_line(asked, at.stop - at.start, argument)
         for index, line in enumerate(lines, at.start):
-            least, most = parse_total(declared.node, line, argument, finite=False)
+            least, most = parse_total(declared.node, line, argument, within=declared)
             totals[:, index] = max(least, declared.least), min(most, declared.most)
             if totals[0, index] > totals[1, index]:
                 raise ValueError(

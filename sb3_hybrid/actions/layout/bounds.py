@@ -13,6 +13,8 @@ Bounds = Sequence[Any] | Mapping[str, Sequence[Any]] | None
 # Beyond these, a limit stands for "none". Larger integers would not survive decoding in double precision.
 FLOAT_LIMIT = 1e30
 INTEGER_LIMIT = 2.0**53
+# The share of a limit that float32 may add or lose
+ROUNDING = 1e-6
 
 
 def bounded_space(tree: Tree, bounds: Bounds) -> spaces.Space:
@@ -58,6 +60,11 @@ def parse_pair(pair: Any, argument: str) -> np.ndarray:
     return parsed
 
 
+def is_spent(budget: Any, most: Any) -> Any:
+    """Whether a budget of up to ``most`` is below 0 only by rounding, as after an action that used all of it."""
+    return (budget < 0) & (budget >= -ROUNDING * most)
+
+
 def _narrow(limits: dict[Node, np.ndarray], tree: Tree, path: str, pair: Any) -> None:
     part = tree.find(path, "bounds")
     low, high = parse_pair(pair, f"bounds[{path!r}]")
@@ -66,7 +73,7 @@ def _narrow(limits: dict[Node, np.ndarray], tree: Tree, path: str, pair: Any) ->
     if not views:
         raise ValueError(f"bounds: {path!r} holds no numeric Box. Only those take bounds; remove this entry.")
     lowest, highest = min(view.min() for view in views), max(view.max() for view in views)
-    slack = 1e-6 * max(abs(low), abs(high))  # a float32 limit is not quite the number that was typed
+    slack = ROUNDING * max(abs(low), abs(high))  # a float32 limit is not quite the number that was typed
     if np.isfinite([lowest, highest]).all() and (low < lowest - slack or high > highest + slack):
         raise ValueError(
             f"bounds: ({low:g}, {high:g}) goes beyond the range of {path!r}, [{lowest:g}, {highest:g}]. "

@@ -12,7 +12,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from sb3_hybrid.actions.layout.active_when import Rules
-from sb3_hybrid.actions.layout.bounds import FLOAT_LIMIT, parse_pair
+from sb3_hybrid.actions.layout.bounds import FLOAT_LIMIT, is_spent, parse_pair
 from sb3_hybrid.actions.layout.routing import take_in_rows
 from sb3_hybrid.actions.layout.tree import Node, Tree, as_slice
 
@@ -248,11 +248,16 @@ def _check_bits(total: Sum, is_free: np.ndarray) -> None:
         )
 
 
-def parse_total(node: Node, given: Any, argument: str, finite: bool = True) -> tuple[float, float]:
-    """The least and the most that a total may be, rounded inward for integers. ``finite=False`` allows infinity."""
+def parse_total(node: Node, given: Any, argument: str, within: Sum | None = None) -> tuple[float, float]:
+    """
+    The least and the most that a total may be, rounded inward for integers.
+
+    :param within: The declaration, if this is one step's total, which may be infinite.
+    """
     pair = given if isinstance(given, list | tuple) or np.size(given) > 1 else (given, given)
-    if not finite and all(isinstance(end, Real | np.ndarray) and np.asarray(end).size == 1 for end in pair):
+    if within is not None and all(isinstance(end, Real | np.ndarray) and np.asarray(end).size == 1 for end in pair):
         pair = [min(max(np.asarray(end).item(), -FLOAT_LIMIT), FLOAT_LIMIT) for end in pair]
+        pair = [0 if within.least == 0 and is_spent(end, within.most) else end for end in pair]
     least, most = parse_pair(pair, argument)
     if node.space.dtype.kind != "f":
         least, most = np.ceil(least) + 0, np.floor(most)
