@@ -181,5 +181,5 @@ def _make_by_id(env_id: str) -> gym.Env:
         warnings.filterwarnings("ignore", ".*render_mode")
         try:
             return gym.make(env_id, render_mode="rgb_array")
-        except TypeError:
+        except (TypeError, ValueError, AssertionError):  # it takes no mode, or refuses this one
             return gym.make(env_id)

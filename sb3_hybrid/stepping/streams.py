@@ -101,9 +101,10 @@ def attributes(env: gym.Env) -> Iterator[tuple[tuple[Any, ...], Any]]:
         seen.add(id(holder))
         for name, value in list(vars(holder).items()):
             is_library = type(value).__module__.partition(".")[0] in _LIBRARIES
-            if name == "env" and hasattr(value, "step") and id(value) not in seen:
+            has_attributes = hasattr(value, "__dict__")  # a simulator that is written in C has none
+            if name == "env" and has_attributes and hasattr(type(value), "step") and id(value) not in seen:
                 yield from walk(value, (*path, name), depth)
-            elif is_library or not depth or not hasattr(value, "__dict__") or isinstance(value, type):
+            elif is_library or not depth or not has_attributes or isinstance(value, type):
                 yield (*path, name), value
             elif id(value) not in seen:
                 yield from walk(value, (*path, name), depth - 1)

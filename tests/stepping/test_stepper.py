@@ -1,6 +1,7 @@
 import gymnasium as gym
 import numpy as np
 import pytest
+from gymnasium.envs.registration import EnvSpec
 from gymnasium.spaces import Box, Dict, Discrete, Tuple
 from stable_baselines3.common.env_util import make_vec_env
 from stable_baselines3.common.vec_env import DummyVecEnv, VecFrameStack, VecNormalize
@@ -89,6 +90,29 @@ def test_evaluation_leaves_the_vec_env_as_it_is_while_it_plays():
             return np.zeros((2, 3), np.float32), None
 
     assert evaluate(Watcher(), env, 4, seed=0).n_episodes == 4
+
+
+def test_an_env_may_hold_a_compiled_simulator_as_its_env():
+    class Simulator:
+        __slots__ = ()  # as in pybind11 or Cython
+
+        def step(self): ...
+
+    env = Diary()
+    env.env = Simulator()
+    assert evaluate("random", env, 2, seed=0, warn=False).returns.mean == 5
+
+
+def test_an_id_works_though_its_env_refuses_to_be_filmed(monkeypatch):
+    class Printed(Diary):
+        metadata = {"render_modes": ["ansi"], "render_fps": 1}  # noqa: RUF012
+
+        def __init__(self, render_mode=None):
+            assert render_mode is None or render_mode in self.metadata["render_modes"]  # as Gymnasium's tutorial does
+            super().__init__()
+
+    monkeypatch.setitem(gym.registry, "Printed-v0", EnvSpec("Printed-v0", Printed, disable_env_checker=True))
+    assert evaluate("random", "Printed-v0", 4, seed=0, n_envs=2, warn=False).returns.mean == 5
 
 
 def notes(error):
