@@ -80,7 +80,7 @@ def _make_env(run: SavedRun, args: Namespace) -> VecEnv:
 
 
 def _watch(run: SavedRun, env: VecEnv, args: Namespace) -> None:
-    model = run.load_model(args.device, env)
+    model = run.load_model(env, args.device)
     samples = ExperimentManager.is_atari(args.env) or ExperimentManager.is_minigrid(args.env)
     deterministic = not args.stochastic and (args.deterministic or not samples)
     player = make_player(model, env, deterministic=deterministic, vec_normalize=None, warn=True)

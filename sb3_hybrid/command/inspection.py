@@ -9,8 +9,10 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 import gymnasium as gym
+from stable_baselines3.common.vec_env import VecEnv
 
 import sb3_hybrid
+from sb3_hybrid.evaluation.episodes.randomness import private_randomness
 from sb3_hybrid.evaluation.records.training_log import TrainingRecord
 from sb3_hybrid.files import run_files
 from sb3_hybrid.zoo.config import parse_zoo_pairs, with_metrics
@@ -30,9 +32,9 @@ def check(args: Namespace) -> int:
 
 def evaluate(args: Namespace) -> None:
     run = open_run(args)
-    with thread_limit(1), closing(run.make_env(args.episodes, changes=parse_zoo_pairs(args.env_kwargs))) as env:
+    with thread_limit(1), closing(_seeded_env(run, args, args.episodes)) as env:
         stats = sb3_hybrid.evaluate(
-            run.load_model(),
+            run.load_model(env),
             env,
             args.episodes,
             deterministic=not args.stochastic,
@@ -53,8 +55,8 @@ def trace(args: Namespace) -> None:
         raise ValueError(f"A trace is written as CSV, which spreadsheets open. Use -o {output.with_suffix('.csv')}.")
     else:
         figure = output.with_suffix(".png")
-    with thread_limit(1), closing(run.make_env(changes=parse_zoo_pairs(args.env_kwargs))) as env:
-        table = tracing.trace(run.load_model(), env, args.seed, deterministic=not args.stochastic)
+    with thread_limit(1), closing(_seeded_env(run, args, 1)) as env:
+        table = tracing.trace(run.load_model(env), env, args.seed, deterministic=not args.stochastic)
     tracing.save_trace(table, output)
     tracing.plot_trace(table, figure)
     print(f"Wrote {output} and {figure}")
@@ -76,6 +78,11 @@ def plot(args: Namespace) -> None:
         _check_recorded(args.runs, wanted)
     sb3_hybrid.plot_training(args.runs, output, labels=args.labels)
     print(f"Wrote {output}")
+
+
+def _seeded_env(run: "SavedRun", args: Namespace, n_episodes: int) -> VecEnv:
+    with private_randomness(None, args.seed):  # an env may draw from np.random while it is built
+        return run.make_env(n_episodes, changes=parse_zoo_pairs(args.env_kwargs))
 
 
 def _check_recorded(runs: list[Path], metrics: set[str]) -> None:

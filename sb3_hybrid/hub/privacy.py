@@ -15,6 +15,10 @@ from contextlib import suppress
 from pathlib import Path, PurePath, PureWindowsPath
 from typing import Any
 
+import numpy as np
+
+from sb3_hybrid.evaluation.records.best_model import SCORE_MEMBER
+
 #: Marks a pickled value in the JSON of an SB3 zip.
 PICKLE = ":serialized:"
 _TOKEN = re.compile(rb"hf_(oauth_)?[A-Za-z0-9]{30,}")
@@ -46,7 +50,7 @@ def clean_archive(content: bytes) -> bytes:
     with zipfile.ZipFile(io.BytesIO(content)) as source, zipfile.ZipFile(cleaned, "w") as target:
         for name in source.namelist():
             member = _clean_data(source.read(name)) if name == "data" else source.read(name)
-            if name != "system_info.txt":
+            if name not in ("system_info.txt", SCORE_MEMBER):  # a best model's score holds its env's arguments
                 target.writestr(zipfile.ZipInfo(name), member, zipfile.ZIP_DEFLATED)
     return cleaned.getvalue()
 
@@ -127,6 +131,10 @@ def _mentions(content: bytes, folder: bytes) -> bool:
 
 def _unpacked(name: str, content: bytes) -> Iterator[tuple[str, bytes]]:
     """A file, or the members of a zip and the pickles in those, each with its name for messages."""
+    if content.startswith(np.lib.format.MAGIC_PREFIX):
+        with suppress(ValueError):  # an array of objects is a pickle, which is searched as it is
+            if (array := np.load(io.BytesIO(content))).dtype.kind == "U":  # stored as UTF-32
+                content = "\n".join(array.flat).encode(errors="replace")
     if not zipfile.is_zipfile(io.BytesIO(content)):
         yield name, content
         return

@@ -62,7 +62,7 @@ def trace(
     :param vec_normalize: As for :func:`evaluate`.
     """
     pandas = require("pandas", "trace")
-    with envs_for(env, 1) as envs:
+    with envs_for(env, 1, seed=seed) as envs:
         player = make_player(model, envs, deterministic=deterministic, vec_normalize=vec_normalize, warn=True)
         rows = _play_rows(player, _ActionColumns(model, envs if isinstance(envs, VecEnv) else player.env), seed)
     return pandas.DataFrame(rows).rename_axis("step")

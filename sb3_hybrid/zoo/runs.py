@@ -80,7 +80,7 @@ class SavedRun(RunFolder):
         warnings.warn(f"There is no {own}, so {self.weights.name} gets the run's last statistics.", stacklevel=2)
         return last
 
-    def load_model(self, device: str = "cpu", env: VecEnv | None = None) -> BaseAlgorithm:
+    def load_model(self, env: VecEnv | None = None, device: str = "cpu") -> BaseAlgorithm:
         """:param env: For HER's replay buffer, which cannot be loaded without one."""
         self.import_user_code()
         needs_env = "HerReplayBuffer" in str(self.config.get("replay_buffer_class"))

@@ -4,7 +4,7 @@ import json
 import pytest
 
 from sb3_hybrid_cli import main
-from tests.zoo.helpers import ENVS, TINY_PPO, refusal, run, train
+from tests.zoo.helpers import ENVS, TINY_OFF_POLICY, TINY_PPO, refusal, run, train
 
 pytestmark = pytest.mark.usefixtures("no_plots")
 
@@ -29,6 +29,25 @@ def test_trace(tmp_path, capsys):
     assert [(float(row["observation"]), float(row["info.energy"])) for row in rows] == [(0, 7), (1, 7), (2, 7)]
     assert (folder / "trace.png").read_bytes().startswith(b"\x89PNG")
     assert "steps.csv" in refusal(capsys, "trace", folder, "-o", tmp_path / "steps.xlsx")
+
+
+def test_a_seed_also_fixes_what_an_env_draws_when_it_is_built(tmp_path, capsys):
+    folder = train(tmp_path, TINY_PPO, "--env", f"{ENVS}:Terrain")
+    outputs = []
+    for seed in 0, 0, 1:
+        capsys.readouterr()
+        run("evaluate", folder, "--episodes", 1, "--seed", seed)
+        outputs.append(capsys.readouterr().out)
+    assert outputs[0] == outputs[1] != outputs[2]
+
+
+def test_a_her_model_is_evaluated_and_shared(tmp_path, capsys):
+    her = {"policy": "MultiInputPolicy", "replay_buffer_class": "HerReplayBuffer", "n_timesteps": 8}
+    folder = train(tmp_path, TINY_OFF_POLICY | her, "--env", f"{ENVS}:Reach", "--algo", "sac")
+    (folder / "training.json").unlink()
+    run("evaluate", folder, "--episodes", 3)
+    assert "3 episodes, return 1.00" in capsys.readouterr().out
+    run("push", folder, "someone/agent", "--episodes", 1, "--save-to", tmp_path / "repo")
 
 
 @pytest.mark.parametrize(("env", "status"), [("Platform", 0), (f"{ENVS}:Meter", 0), (f"{ENVS}:Broken", 1)])

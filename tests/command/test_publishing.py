@@ -13,13 +13,16 @@ import rl_zoo3.train
 import yaml
 from huggingface_sb3 import EnvironmentName
 from rl_zoo3.load_from_hub import download_from_hub
+from stable_baselines3.common.monitor import load_results
 
 from sb3_hybrid import load_from_hub
 from sb3_hybrid.evaluation.episodes.normalization import resolve_vec_normalize
+from sb3_hybrid.evaluation.records.history import load_history
 from sb3_hybrid.zoo.config import BUNDLED
 from sb3_hybrid.zoo.runs import SavedRun
 from tests.hub_stand_in import TOKEN, Repo, stand_in_hub
-from tests.zoo.helpers import PLATFORM, TINY_PPO, refusal, run, write_config
+from tests.zoo import user_envs
+from tests.zoo.helpers import PLATFORM, TINY_PPO, refusal, run, train
 
 FLAGS = f"--env {PLATFORM} -n 256 --seed 0 --eval-freq 128 --eval-episodes 2 --verbose 0".split()
 FLAGS += ["-params", "n_envs:2", "n_steps:64", "batch_size:64", "n_epochs:2"]
@@ -75,11 +78,8 @@ def test_round_trip(tmp_path, monkeypatch, observations, no_plots, algo):
     assert ("training.png" in repo.files) == (algo == "hybrid_ppo") and "replay.mp4" in repo.files
     assert yaml.safe_load(repo.files["args.yml"])["env"] == PLATFORM
     for name, content in repo.files.items():
-        if name.endswith(".zip"):
-            with zipfile.ZipFile(io.BytesIO(content)) as archive:
-                content = b"".join(map(archive.read, archive.namelist()))
         for private in ("secret_project", str(BUNDLED), "me:pw", TOKEN):
-            assert private.encode() not in content, name
+            assert private.encode() not in unzipped(content), name
 
     if algo == "hybrid_ppo":
         run("export", folder)
@@ -88,18 +88,29 @@ def test_round_trip(tmp_path, monkeypatch, observations, no_plots, algo):
         np.testing.assert_allclose(np.column_stack(outputs), expected, rtol=1e-4)
 
 
-def test_a_raw_env_with_a_path_in_its_config(tmp_path, capsys, no_plots):
+def unzipped(content):
+    if not zipfile.is_zipfile(io.BytesIO(content)):
+        return content
+    with zipfile.ZipFile(io.BytesIO(content)) as archive:
+        return b"".join(unzipped(archive.read(name)) for name in archive.namelist())
+
+
+def test_a_raw_env_with_paths_in_its_name_and_its_config(tmp_path, capsys, no_plots):
+    (source := tmp_path / "pushed_env.py").write_text(f"from {user_envs.__name__} import Cue")
     config = TINY_PPO | {"env_kwargs": {"note": str(tmp_path / "map.txt")}}
-    cue = ("--env", "Cue-v0", "--gym-packages", "tests.zoo.user_envs", "--eval-freq", -1)
-    run("train", *cue, "-conf", write_config(tmp_path / "config.yml", "Cue-v0", config), "-f", tmp_path)
-    folder = tmp_path / "hybrid_ppo" / "Cue-v0_1"
+    folder = train(tmp_path, config, "--env", f"{source}:Cue")
     (folder / "training.json").unlink()
     with stand_in_hub(tmp_path, token=None) as hub:
         assert "hf auth login" in refusal(capsys, "push", folder, "someone/agent")
         run("push", folder, "someone/agent", "--episodes", 2, "--save-to", tmp_path / "repo")
     assert not hub.requests
     assert yaml.safe_load((tmp_path / "repo" / "env_kwargs.yml").read_text()) == {"note": "map.txt"}
-    assert str(tmp_path) not in (tmp_path / "repo" / "config.yml").read_text()
+    for path in (tmp_path / "repo").iterdir():
+        text = unzipped(path.read_bytes()).replace(b"\0", b"")  # NumPy stores text as UTF-32
+        assert tmp_path.name.encode() not in text, path.name
+    shutil.unpack_archive(tmp_path / "repo" / "train_eval_metrics.zip", tmp_path / "metrics")
+    assert [each.timesteps for each in load_history(tmp_path / "metrics" / "evaluations.npz")] == [128]
+    assert len(load_results(tmp_path / "metrics")) == len(load_results(folder)) > 0
 
 
 def test_push_keeps_an_owners_default_and_another_projects_repository(trained, tmp_path, capsys):

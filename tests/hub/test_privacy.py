@@ -5,6 +5,7 @@ import sys
 import zipfile
 from pathlib import Path
 
+import numpy as np
 import pytest
 from gymnasium import spaces
 
@@ -66,7 +67,9 @@ def test_what_cannot_be_cleaned_is_refused(model, tmp_path):
     nested = io.BytesIO()
     with zipfile.ZipFile(nested, "w", zipfile.ZIP_DEFLATED) as archive:
         archive.writestr("log.txt", f"saved to {tmp_path}")
+    np.savez(arrays := io.BytesIO(), setting=f"data={tmp_path}")
     for options, message in [
+        ({"extra_files": {"a.npz": arrays.getvalue()}}, "setting.npy in a.npz holds a local path"),
         ({"description": f"My token is {TOKEN}"}, "description holds a Hugging Face token"),
         ({"extra_files": {"a.txt": b"hf_" + b"x" * 34}}, "a.txt holds a Hugging Face token"),
         ({"extra_files": {"args.yml": f"folder: {tmp_path}".encode()}}, "args.yml holds a local path"),

@@ -13,6 +13,7 @@ from sb3_hybrid import HybridActionWrapper, HybridPPO, evaluate
 from sb3_hybrid.envs import make_batched_env
 from sb3_hybrid.tools.tracing import plot_trace, save_trace, trace
 from tests.evaluation.toys import Courier, Scripted, every_other_step
+from tests.zoo.user_envs import Terrain
 
 
 def test_a_rules_episode():
@@ -40,6 +41,11 @@ def test_it_is_the_episode_that_evaluate_plays_in_native_units(kind):
     assert table["observation[0]"].tolist() == [0, 1, 2, 3] and table["action.ride"].any()
     assert table["action.speed"].isna().tolist() == (table["action.ride"] == 0).tolist()
     assert (1000 * table["action.speed"].fillna(0) ** 2).tolist() == pytest.approx(table["info.joules"].tolist())
+
+
+def test_the_seed_builds_the_env_that_evaluate_builds():
+    expected = evaluate("random", Terrain, 1, seed=3).returns.mean
+    assert trace("random", Terrain, 3)["reward"].sum() == pytest.approx(expected)
 
 
 def test_a_batched_task_has_the_trace_of_the_plain_one():

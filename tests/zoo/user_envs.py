@@ -171,3 +171,28 @@ class Weather(Meter):
     def step(self, action):
         observation, _, *rest = super().step(action)
         return observation, (np.random if self.seeded else self.own).random(), *rest
+
+
+class Terrain(Meter):
+    """Pays by a slope that it draws when it is built."""
+
+    def __init__(self):
+        super().__init__()
+        self.slope = np.random.random()
+
+    def step(self, action):
+        observation, _, *rest = super().step(action)
+        return observation, self.slope, *rest
+
+
+class Reach(gym.Env):
+    """A goal env, for HER."""
+
+    observation_space = Dict({key: Box(0, 1, (1,)) for key in ("observation", "achieved_goal", "desired_goal")})
+    action_space = Box(-1, 1, (1,))
+
+    def reset(self, *, seed=None, options=None):
+        return {key: np.zeros(1, np.float32) for key in self.observation_space}, {}
+
+    def step(self, action):
+        return self.reset()[0], 1.0, True, False, {}

@@ -19,7 +19,7 @@ from sb3_hybrid.files.writing import discard_partial_files, write_together
 
 # Two extra members of the model's zip, which SB3 ignores. No rename replaces several files at once,
 # so the zip alone must be enough to know its score and to restore its statistics.
-_SCORE_MEMBER = "sb3_hybrid_evaluation.npz"
+SCORE_MEMBER = "sb3_hybrid_evaluation.npz"
 _STATISTICS_MEMBER = "sb3_hybrid_vecnormalize.pkl"
 
 
@@ -53,10 +53,10 @@ class BestModel:
         with reading(self.model_path, "a saved model"), zipfile.ZipFile(self.model_path) as archive:
             names = archive.namelist()
             # What is left of a truncated model opens as the zip of weights inside it
-            if not {"data", _SCORE_MEMBER}.intersection(names) or archive.testzip() is not None:
+            if not {"data", SCORE_MEMBER}.intersection(names) or archive.testzip() is not None:
                 raise zipfile.BadZipFile
-            if _SCORE_MEMBER in names:
-                self.evaluation = _parse_score(archive.read(_SCORE_MEMBER), self.model_path)
+            if SCORE_MEMBER in names:
+                self.evaluation = _parse_score(archive.read(SCORE_MEMBER), self.model_path)
             statistics = archive.read(_STATISTICS_MEMBER) if _STATISTICS_MEMBER in names else None
         if self.evaluation is None and history:  # EvalCallback saved it, for its mean return
             self.evaluation = max(history, key=lambda each: each.returns.mean())
@@ -73,7 +73,7 @@ class BestModel:
         archived, statistics = Snapshot.of(model)
         buffer = io.BytesIO(archived)
         with zipfile.ZipFile(buffer, "a") as archive:
-            archive.writestr(_SCORE_MEMBER, _format_score(evaluation))
+            archive.writestr(SCORE_MEMBER, _format_score(evaluation))
             if statistics is not None:
                 archive.writestr(_STATISTICS_MEMBER, statistics)
         self.evaluation, self._pending = evaluation, Snapshot(buffer.getvalue(), statistics)
