@@ -103,7 +103,10 @@ def _train_and_score(job: list[Run]) -> list[dict[str, Any]]:
                 model, run.algo, run.env_id, config, vec_normalize=statistics, gym_packages=run.gym_packages, seed=seed
             ) | {Path(run_files.TRAINING_LOG): Path(scratch, run_files.TRAINING_LOG).read_bytes()}
         trained = {"best_timesteps": model.num_timesteps, **outcome}
-        tests = [score(run, model, env, "test", run.protocol.test_episodes, statistics) for env in tested_in]
+        tests = [
+            score(each, model, env, "test", run.protocol.test_episodes, statistics)
+            for each, env in zip(job, tested_in, strict=True)
+        ]
         return [_scores(test, validation.curve) | trained for test in tests]
 
 

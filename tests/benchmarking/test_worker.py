@@ -8,7 +8,7 @@ from sb3_hybrid.benchmarking import worker
 from sb3_hybrid.benchmarking.plan import Protocol, Run
 from sb3_hybrid.benchmarking.summary import group_results
 from sb3_hybrid.evaluation.episodes import playing
-from tests.zoo.helpers import PLATFORM, TINY_PPO
+from tests.zoo.helpers import ENVS, PLATFORM, TINY_PPO
 from tests.zoo.user_envs import Cue
 
 
@@ -68,6 +68,15 @@ def test_a_misspelt_metric_fails_before_training(monkeypatch):
     seen = spy_on_play(monkeypatch, lambda player: player._model.num_timesteps)
     run = Run("hybrid_ppo", "Cue-v0", 1, TINY_PPO, Protocol(0, 4, 6, final=True), metrics={"enrgy": "sum"})
     assert "'enrgy'" in worker.execute([run])[0]["error"] and seen == [0]
+
+
+def test_runs_that_share_a_model_each_measure_their_own_metrics():
+    protocol = Protocol(1, 1, 1, train_at={"watts": 1})
+    job = [
+        Run("hybrid_ppo", f"{ENVS}:Meter", 0, TINY_PPO | {"env_kwargs": {"watts": watts}}, protocol, metrics=metrics)
+        for watts, metrics in [(1, {}), (5, {"energy": "sum"})]
+    ]
+    assert worker.execute(job)[1]["test"]["metrics"]["energy"]["mean"] == 15
 
 
 @pytest.mark.parametrize("stochastic", [False, True])
