@@ -7,6 +7,7 @@ from typing import Any, TypeVar
 
 import numpy as np
 from stable_baselines3.common.base_class import BaseAlgorithm
+from stable_baselines3.common.vec_env import VecNormalize
 
 from sb3_hybrid.actions.wrappers.adapters import take_row
 from sb3_hybrid.algorithms.base import HybridAlgorithm
@@ -103,20 +104,32 @@ def _learn_from_log(model: Any, log: Any, n_steps: int | None) -> scoring.Score 
         raise ValueError("The teacher has no steps to learn from. Record some episodes first.")
     steps = stack([*rows[:-1], rows[-1]._replace(last=True)])
     if (layer := model.get_vec_normalize_env()) is not None:
+        _warn_if_unfitted(layer)
         before, after = map(layer.normalize_obs, (steps.observation, steps.next_observation))
         steps = steps._replace(observation=before, next_observation=after, reward=layer.normalize_reward(steps.reward))
     _update_statistics(model, steps)
 
-    n_updates, score = _n_updates(len(rows)), None
-    if (n_kept := len(rows) - min(len(rows) // 10, 2000)) <= len(rows) - 10 and not isinstance(
-        model.policy, PDQNPolicy
-    ):
+    n_updates, n_held_out, score = _n_updates(len(rows)), min(len(rows) // 10, 2000), None
+    if n_held_out >= 10 and not isinstance(model.policy, PDQNPolicy):
+        n_kept = len(rows) - n_held_out
         first = Step._make(take_row(tuple(steps), slice(n_kept)))
         fitting.clone(model, first._replace(last=np.append(first.last[:-1], True)), n_updates // 2)
         score = scoring.on_steps(model.policy, steps, np.arange(n_kept, len(rows)))
     fitting.clone(model, steps, n_updates)
     _finish(model, steps)
     return score
+
+
+def _warn_if_unfitted(layer: VecNormalize) -> None:
+    if not (layer.norm_obs and layer.training):
+        return
+    statistics = layer.obs_rms.values() if isinstance(layer.obs_rms, dict) else [layer.obs_rms]
+    if any(each.count < 1 for each in statistics):
+        warnings.warn(
+            "The model's VecNormalize has no statistics yet, so learn() will rescale the clone's inputs and undo it. "
+            "Use normalize=True in its place, or first call env.obs_rms.update(observations) with those of the log.",
+            stacklevel=4,
+        )
 
 
 def _update_statistics(model: BaseAlgorithm, steps: Step) -> None:

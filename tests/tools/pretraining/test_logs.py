@@ -1,5 +1,7 @@
 """A user's own log, as dicts and as tables."""
 
+import warnings
+
 import gymnasium as gym
 import numpy as np
 import pandas as pd
@@ -7,6 +9,8 @@ import pytest
 from gymnasium.spaces import Box, Dict, Discrete, MultiBinary, OneOf, Tuple
 from gymnasium.utils.env_checker import data_equivalence
 from stable_baselines3 import PPO
+from stable_baselines3.common.env_util import make_vec_env
+from stable_baselines3.common.vec_env import VecNormalize
 
 from sb3_hybrid import HybridActionWrapper, HybridPPO, HybridSAC, pretrain, trace
 from sb3_hybrid.evaluation.records.trajectories import Trajectory
@@ -83,6 +87,18 @@ def test_a_log_that_the_observations_do_not_explain_gets_a_warning():
     ]
     with pytest.warns(UserWarning, match="far from its teacher"):
         pretrain(HybridPPO("HybridPolicy", Plant(), preset="auto", seed=0), log)
+
+
+def test_a_vec_normalize_without_statistics_gets_a_warning(monkeypatch):
+    monkeypatch.setattr(teaching, "_n_updates", lambda _: 1)
+    env = VecNormalize(make_vec_env("Pendulum-v1", wrapper_class=HybridActionWrapper))
+    model, log = PPO("HybridPolicy", env), {"observations": [[1, 0, 0]], "actions": [0], "rewards": [0]}
+    with pytest.warns(UserWarning, match="VecNormalize has no statistics yet"):
+        pretrain(model, log)
+    env.obs_rms.update(np.eye(3))
+    with warnings.catch_warnings():
+        warnings.simplefilter("error")
+        pretrain(model, log)
 
 
 def test_inactive_parts_may_be_left_out_and_parts_may_be_columns():
