@@ -33,6 +33,8 @@ class Autosave(BaseCallback):
         one is saved only when training stops early.
     """
 
+    reads_policy_outputs = False
+
     def __init__(
         self, folder: Path, recorder: TrainingRecorder, eval_freq: int, checkpoints: range, keep_buffer: bool
     ) -> None:

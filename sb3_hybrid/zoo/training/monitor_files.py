@@ -30,6 +30,8 @@ class MonitorFiles(BaseCallback):
     :param keywords: What the monitors report besides return, length and time.
     """
 
+    reads_policy_outputs = False
+
     def __init__(self, folder: Path, env_id: str, keywords: Sequence[str] = ()) -> None:
         super().__init__()
         self.folder = folder

@@ -19,6 +19,8 @@ class StopOnSignal(BaseCallback):
         env or a long evaluation does not use up the time that a scheduler leaves for saving.
     """
 
+    reads_policy_outputs = False
+
     def __init__(self, patience: float = 3.0) -> None:
         super().__init__()
         self.received: int | None = None
