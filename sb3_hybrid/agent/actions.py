@@ -19,7 +19,8 @@ class HybridActions:
     """For a policy that gives flat actions of a ``HybridActionSpace``."""
 
     def __init__(self, space: HybridActionSpace, observation_space: spaces.Space):
-        self.layout, self.space, self._build_actions = space.layout, space.native_space, space.build_actions
+        self.layout, self.space = space.layout, space.native_space
+        self._build_actions = space.build_actions
         self.constraints = Constraints.carried_by(observation_space, space.layout)
         #: The masks and moving bounds that the policy takes, by key.
         self.constraint_spaces = self.constraints.spaces

@@ -64,13 +64,10 @@ def wrapper_options(space: HybridActionSpace) -> dict[str, Any]:
 def masks_are_in_info(env: gym.Env | VecEnv, policy: BasePolicy) -> bool:
     """Whether a hybrid policy takes masks that the env serves neither from a method nor in its own observations."""
     reader = VecEnvReader(env) if isinstance(env, VecEnv) else EnvReader(env)
-    own_space = (
-        reader.get("native_observation_space") or (env.unwrapped if isinstance(env, VecEnv) else env).observation_space
-    )
-    takes_masks = isinstance(
-        constraint_spaces(policy.observation_space, policy.action_space).get(MASK_KEY), spaces.MultiBinary
-    )
-    return takes_masks and not reader.has("action_masks") and not has_mask(own_space)
+    base = env.unwrapped if isinstance(env, VecEnv) else env
+    own_space = reader.get("native_observation_space") or base.observation_space
+    mask_space = constraint_spaces(policy.observation_space, policy.action_space).get(MASK_KEY)
+    return isinstance(mask_space, spaces.MultiBinary) and not reader.has("action_masks") and not has_mask(own_space)
 
 
 def policy_env(env: gym.Env | VecEnv, policy: BasePolicy) -> VecEnv:

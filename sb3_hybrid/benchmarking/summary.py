@@ -79,14 +79,7 @@ class Row:
 
     def pairs(self, other: "Row") -> list[tuple[Result, Result]]:
         """The runs of the two rows that had the same test seeds."""
-        own, theirs = (
-            {
-                (each["env_seeds"]["test"], each["test"]["n_episodes"]): each
-                for each in row.results
-                if "episodes" in each
-            }
-            for row in (self, other)
-        )
+        own, theirs = _by_test_seeds(self.results), _by_test_seeds(other.results)
         return [(result, theirs[key]) for key, result in own.items() if key in theirs]
 
     def episodes(self, result: Result, measure: Measure) -> np.ndarray:
@@ -198,6 +191,10 @@ def task_name(env_id: str, others: Iterable[str] = ()) -> str:
 
 def as_text(value: Any) -> str:
     return value if isinstance(value, str) else json.dumps(value)
+
+
+def _by_test_seeds(results: list[Result]) -> dict[tuple[int, int], Result]:
+    return {(each["env_seeds"]["test"], each["test"]["n_episodes"]): each for each in results if "episodes" in each}
 
 
 def _has_flag(result: Result) -> bool:

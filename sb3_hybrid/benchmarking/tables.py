@@ -149,9 +149,8 @@ def _shown(rows: Sequence[Row]) -> list[Measure]:
 
 def _counts(row: Row) -> tuple[int, int | None, int]:
     config, protocol = row.results[0]["config"], row.results[0]["protocol"]
-    steps = (
-        None if row.is_rule else config["n_timesteps"] + bool(config.get("pretrain")) * config.get("pretrain_steps", 0)
-    )
+    teacher_steps = config.get("pretrain_steps", 0) if config.get("pretrain") else 0
+    steps = None if row.is_rule else config["n_timesteps"] + teacher_steps
     return len(row.results), steps, protocol["test_episodes"]
 
 

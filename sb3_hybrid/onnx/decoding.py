@@ -101,9 +101,8 @@ class PlainDecoder:
         space = self._space
         actions = actions.reshape(-1, *space.shape)
         if isinstance(space, spaces.Box):
-            low, high = map(
-                th.tensor, _float32_limits(space.low, space.high) if self._float32 else (space.low, space.high)
-            )
+            limits = _float32_limits(space.low, space.high) if self._float32 else (space.low, space.high)
+            low, high = map(th.tensor, limits)
             actions = low + (actions + 1) / 2 * (high - low) if self._squashed else actions
             actions = _clip(actions, low, high)
         return [actions], actions.reshape(actions.shape[0], -1).long()

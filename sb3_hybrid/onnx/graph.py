@@ -37,11 +37,12 @@ class AgentGraph(nn.Module):
         self.agent, self.float32 = agent, float32
         self._inputs, actions = agent.inputs, agent.actions
         if isinstance(actions, HybridActions) and "action_masks" in actions.constraints.questions:
-            for each in (each for each in actions.layout.all_different if len(each.choices) > MAX_MASKED_ENTRIES):
-                raise ValueError(
-                    f"With masks, an ONNX file can keep at most {MAX_MASKED_ENTRIES} entries all_different, and "
-                    f"{each.name} has {len(each.choices)}. Share the model with save_for_hub instead."
-                )
+            for group in actions.layout.all_different:
+                if len(group.choices) > MAX_MASKED_ENTRIES:
+                    raise ValueError(
+                        f"With masks, an ONNX file can keep at most {MAX_MASKED_ENTRIES} entries all_different, and "
+                        f"{group.name} has {len(group.choices)}. Share the model with save_for_hub instead."
+                    )
         self.policy = _traceable_copy(agent.policy)
         self.decoder = (
             HybridDecoder(actions.layout, float32)

@@ -33,7 +33,7 @@ _ZOO_KEYS: dict[str, Any] = {
 }
 #: The config key for an algorithm's own ``normalize`` argument, since the zoo's ``normalize`` means ``VecNormalize``.
 NORMALIZE_IN_MODEL = "normalize_in_model"
-# What it passes by itself
+# The arguments that the zoo takes from its flags
 _FLAGS = {"env": "--env", "seed": "--seed", "verbose": "--verbose", "device": "--device", "tensorboard_log": "-tb"}
 
 
@@ -49,8 +49,9 @@ def check_config(config: Config, algorithm: type[BaseAlgorithm], where: str) -> 
         if not hasattr(algorithm, "preset_n_envs"):
             raise ValueError(f"{where}: {algorithm.__name__} has no preset. Only hybrid_ppo and hybrid_sac do.")
         config = {"policy": "HybridPolicy"} | config
-    for key in _FLAGS.keys() & config.keys():
-        raise ValueError(f"{where}: {key!r} cannot be set in a config. Remove it, and use {_FLAGS[key]}.")
+    for key, flag in _FLAGS.items():
+        if key in config:
+            raise ValueError(f"{where}: {key!r} cannot be set in a config. Remove it, and use {flag}.")
     _check_keys(config, known, f"{where}: {algorithm.__name__} has no setting")
     for key, example in ("n_timesteps", "100_000"), ("policy", "HybridPolicy"):
         if config.get(key) is None:

@@ -38,15 +38,15 @@ class TrainingEpisodes:
 
     @property
     def timesteps(self) -> int:
-        """The model's count at the last step taken in."""
+        """The model's count at the last step that was counted."""
         return self._first_timestep + self._accumulator.n_steps * self._env.num_envs
 
     def missed_steps(self) -> float:
-        """How far the model is ahead of the steps taken in. It is 1 if Ctrl-C fell between a step and its callbacks."""
+        """How far the model is ahead of the counted steps. It is 1 if Ctrl-C fell between a step and its callbacks."""
         return (self._model.num_timesteps - self.timesteps) / self._env.num_envs
 
     def step(self, locals_: dict[str, Any]) -> dict[int, Episode]:
-        """Take in a step from a callback's ``locals``, and return the episodes that it ended."""
+        """Count a step from a callback's ``locals``, and return the episodes that it ended."""
         ended = self._accumulator.step(locals_["rewards"], locals_["dones"], locals_["infos"])
         if ended:
             for episode in ended.values():

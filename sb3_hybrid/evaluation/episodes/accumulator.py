@@ -69,7 +69,7 @@ class EpisodeAccumulator:
 
     def step(self, rewards: np.ndarray, dones: np.ndarray, infos: Sequence[dict[str, Any]]) -> dict[int, Episode]:
         """
-        Take in what ``VecEnv.step`` returned.
+        Add what ``VecEnv.step`` returned.
 
         :param rewards: The reward of each env.
         :param dones: Whether each env's episode ended.

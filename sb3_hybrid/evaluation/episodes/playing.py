@@ -181,7 +181,7 @@ def play(
     stepper, n_envs = player.stepper, player.env.num_envs
 
     def play_all(in_order: bool) -> list[Episode]:
-        """:param in_order: Give only the first reset its seed, and later ones only their luck."""
+        """:param in_order: Give only the first reset its seed, and later ones only their random streams."""
         episodes: dict[int, Episode] = {}
         stepper.always_passes_seeds = seed is not None
         for numbers, observations in _rounds(stepper, n_episodes, seed):

@@ -41,7 +41,6 @@ class ReplayCheck:
 
         :param reset: Resets the envs with the same seeds, and returns their observations.
         """
-
         if not self._seen:
             return
         replays = (stepper.step(actions)[:2] for actions in self._actions)

@@ -162,10 +162,8 @@ class ParameterCheck:
         for episode in np.unique(self.episode[changed.any(1)]):
             self.player.check_time()
             recording = self.recordings[episode]
-            actions, limits = (
-                np.array(recording.actions),
-                self.player.constraints.limits(stack_steps(recording.entries[:-1])),
-            )
+            actions = np.array(recording.actions)
+            limits = self.player.constraints.limits(stack_steps(recording.entries[:-1]))
             values, before = actions[:, slots], self.layout.decode_arrays(actions, *limits)[1][:, columns]
             # A quarter to three quarters of the way round the range
             moved = (values + 1 + self.rng.uniform(0.5, 1.5, values.shape)) % 2 - 1

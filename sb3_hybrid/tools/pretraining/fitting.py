@@ -147,11 +147,8 @@ def fit_critics(model: Any, steps: Step, n_updates: int) -> None:
     for rows, dones in zip(table, last, strict=True):
         before, after, rewards = take_row((steps.observation, steps.next_observation, steps.reward), rows)
         if layer is not None:
-            before, after, rewards = (
-                layer.unnormalize_obs(before),
-                layer.unnormalize_obs(after),
-                layer.unnormalize_reward(rewards),
-            )
+            before, after = layer.unnormalize_obs(before), layer.unnormalize_obs(after)
+            rewards = layer.unnormalize_reward(rewards)
         cut = dones & ~steps.terminated[rows]
         infos = [info | {"TimeLimit.truncated": flag} for info, flag in zip(steps.costs[rows], cut, strict=True)]
         buffer.add(before, after, steps.played[rows], rewards, steps.done[rows], infos)

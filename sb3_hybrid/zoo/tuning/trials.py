@@ -44,14 +44,13 @@ def run_trial(experiment: Experiment, trial: optuna.Trial, objective: Objective)
         model = ALGOS[experiment.algo](env=env, seed=seed, verbose=verbose, device=experiment.device, **arguments)
         experiment.pretrain(model)
         reporter = _Reporter(trial, objective)
+        # The callback adds the last evaluation by itself
+        eval_freq = math.ceil(experiment.n_timesteps / experiment.n_evaluations) if experiment.n_evaluations != 1 else 0
         evaluation = SuccessEvalCallback(
             eval_env,
             callback_after_eval=reporter,
             n_eval_episodes=experiment.n_eval_episodes,
-            # The callback adds the last one by itself
-            eval_freq=0
-            if experiment.n_evaluations == 1
-            else math.ceil(experiment.n_timesteps / experiment.n_evaluations),
+            eval_freq=eval_freq,
             log_path=folder,
             best_model_save_path=folder,
             deterministic=experiment.deterministic_eval,
