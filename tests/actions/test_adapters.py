@@ -43,6 +43,15 @@ def test_a_gymnasium_vector_env_steps_as_a_dummy_vec_env_does(kind, mode):
     envs[0].close()
 
 
+def test_a_call_for_one_env_of_a_gymnasium_vector_env_does_not_change_the_others():
+    env = VecHybridActionWrapper(gym.vector.SyncVectorEnv([Counting, partial(Counting, 2)]))
+    with pytest.raises(NotImplementedError, match="Omit indices"):
+        env.env_method("set_wrapper_attr", "length", 9, indices=0)
+    assert env.get_attr("length", 1) == [2]
+    env.env_method("set_wrapper_attr", "length", 9)
+    assert env.get_attr("length") == [9, 9]
+
+
 def play(env, n_steps):
     env.reset()
     steps = [env.step(np.zeros((env.num_envs, *env.action_space.shape), np.float32)) for _ in range(n_steps)]

@@ -113,11 +113,17 @@ class GymnasiumVecEnv(AdaptedVecEnv):
             return super().get_attr(attr_name, indices)
         if not self.has_attr(attr_name):  # an error in a worker would end it
             raise AttributeError(f"The envs have no attribute {attr_name!r}.")
-        return self.env_method("get_wrapper_attr", attr_name, indices=indices)
+        values = self.env_method("get_wrapper_attr", attr_name)
+        return [values[index] for index in self._get_indices(indices)]
 
     def env_method(self, method_name: str, *args: Any, indices: VecEnvIndices = None, **kwargs: Any) -> list[Any]:
         if not self._has_sub_envs:
             return super().env_method(method_name, *args, indices=indices, **kwargs)
+        if (args or kwargs) and len(set(self._get_indices(indices))) < self.num_envs:
+            raise NotImplementedError(
+                f"A {type(self._core).__name__} would pass these arguments to {method_name}() of every env. "
+                "Omit indices, or use an SB3 VecEnv."
+            )
         answers = self._core.call(method_name, *args, **kwargs)
         return [answers[index] for index in self._get_indices(indices)]
 
