@@ -1,4 +1,4 @@
-"""Hybrid action spaces, their one flat encoding, and the wrappers that apply it. NumPy and Gymnasium only."""
+"""Hybrid action spaces, their one flat encoding, and the wrappers that apply it."""
 
 from sb3_hybrid.actions.space import HybridActionSpace
 from sb3_hybrid.actions.wrappers.vec_wrapper import VecHybridActionWrapper

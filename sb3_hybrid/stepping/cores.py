@@ -11,9 +11,9 @@ from sb3_hybrid.stepping.vec_env import LocalVecEnv
 # What Slurm, Grid Engine, PBS and LSF grant a job. They do not all restrict its affinity.
 JOB_VARIABLES = ("SLURM_CPUS_PER_TASK", "NSLOTS", "NCPUS", "LSB_DJOB_NUMPROC")
 # Below these, messages cost more than they save: for one env's step, and for a worker's share of a batch
-LEAST_STEP_SECONDS, LEAST_SHARE_SECONDS = 8e-5, 5e-4
+MIN_STEP_SECONDS, MIN_SHARE_SECONDS = 8e-5, 5e-4
 # A run is judged after this long, and is held up if its envs take this share of the time
-PATIENCE_SECONDS, MOST_OF_THE_TIME = 3.0, 0.6
+PATIENCE_SECONDS, MIN_ENV_TIME_SHARE = 3.0, 0.6
 
 
 def available_cores() -> int:
@@ -25,9 +25,9 @@ def available_cores() -> int:
 
 
 def workers_worth_using(step_seconds: float, n_envs: int) -> int:
-    if step_seconds < LEAST_STEP_SECONDS or multiprocessing.current_process().daemon:  # which may have no children
+    if step_seconds < MIN_STEP_SECONDS or multiprocessing.current_process().daemon:  # which may have no children
         return 1
-    most = max(min(available_cores(), n_envs, int(step_seconds * n_envs / LEAST_SHARE_SECONDS)), 1)
+    most = max(min(available_cores(), n_envs, int(step_seconds * n_envs / MIN_SHARE_SECONDS)), 1)
     return math.ceil(n_envs / math.ceil(n_envs / most))  # the fewest workers with the same largest share
 
 
@@ -44,7 +44,7 @@ class IdleCoreWatch:
         if self._is_done or venv.step_seconds < PATIENCE_SECONDS:
             return
         share = venv.step_seconds / (time.perf_counter() - self._start)
-        if share < MOST_OF_THE_TIME:
+        if share < MIN_ENV_TIME_SHARE:
             return
         self._is_done, n_envs = True, max(venv.num_envs, available_cores())
         if (n_workers := workers_worth_using(venv.step_seconds / venv.n_steps, n_envs)) > 1:

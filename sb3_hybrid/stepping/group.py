@@ -21,7 +21,7 @@ from sb3_hybrid.stepping.streams import GlobalStreams, attributes, own_generator
 _IMMUTABLE = {bool, int, float, str, type(None), np.bool_, np.int64, np.float32, np.float64}
 # The functions that call an env's reset or step and unpack the result: ours, the wrappers', and Gymnasium's checks
 _CALLERS = re.compile(r"_?(reset|step)|run|reset_with_\w+|env_\w+_passive_checker")
-# So many, that a coin which each reset tosses does not pass for a place in data
+# Enough seeds that a random flag, drawn at each reset, is not mistaken for a position in data
 REWINDING_SEEDS = 12
 
 Maker = Callable[[], gym.Env]
@@ -34,7 +34,7 @@ Outcome = tuple[Any, np.ndarray, np.ndarray, list[dict[str, Any]], list[tuple[in
 class EnvTraits(NamedTuple):
     """What is known of how an env behaves."""
 
-    #: What moves it on through its data, or to other state that outlives an episode.
+    #: Whether resets, or steps, move it on through its data or other state that outlives an episode.
     moved_by_resets: bool = False
     moved_by_steps: bool = False
     #: Whether a seed sends it back to the start of that.
@@ -115,7 +115,7 @@ class EnvGroup:
                 raise
             if is_seeded:
                 self._generators[index] = [each for each in own_generators(env) if each not in before]
-            _put(self._batch, index, _fitted(self._batch, self.observations[index]))
+            _put(self._batch, index, _reshaped(self._batch, self.observations[index]))
         self.failure = None
         return _copy_batch(self._batch), infos
 
@@ -139,7 +139,7 @@ class EnvGroup:
                 info = dict(info) if shallow else _copy(info)
                 info["TimeLimit.truncated"] = truncated and not terminated
                 if done:
-                    info["terminal_observation"], dones[index] = _copy(_fitted(batch, observation)), True
+                    info["terminal_observation"], dones[index] = _copy(_reshaped(batch, observation)), True
                     observation, reset_info = self._reset(index, seeds[index], passes_seeds)
                     reset_infos.append((self._places[index], reset_info))
                 try:
@@ -148,7 +148,7 @@ class EnvGroup:
                     else:
                         _put(batch, index, observation)
                 except ValueError:
-                    _put(batch, index, _fitted(batch, observation))
+                    _put(batch, index, _reshaped(batch, observation))
                 latest[index] = observation
                 infos.append(info)
         except Exception as error:
@@ -288,12 +288,12 @@ def _put(batch: Any, index: int, value: Any) -> None:
             _put(part, index, value[key])
 
 
-def _fitted(batch: Any, value: Any, name: str = "observation") -> Any:
+def _reshaped(batch: Any, value: Any, name: str = "observation") -> Any:
     """An observation in the shapes of its space, if it has as many numbers."""
     if isinstance(batch, dict):
-        return {**value, **{key: _fitted(part, value[key], f"{name}[{key!r}]") for key, part in batch.items()}}
+        return {**value, **{key: _reshaped(part, value[key], f"{name}[{key!r}]") for key, part in batch.items()}}
     if isinstance(batch, tuple):
-        return tuple(_fitted(part, value[key], f"{name}[{key}]") for key, part in enumerate(batch))
+        return tuple(_reshaped(part, value[key], f"{name}[{key}]") for key, part in enumerate(batch))
     if batch.dtype == object or (shape := np.shape(value)) == batch.shape[1:]:
         return value
     if np.size(value) != batch[0].size:

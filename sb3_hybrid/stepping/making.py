@@ -29,7 +29,7 @@ EnvSource = GymEnv | str | Callable[[], Any]
 Workers = int | Literal["auto"]
 
 # Each copy of an env that walks through data skips the others' episodes, which costs a reset each
-MOST_WALKING_COPIES = 8
+MAX_COPIES_SHARING_DATA = 8
 LONG_BUILD_SECONDS = 20.0
 
 
@@ -108,7 +108,7 @@ class EnvFactory:
 
     def useful_copies(self, most: int, for_training: bool = True) -> int:
         """How many to make, if the user has not said."""
-        traits = EnvTraits() if most == 1 else self._findings[0]
+        traits = EnvTraits() if most == 1 else self._probed[0]
         if not for_training:  # copies that may go through the same data would count an episode twice
             return 1 if traits.moved_by_resets or traits.moved_by_steps or traits.is_unknown else most
         if traits.moved_by_steps:
@@ -119,7 +119,7 @@ class EnvFactory:
                 stacklevel=5,
             )
             return 1
-        return min(most, MOST_WALKING_COPIES) if traits.moved_by_resets else most
+        return min(most, MAX_COPIES_SHARING_DATA) if traits.moved_by_resets else most
 
     def vectorize(self, n_envs: int, n_workers: Workers = 1) -> VecEnv:
         if self._is_bundled and n_envs > 1 and n_workers in (1, "auto"):
@@ -127,7 +127,7 @@ class EnvFactory:
 
             envs = [Monitor(self._make()) for _ in range(n_envs)]
             return BatchedVecEnv(envs, self.first.spec.max_episode_steps, native_actions=True)
-        if n_envs == 1 and "_findings" not in vars(self):
+        if n_envs == 1 and "_probed" not in vars(self):
             return LocalVecEnv([_monitored(self.first)], seed=self._seed)
         make, adapts, has_monitor = self._make, self._adapts, is_wrapped(self.first, Monitor)
         adapted = (lambda: adapt_env(make())) if adapts else make
@@ -135,7 +135,7 @@ class EnvFactory:
 
     def spread(self, makers: Sequence[Maker], n_workers: Workers) -> VecEnv:
         """A VecEnv of envs like the first, in this process or in workers."""
-        traits, step_seconds = self._findings
+        traits, step_seconds = self._probed
         n_workers = workers_worth_using(step_seconds, len(makers)) if n_workers == "auto" else n_workers
         n_workers = min(n_workers, len(makers))
         if self._build_seconds * len(makers) / n_workers > LONG_BUILD_SECONDS:
@@ -150,7 +150,7 @@ class EnvFactory:
         return SeededVecEnv(WorkerGroup(makers, first_seeds(self._seed, len(makers)), traits, n_workers), len(makers))
 
     @cached_property
-    def _findings(self) -> tuple[EnvTraits, float]:
+    def _probed(self) -> tuple[EnvTraits, float]:
         if self._is_bundled:
             return EnvTraits(), 0.0
         with closing(self.first):

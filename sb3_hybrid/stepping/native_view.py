@@ -9,7 +9,7 @@ import numpy as np
 from gymnasium import spaces
 
 from sb3_hybrid.actions.constraints.masks import MASK_KEY
-from sb3_hybrid.actions.wrappers.adapters import take_row
+from sb3_hybrid.actions.wrappers.adapters.base import take_row
 from sb3_hybrid.actions.wrappers.lists import padded_space
 from sb3_hybrid.actions.wrappers.observations import ObservationAdapter
 from sb3_hybrid.stepping.stepper import Stepper

@@ -19,7 +19,9 @@ Decode = Callable[[np.ndarray], Any]
 def can_seed(venv: VecEnv) -> bool:
     """Whether each episode can be given a seed. Not so in a ``SubprocVecEnv``, or a VecEnv that steps its own way."""
     base = venv.unwrapped
-    return hasattr(type(base), "next_seeds") or (_is_stock(base, DummyVecEnv) and all(map(_holds_one, _wrappers(venv))))
+    return hasattr(type(base), "next_seeds") or (
+        _is_stock(base, DummyVecEnv) and all(map(_steps_only_its_venv, _wrappers(venv)))
+    )
 
 
 def can_reset_early(venv: VecEnv) -> bool:
@@ -43,7 +45,8 @@ class Stepper(VecEnvWrapper):
         self.episodes = Episodes(self.num_envs)
         #: Whether every ``reset`` of an env gets its seed. Otherwise only one before the first step does, as in SB3,
         #: and later ones get the luck that it stands for.
-        self.always_passes_seeds = self.has_stepped = False
+        self.always_passes_seeds = False
+        self.has_stepped = False
         #: The innermost VecEnv that is stepped.
         self.base: Any = venv.unwrapped
         self._top: Any = venv
@@ -60,7 +63,7 @@ class Stepper(VecEnvWrapper):
 
     def use_decoder(self, decode: Decode | None) -> None:
         """:param decode: A quicker ``decode_batch`` for the env's action space, if that needs no masks or bounds."""
-        self._decode = decode if _is_converter(self._top) else None
+        self._decode = decode if _decodes_actions(self._top) else None
         if self._decode and getattr(self._top.venv, "flat_space", None) == self.action_space:
             self._decode = np.asarray  # a batched task decodes for itself
 
@@ -161,7 +164,7 @@ def _layers(venv: VecEnv) -> list[Any]:
     return [*_wrappers(venv), base, base.num_envs, *(base.envs if isinstance(base, DummyVecEnv) else ())]
 
 
-def _holds_one(layer: VecEnvWrapper) -> bool:
+def _steps_only_its_venv(layer: VecEnvWrapper) -> bool:
     """False if a wrapper keeps a VecEnv, or a method of one, anywhere but in ``venv``, and so might step that."""
     others = (getattr(value, "__self__", value) for name, value in vars(layer).items() if name != "venv")
     return not any(isinstance(value, VecEnv) for value in others)
@@ -171,7 +174,7 @@ def _is_stock(env: Any, kind: type) -> bool:
     return type(env) is kind and not vars(env).keys() & {"reset", "step", "step_async", "step_wait"}
 
 
-def _is_converter(venv: Any) -> bool:
+def _decodes_actions(venv: Any) -> bool:
     own = getattr(type(venv), "step_async", None) is VecHybridActionWrapper.step_async
     return own and venv.action_space != venv.venv.action_space
 

@@ -15,8 +15,8 @@ from sb3_hybrid.actions.layout.tree import Tree
 from sb3_hybrid.stepping.group import EnvTraits
 from sb3_hybrid.stepping.vec_env import LocalVecEnv
 
-# Of an episode. Days that all start in the dark differ only by noon.
-MOST_STEPS = 300
+# Of an episode. Episodes of data may start alike, as days of solar power do, and differ only later.
+MAX_STEPS = 300
 
 
 class RandomPlay:
@@ -43,7 +43,7 @@ class RandomPlay:
             self.reset(0, False)
         observations, self._observations = self._observations, None
         generator, hashes, self.base.next_seeds = np.random.default_rng(2**32 + action_seed), [], [0]
-        for _ in range(MOST_STEPS):
+        for _ in range(MAX_STEPS):
             parts = observations.values() if isinstance(observations, dict) else [observations]
             seen = [part.tobytes() for part in parts]
             observations, rewards, dones, _ = self._env.step(self._constraints.sample(generator, 1, observations))

@@ -23,7 +23,8 @@ class SeededVecEnv(VecEnv):
     :param group: The envs, in this process or in workers.
     """
 
-    batched_actions = _was_reset = False
+    batched_actions = False
+    _was_reset = False
     #: The seed of each env's next episode, or None to go on with its stream.
     next_seeds: Sequence[int | None] | None = None
     #: Whether an env's ``reset`` gets those, or only the luck that they stand for. The same for ``seed``.

@@ -3,7 +3,7 @@
 import numpy as np
 
 # One glitch can show this many times: in each episode that shares its luck, and in two streams of reward
-MOST_ECHOES = 8
+MAX_REPEATS = 8
 
 
 class GlitchGuard:
@@ -18,7 +18,7 @@ class GlitchGuard:
     def __init__(self, far: float, trusts_first: bool):
         self._far, self._trusts_first = far, trusts_first
         #: The largest sizes so far in each column, rising.
-        self._sizes = np.zeros((MOST_ECHOES + 1, 1))
+        self._sizes = np.zeros((MAX_REPEATS + 1, 1))
 
     @property
     def largest(self) -> np.ndarray:
@@ -36,7 +36,7 @@ class GlitchGuard:
         rising = np.flatnonzero(sizes.max(0) > self._sizes[0])
         if not len(rising):
             return values
-        self._sizes[:, rising] = np.sort(np.vstack([self._sizes[:, rising], sizes[:, rising]]), 0)[-MOST_ECHOES - 1 :]
+        self._sizes[:, rising] = np.sort(np.vstack([self._sizes[:, rising], sizes[:, rising]]), 0)[-MAX_REPEATS - 1 :]
         return values.clip(-self.limit, self.limit).astype(values.dtype)
 
     def _are_glitches(self) -> np.ndarray:

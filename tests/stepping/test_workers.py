@@ -287,7 +287,7 @@ def test_one_line_says_when_cores_are_idle(monkeypatch, capsys):
 
     monkeypatch.setattr("loky.cpu_count", lambda: 2)
     monkeypatch.setattr(cores, "PATIENCE_SECONDS", 0.01)
-    monkeypatch.setattr(cores, "MOST_OF_THE_TIME", 0)
+    monkeypatch.setattr(cores, "MIN_ENV_TIME_SHARE", 0)
     HybridPPO("HybridPolicy", Slow, n_envs=2, **TINY).learn(64)
     assert capsys.readouterr().err.count("n_workers=2") == 1
 

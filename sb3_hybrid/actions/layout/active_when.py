@@ -24,8 +24,7 @@ class Rules:
     :param entities: The rows of the action space, if it has any.
     """
 
-    def __init__(self, tree: Tree, active_when: ActiveWhen, entities: Entities | None = None):
-        entities = entities or Entities(tree, {})
+    def __init__(self, tree: Tree, active_when: ActiveWhen, entities: Entities):
         self._tree = tree
         self.of_choice: list[Rule] = [()] * len(tree.choices)
         self.of_parameter: list[Rule] = [()] * tree.n_parameters

@@ -124,8 +124,8 @@ class Entities:
         #: The key and the slice of an observation that hold each kind's flags, if it has any.
         self._flags = [split_part(kind.present) for kind in kinds.values() if kind.present is not None]
         self.has_presence = bool(self._flags)
-        for name in (name for name, kind in kinds.items() if kind.count is None):
-            raise ValueError(f"entities[{name!r}] needs a count here. The wrappers take it from the observation.")
+        if missing := [name for name, kind in kinds.items() if kind.count is None]:
+            raise ValueError(f"entities[{missing[0]!r}] needs a count here. The wrappers take it from the observation.")
         counts = np.array([kind.count for kind in kinds.values()], np.int64)
         self.first_row: dict[str, int] = dict(zip(kinds, (np.cumsum(counts) - counts).tolist(), strict=True))
         #: Each row's kind, by number.

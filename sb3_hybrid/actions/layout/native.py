@@ -88,8 +88,8 @@ def read_action(
         entities, choices[layout.tree.n_visible :] = layout.entities, 1 if present is None else present
         bits = entities.presence_of(entities.choice_rows)
         choices[((bits >= 0) & (choices[bits] == 0)).any(1)] = 0  # whatever an absent row was given, it means nothing
-    for each in (each for each in layout.all_different if each.has_repeats(choices[None], layout.routing)):
-        raise ValueError(f"The entries of {each.name} must all differ (all_different), but the action is {native!r}.")
+    if names := [each.name for each in layout.all_different if each.has_repeats(choices[None], layout.routing)]:
+        raise ValueError(f"The entries of {names[0]} must all differ (all_different), but the action is {native!r}.")
     if bounds is not None or layout.totals:
         active = layout.active_parameters(choices[None])[0]
         if bounds is not None:

@@ -57,13 +57,6 @@ class RuleTable(Generic[Array]):
         values = {field.name: getattr(self, field.name) for field in fields(self)}
         return replace(self, **{name: function(v) for name, v in values.items() if not isinstance(v, int)})
 
-    def conditions(self, rule: int) -> dict[int, list[int]]:
-        """The options that each choice must take for a rule to hold."""
-        conditions = defaultdict(list)
-        for term in range(self.rule_last_term[rule] + 1, self.rule_last_term[rule + 1] + 1):
-            conditions[int(self.term_choice[term])].append(int(self.term_option[term]))
-        return dict(conditions)
-
     def rules_hold(self, choices: Array) -> Array:
         """Which rules hold, ``(batch, n_rules)``."""
         # At most one term of a condition is true, so a rule holds when it has as many true terms as conditions

@@ -11,7 +11,7 @@ from stable_baselines3.common.vec_env import VecNormalize
 
 from sb3_hybrid.actions.constraints.constraints import Constraints
 from sb3_hybrid.actions.constraints.masks import MASK_KEY
-from sb3_hybrid.actions.wrappers.adapters import take_row
+from sb3_hybrid.actions.wrappers.adapters.base import take_row
 from sb3_hybrid.actions.wrappers.discovery import EnvReader, IgnoredConstraintWarning
 
 # The action space is compared on each of the first steps, and then at an interval that no episode length divides

@@ -7,7 +7,7 @@ import numpy as np
 from gymnasium import spaces
 
 from sb3_hybrid.actions.layout.schema import BoundedGraph, BoundedSequence
-from sb3_hybrid.actions.wrappers.adapters import take_row
+from sb3_hybrid.actions.wrappers.adapters.base import take_row
 
 #: A list becomes the first two. A graph also has the two ends of each edge, or -1, and the edges' features if any.
 ROWS, PRESENT, LINKS, EDGES = "rows", "present", "links", "edges"

@@ -8,13 +8,14 @@ def describe_mismatch(expected: spaces.Space, found: spaces.Space, otherwise: st
     :param expected: The model's observation space.
     :param otherwise: The advice, unless the two differ only in size.
     """
-    advice = otherwise
-    if differs_in_size(expected, found) and has_entities:
+    if not differs_in_size(expected, found):
+        advice = otherwise
+    elif has_entities:
         advice = (
             "The env is of another size, and does not declare its entities. Declare them as in training, with its "
             "own counts: as an attribute, or in HybridActionWrapper(env, entities=...)."
         )
-    elif differs_in_size(expected, found):
+    else:
         advice = (
             "The env is of another size. Use one of the size that the model was trained on, or declare entities and "
             "train again: such a model runs at any size."

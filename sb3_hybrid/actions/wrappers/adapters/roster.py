@@ -7,10 +7,10 @@ import numpy as np
 from gymnasium import spaces
 
 from sb3_hybrid.actions.constraints.masks import MASK_KEY, has_mask
-from sb3_hybrid.actions.layout.entities import Kind, split_part
+from sb3_hybrid.actions.layout.entities import Kind
 from sb3_hybrid.actions.layout.positional import looks_positional, positional_rules
 from sb3_hybrid.actions.layout.schema import build_space, describe_space
-from sb3_hybrid.actions.layout.tree import Tree
+from sb3_hybrid.actions.layout.tree import Tree, split_part
 from sb3_hybrid.actions.wrappers.adapters.base import allows_any
 
 # What the policy calls an observation that is one array
