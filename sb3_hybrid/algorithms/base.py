@@ -18,7 +18,7 @@ from sb3_hybrid.algorithms.cost_limits import ON_POLICY_GAINS, Multipliers, chec
 from sb3_hybrid.algorithms.diagnosis import Diagnosis, RunSummary, far_below
 from sb3_hybrid.algorithms.episode_length import EpisodeLength
 from sb3_hybrid.algorithms.native_env import EnvArgument, NativeEnvAlgorithm
-from sb3_hybrid.algorithms.preset import Preset, Recipe, Run
+from sb3_hybrid.algorithms.preset import Preset, Recipe, Run, default_of
 from sb3_hybrid.fast import support
 from sb3_hybrid.fast.binding import Binding
 from sb3_hybrid.fast.devices import choose_device
@@ -49,7 +49,7 @@ class HybridAlgorithm(NativeEnvAlgorithm):
     #: The methods that the engine stands in for, as they are defined here. A subclass that changes one gets autograd.
     _engine_methods: ClassVar[dict[str, Any]] = {}
     #: The setting that keeps options in use, for the diagnosis.
-    _keeps_options: ClassVar[str]
+    _exploration_hint: ClassVar[str]
     _cost_gains: ClassVar[tuple[float, float]] = ON_POLICY_GAINS
     _cost_warm_up: ClassVar[float] = 0.0
 
@@ -72,14 +72,14 @@ class HybridAlgorithm(NativeEnvAlgorithm):
 
     def __init__(self, policy: Any, env: EnvArgument, n_envs: int | None, n_workers: Workers, **kwargs: Any):
         check_ranges(vars(self) | kwargs)
-        for name in ("gamma", "gae_lambda", "n_steps"):
-            if kwargs.get(name) == "auto" and name not in self._auto_values():
-                raise TypeError(f'{name} is "auto", which {type(self).__name__} does not take. Give a number.')
         self._preset: Preset = getattr(self, "_preset", Preset())
         self._diagnosis, self._clock, self._episode_length = Diagnosis(), Clock(), EpisodeLength()
         self._reward_guard = GlitchGuard(REWARD_GLITCH, trusts_first=True)
         #: The settings that are ``"auto"``, with the numbers that they were last given.
         self._auto: dict[str, float] = {}
+        for name in ("gamma", "gae_lambda", "n_steps"):
+            if kwargs.get(name) == "auto" and name not in self._auto_values():
+                raise TypeError(f'{name} is "auto", which {type(self).__name__} does not take. Give a number.')
         self._requested_device = kwargs["device"]
         kwargs["device"] = "cpu" if self._requested_device == "auto" else self._requested_device
         super().__init__("HybridPolicy" if policy in STOCK_POLICY_NAMES else policy, env, n_envs, n_workers, **kwargs)
@@ -94,12 +94,9 @@ class HybridAlgorithm(NativeEnvAlgorithm):
         return self._preset.start(self.recipe, env, given) | {"env": env, "n_envs": env.num_envs, "n_workers": 1}
 
     def _setup_model(self) -> None:
-        formats.MODEL.check(self.format_version)
-        self.format_version = formats.MODEL.version
-        legacy.upgrade(self)
+        self._resolve_settings()
         if not isinstance(self.normalize, bool | np.bool_):
             raise TypeError(f"normalize is {self.normalize!r}. Give True or False.")
-        self._update_auto_settings()
         self._set_up_multipliers()
         if self.normalize:
             self.policy_kwargs = {**self.policy_kwargs, "normalize_observations": True}
@@ -109,6 +106,18 @@ class HybridAlgorithm(NativeEnvAlgorithm):
         self._acting, self._training = Binding(), Binding()
         self._clock.forget()
         self._measured = measured_spaces(self.observation_space, self.policy.normalize_images)
+
+    def _resolve_settings(self) -> None:
+        """Bring a loaded model up to date, and give each ``"auto"`` setting its number."""
+        formats.MODEL.check(self.format_version)
+        self.format_version = formats.MODEL.version
+        legacy.upgrade(self)
+        # An argument of load() overrides the preset, as one of the constructor does
+        given = vars(self).pop("_given_to_load", ())
+        displaced = set() if self.recipe is None else self._preset.give_way(self.recipe, given)
+        vars(self).update({name: default_of(type(self), name) for name in displaced})
+        self._auto = {name: value for name, value in self._auto.items() if name not in {*given, *displaced}}
+        self._update_auto_settings()
 
     def set_env(self, *args: Any, **kwargs: Any) -> None:
         super().set_env(*args, **kwargs)
@@ -132,7 +141,6 @@ class HybridAlgorithm(NativeEnvAlgorithm):
 
     def _fit_preset(self, recipe: Recipe, budget: int, counted: int) -> None:
         """:param counted: The steps so far that the run's progress counts."""
-        self._settle_envs(recipe.n_envs_for(budget))
         is_resumed = self._preset.run is not None and counted and counted + budget == self._total_timesteps
         if not is_resumed:
             self._preset.run = Run(budget, self._steps_before + self.num_timesteps, counted, self._pretrained)
@@ -184,13 +192,13 @@ class HybridAlgorithm(NativeEnvAlgorithm):
         self._update_auto_settings()
         check_ranges(vars(self))
         self._warn_of_autograd()
-        resets_envs = reset_num_timesteps or self._last_obs is None
+        resets_envs = self._resets_envs(reset_num_timesteps)
         total, callback = super()._setup_learn(
             total_timesteps, callback, reset_num_timesteps, tb_log_name, progress_bar
         )
         self._update_current_progress_remaining(self.num_timesteps, total)
         self.trained_with_vec_normalize = self._vec_normalize_env is not None
-        self._open_trials(int(total_timesteps))
+        self._open_trials(total_timesteps)
         if self.policy.normalizer is not None and not self.policy.normalizer.count:
             self._update_statistics(self._last_obs)
         self._set_up_multipliers()
@@ -209,10 +217,16 @@ class HybridAlgorithm(NativeEnvAlgorithm):
         self._trial_steps = share * budget if share and can_reset_early(self.env) else 0.0
         if self._trial_steps and self._pretrained and self._weights_before is None:  # else a run is being resumed
             self._weights_before = {name: each.cpu() for name, each in trials.snapshot(self.policy).items()}
-        is_new = not (self._steps_before or self.num_timesteps or self._pretrained)
-        if self._trial_steps and self.trial_share and is_new:
+        if self._trial_steps and self.trial_share and self._is_untrained():
             trials.measure_features(self._play_trial, self.policy, self.n_envs)
             self._choose_start(self._trial_steps / 2)
+
+    def _is_untrained(self) -> bool:
+        """A model with no steps of its own may have been given another's weights, as by ``set_parameters``."""
+        normalizer = self.policy.normalizer
+        has_statistics = normalizer is not None and normalizer.count.item() > self.n_envs  # more than a reset's
+        has_weights = self._pretrained or has_statistics or self._optimizers()[0].state
+        return not (self._steps_before or self.num_timesteps or has_weights)
 
     def _choose_start(self, budget: float) -> None:
         """Find out, in about this many steps of trials, where a new policy's parameters should start."""
@@ -297,7 +311,7 @@ class HybridAlgorithm(NativeEnvAlgorithm):
             self._diagnosis.check_training(self.ep_info_buffer)
         if self._summary is not None:
             hint = 'preset="auto"' if self.preset is None and self.recipe is not None else None
-            for line in self._summary.findings(list(self.ep_success_buffer or ()), self._keeps_options, hint):
+            for line in self._summary.findings(list(self.ep_success_buffer or ()), self._exploration_hint, hint):
                 print(line)
 
     def _compare_with_training(self, returns: list[float]) -> None:

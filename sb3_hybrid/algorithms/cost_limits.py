@@ -52,8 +52,10 @@ class Multipliers(Learned):
     """
 
     _learned = ("values", "_integrals", "_moments")
+    # For a model that was saved without them
     _keeps_episodes = False
     _played: np.ndarray | None = None
+    _unjudged: Any = 0.0
 
     def __init__(self, keys: Sequence[str], gains: tuple[float, float]):
         self.keys, self._gains = list(keys), gains
@@ -108,7 +110,6 @@ class Multipliers(Learned):
         :param now: The number of steps so far, out of ``total``.
         :param warm_up: The share of the run in which multipliers may not grow large.
         """
-        self._unjudged = getattr(self, "_unjudged", np.zeros(len(self.keys)))  # a model of format 2 has none
         costs, self._steps = np.array(self._steps[-len(rewards) :]), []
         steps = np.column_stack([rewards.ravel(), costs.reshape(rewards.size, -1)]).astype(np.float64)
         self._moments += [np.full(steps.shape[1], len(steps)), steps.sum(0), np.square(steps).sum(0)]

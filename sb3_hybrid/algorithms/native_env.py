@@ -101,28 +101,8 @@ class NativeEnvAlgorithm(BaseAlgorithm):
         env = make_envs(factory or given["env"], n_envs, given.get("n_workers", 1))
         return self._wrap_env(env, given.get("verbose", 0), given.get("monitor_wrapper", True))
 
-    def _settle_envs(self, wanted: int) -> None:
-        """Before a preset's first run, close the copies that its budget does not call for."""
-        if self._has_spare_envs and wanted < self.n_envs and not self._holds_steps():
-            base: Any = self.env.unwrapped  # type: ignore[union-attr]
-            base.resize(wanted, for_good=True)
-            self.n_envs = wanted
-            self.set_env(base)
-            self._fit_buffer()
-        self._has_spare_envs = False
-
-    def _holds_steps(self) -> bool:
-        """Whether the model has stored steps of its present envs."""
-        return False
-
-    def _fit_buffer(self) -> None:
-        """Follow a change in the number of envs."""
-
     def set_random_seed(self, seed: int | None = None) -> None:
         super().set_random_seed(seed)
-        self._seed_envs(seed)
-
-    def _seed_envs(self, seed: int | None) -> None:
         if seed is not None and self.env is not None and self._own_streams:
             self.env.seed(training_seed(seed))  # SB3's seed + i gives runs 0 and 1 all but one env alike
 
@@ -160,13 +140,21 @@ class NativeEnvAlgorithm(BaseAlgorithm):
             raise ValueError("This model has no env to learn in. Load it with load(path, env), or call set_env(env).")
         self._trial_luck = self._seed_or_random(), self._steps_before + self.num_timesteps
         self._steps_before += self.num_timesteps * reset_num_timesteps
-        self._set_up_stepper(reset_num_timesteps or self._last_obs is None)
+        if self._resets_envs(reset_num_timesteps):
+            self._last_obs = None
+        self._set_up_stepper(resets_envs=self._last_obs is None)
         env, self.env = self.env, self._stepper  # so that SB3's reset takes the planned seeds
         try:
             total, _ = super()._setup_learn(total_timesteps, None, reset_num_timesteps, tb_log_name)
         finally:
             self.env = env
         return total, self._init_callback(callback, progress_bar)
+
+    def _resets_envs(self, reset_num_timesteps: bool) -> bool:
+        """Whether a call of ``learn`` starts new episodes."""
+        # A run that was stopped has stepped its envs past _last_obs, whose masks would allow an illegal action
+        has_stale_masks = bool(self._inputs.constraints) and self._current_progress_remaining > 0
+        return reset_num_timesteps or self._last_obs is None or has_stale_masks
 
     def _set_up_stepper(self, resets_envs: bool) -> None:
         assert self.env is not None
@@ -239,6 +227,7 @@ class NativeEnvAlgorithm(BaseAlgorithm):
         """
         check_ranges(kwargs)
         custom_objects = dict.fromkeys(legacy.RETIRED) | (custom_objects or {})
+        kwargs["_given_to_load"] = tuple(kwargs)
         kwargs["_requested_device"] = device  # the file is read on the CPU, since the choice depends on what it holds
         try:
             if env is not None:

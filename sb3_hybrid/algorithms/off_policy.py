@@ -29,7 +29,6 @@ from sb3_hybrid.algorithms.reward_scale import RewardScale
 from sb3_hybrid.backends.off_policy import AutogradBackend, Backend, Settings
 from sb3_hybrid.buffers.replay import HybridReplayBuffer, HybridReplaySamples
 from sb3_hybrid.buffers.rollout import merge_steps, stack_steps
-from sb3_hybrid.files import legacy
 from sb3_hybrid.policies.actor import HybridActor
 from sb3_hybrid.policies.candidates import CandidateSource
 from sb3_hybrid.policies.critic import Critic
@@ -52,7 +51,7 @@ class HybridOffPolicyAlgorithm(HybridAlgorithm, OffPolicyAlgorithm):
     """
     The base of our off-policy algorithms. A subclass gives the backends that compute its losses.
 
-    MLP policies on the CPU run on a compiled engine, which is the same algorithm and several times faster;
+    Plain policies on the CPU run on a compiled engine, which is the same algorithm and several times faster;
     :attr:`update_path` says which way a model trains, and why. Arguments that are not described are those of SB3.
 
     :param policy: ``"HybridPolicy"`` (SB3's policy names mean the same), or a subclass of the algorithm's policy.
@@ -90,7 +89,7 @@ class HybridOffPolicyAlgorithm(HybridAlgorithm, OffPolicyAlgorithm):
     exploration_final_eps: float
     exploration_fraction: float
 
-    _keeps_options = "a higher exploration_initial_eps or exploration_fraction"
+    _exploration_hint = "a higher exploration_initial_eps or exploration_fraction"
     _cost_gains = OFF_POLICY_GAINS
     _cost_warm_up = OFF_POLICY_WARM_UP
 
@@ -116,9 +115,8 @@ class HybridOffPolicyAlgorithm(HybridAlgorithm, OffPolicyAlgorithm):
             self._setup_model()
 
     def _setup_model(self) -> None:
+        self._resolve_settings()
         self._check_settings()
-        legacy.upgrade(self)
-        self._update_auto_settings()
         n_steps = self.n_steps
         needs_ours = self.preset or self._auto or self.cost_limits or isinstance(self.observation_space, spaces.Dict)
         if self.replay_buffer_class is None and (n_steps == 1 or needs_ours or self.episodes_per_seed > 1):
@@ -183,11 +181,12 @@ class HybridOffPolicyAlgorithm(HybridAlgorithm, OffPolicyAlgorithm):
         tb_log_name: str = "run",
         progress_bar: bool = False,
     ) -> tuple[int, BaseCallback]:
-        resets_envs = reset_num_timesteps or self._last_obs is None
+        resets_envs = self._resets_envs(reset_num_timesteps)
+        self._pending.clear()  # a run that was interrupted leaves steps, whose costs are not kept
         started = super()._setup_learn(total_timesteps, callback, reset_num_timesteps, tb_log_name, progress_bar)
         self._convert_train_freq()
         if isinstance(self.replay_buffer, HybridReplayBuffer):
-            self.replay_buffer.reserve(total_timesteps)
+            self.replay_buffer.reserve(min(total_timesteps, self.buffer_size))
             if resets_envs:
                 self.replay_buffer.end_episodes()
         return started

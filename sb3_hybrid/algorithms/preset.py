@@ -2,7 +2,7 @@
 
 import functools
 import inspect
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Collection, Mapping
 from dataclasses import dataclass
 from typing import Any, NamedTuple, TypeVar, cast
 
@@ -69,6 +69,10 @@ class Recipe(NamedTuple):
     n_envs_for: Callable[[int], int]
     yields: Mapping[str, tuple[str, ...]]
 
+    def overridden_by(self, given: Collection[str]) -> set[str]:
+        """The settings that it does not decide once these arguments are given."""
+        return {*given, *(name for argument in given for name in self.yields.get(argument, ()))}
+
 
 def takes_preset(constructor: Constructor) -> Constructor:
     """Give a constructor the preset's value for each argument that the caller left out, whatever its default."""
@@ -81,6 +85,12 @@ def takes_preset(constructor: Constructor) -> Constructor:
         constructor(model, **(given if given.get("preset") is None else model._add_preset(given)))
 
     return cast(Constructor, construct)
+
+
+def default_of(algorithm: type, name: str) -> Any:
+    """An argument's default. A subclass may pass its arguments on without naming them."""
+    signatures = (inspect.signature(vars(kind)["__init__"]) for kind in algorithm.__mro__ if "__init__" in vars(kind))
+    return next(each.parameters[name].default for each in signatures if name in each.parameters)
 
 
 def _same(first: Any, second: Any) -> bool:
@@ -110,9 +120,16 @@ class Preset:
         chosen = recipe.arguments(env.action_space.layout, env.num_envs, Run(USUAL_BUDGET), given)  # type: ignore[attr-defined]
         chosen["normalize"] = unwrap_vec_normalize(env) is None
         policy_kwargs = chosen.pop("policy_kwargs") | (given.get("policy_kwargs") or {})
-        overridden = {*given, *(name for argument in given for name in recipe.yields.get(argument, ()))}
-        self.settings = {name: value for name, value in chosen.items() if name not in overridden}
+        self.settings = {name: value for name, value in chosen.items() if name not in recipe.overridden_by(given)}
         return {**self.settings, **given, "policy_kwargs": policy_kwargs}
+
+    def give_way(self, recipe: Recipe, given: Collection[str]) -> set[str]:
+        """Stop deciding what these arguments override. Return those of the settings that were not given themselves."""
+        if self.settings is None:
+            return set()
+        dropped = self.settings.keys() & recipe.overridden_by(given)
+        self.settings = {name: value for name, value in self.settings.items() if name not in dropped}
+        return dropped - set(given)
 
     def fit(self, recipe: Recipe, layout: Layout, n_envs: int, current: Mapping[str, Any]) -> dict[str, Any]:
         """The recipe's values for ``run``, of the settings that it still decides."""

@@ -225,9 +225,8 @@ class AutogradUpdate:
 
         values = (values.view(len(rows), -1) - self._tensor(credit.shift)) / self._tensor(credit.scale)
         old_values, returns = self._tensor(credit.values[rows]), self._tensor(credit.returns[rows])
-        value_loss = losses.value_loss(values, old_values, returns, settings.clip_range_vf) @ self._tensor(
-            credit.weights
-        )
+        by_stream = losses.value_loss(values, old_values, returns, settings.clip_range_vf)
+        value_loss = by_stream @ self._tensor(credit.weights)
         bonus = settings.ent_coef_discrete * entropy.discrete + settings.ent_coef_continuous * entropy.continuous
         self._loss = policy_loss + settings.vf_coef * value_loss - bonus.mean()
         if settings.bounds_coef:

@@ -159,7 +159,7 @@ class HybridReplayBuffer(ReplayBuffer):
         self.choices[pos], self.parameters[pos] = self._layout.compact(np.reshape(action, (self.n_envs, -1)))
         self.rewards[pos] = reward
         self.dones[pos] = done
-        self.places[pos] = self.partners[pos] = 0
+        self.timeouts[pos] = self.places[pos] = self.partners[pos] = 0
         for key, costs in self.costs.items():
             costs[pos] = read_costs(infos, [key])[:, 0]
         if self.handle_timeout_termination:

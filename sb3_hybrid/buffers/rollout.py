@@ -129,6 +129,8 @@ class HybridRolloutBuffer(RolloutBuffer):
     def add_step(self, obs: Any, actions: CompactActions, reward: np.ndarray, episode_start: np.ndarray) -> None:
         """Add all but values and log-probabilities, which a caller may compute for the whole rollout at once."""
         pos = self.pos
+        if pos == 0:
+            self.observations = _able_to_hold(self.observations, obs)
         if isinstance(self.observations, dict):
             for key, array in self.observations.items():
                 array[pos] = obs[key].reshape(array.shape[1:])
@@ -149,9 +151,8 @@ class HybridRolloutBuffer(RolloutBuffer):
         """
         size = self.size()
         values = np.vstack([self.values[:size], _to_numpy(last_values)])
-        self.advantages[:size] = self._gae((self.rewards + self.bootstraps)[:size, :, None], values[..., None], dones)[
-            ..., 0
-        ]
+        rewards = (self.rewards + self.bootstraps)[:size]
+        self.advantages[:size] = self._gae(rewards[..., None], values[..., None], dones)[..., 0]
         self.returns = self.advantages + self.values
 
     def compute_streams(self, rewards: np.ndarray, values: np.ndarray, dones: np.ndarray) -> None:
@@ -207,7 +208,11 @@ class HybridRolloutBuffer(RolloutBuffer):
         )
 
     def save(self, path: PathLike) -> None:
-        """Write the buffer, full or not, as a NumPy ``.npz`` archive without pickle, to exactly ``path``."""
+        """
+        Write the buffer, full or not, as a NumPy ``.npz`` archive without pickle, to exactly ``path``.
+
+        Its ``rewards`` include the ``bootstraps``.
+        """
         header = {
             "format": FORMAT,
             "format_version": formats.ROLLOUT_BUFFER.version,
@@ -217,6 +222,7 @@ class HybridRolloutBuffer(RolloutBuffer):
             | {"gamma": float(self.gamma), "gae_lambda": float(self.gae_lambda)},
         }
         arrays: dict[str, Any] = {name: array[: self.size()] for name, array in self._arrays().items()}
+        arrays["rewards"] = (self.rewards + self.bootstraps)[: self.size()]  # as stock algorithms store them
         with atomic_write(path) as file:
             np.savez_compressed(file, header=json.dumps(header), **arrays)
 
@@ -243,6 +249,8 @@ class HybridRolloutBuffer(RolloutBuffer):
         buffer.pos = len(arrays["rewards"])
         buffer.full = buffer.pos == buffer.buffer_size
         buffer._flat = buffer.actions if "_flat" in arrays else None
+        by_key = {name.removeprefix("observations/"): each for name, each in arrays.items() if "/" in name}
+        buffer.observations = _able_to_hold(buffer.observations, arrays.get("observations", by_key))
         for name, array in buffer._arrays().items():
             array[: buffer.pos] = arrays[name]
         return buffer
@@ -278,6 +286,13 @@ def merge_steps(array: Any) -> Any:
     if isinstance(array, dict):
         return {key: merge_steps(part) for key, part in array.items()}
     return array.reshape(array.shape[0] * array.shape[1], *array.shape[2:])
+
+
+def _able_to_hold(stored: Any, observations: Any) -> Any:
+    """A ``VecNormalize`` turns whole numbers into fractions, and leaves their space as it was."""
+    if isinstance(stored, dict):
+        return {key: _able_to_hold(array, observations[key]) for key, array in stored.items()}
+    return stored.astype(np.float32) if observations.dtype.kind == "f" and stored.dtype.kind != "f" else stored
 
 
 def _to_numpy(tensor: th.Tensor) -> np.ndarray:

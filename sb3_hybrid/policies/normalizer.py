@@ -77,14 +77,9 @@ class ObservationNormalizer(nn.Module):
         #: Where each key's numbers are among all of them.
         self.slices = {key: slice(*ends[i : i + 2]) for i, key in enumerate(parts)}
         self.register_buffer("count", th.zeros(1, dtype=th.float64))
-        for name, start in (
-            ("centre", 0.0),
-            ("resolution", 0.0),
-            ("mean", 0.0),
-            ("variance", 0.0),
-            ("scale", 1.0),
-        ):
-            self.register_buffer(name, th.full((n_statistics,), start, dtype=th.float64))
+        for name in "centre", "resolution", "mean", "variance":
+            self.register_buffer(name, th.zeros(n_statistics, dtype=th.float64))
+        self.register_buffer("scale", th.ones(n_statistics, dtype=th.float64))
 
     def statistics_of(self, key: str) -> Any:
         """Where a key's numbers are in the statistics."""

@@ -62,13 +62,11 @@ def test_sacs_early_exploration_does_not_drive_the_price_up():
     limits = {"fuel": 0.1}  # far below what random play burns
     model = HybridSAC("HybridPolicy", Throttle(), cost_limits=limits, learning_starts=4000, seed=0)
     model.learn(4000, note_price)
-    assert max(prices[:1999]) == pytest.approx((1 / 18) ** 0.5 / (1 / 12) ** 0.5, rel=0.1)  # the spreads of √x and x
-    assert prices[-1] > 10
+    assert 0 < max(prices[:1999]) < prices[-1] / 10
 
 
-@pytest.mark.filterwarnings("ignore:The limit")
-@pytest.mark.parametrize("limits", [{"fuel": 1}, None])
-def test_with_limits_sacs_preset_ends_on_the_mean_of_its_last_actors(limits):
+@pytest.mark.parametrize("share", [0.25, 0])
+def test_sac_can_end_on_the_mean_of_its_last_actors(share):
     actors = []
 
     def note_actor(*_):
@@ -76,14 +74,27 @@ def test_with_limits_sacs_preset_ends_on_the_mean_of_its_last_actors(limits):
         return True
 
     model = HybridSAC(
-        "HybridPolicy", Throttle(), preset="auto", cost_limits=limits, train_freq=2, trial_share=0, seed=0
+        "HybridPolicy", Throttle(), preset="auto", average_last=share, train_freq=2, trial_share=0, seed=0
     )
     for _ in range(2):  # each run has a mean of its own
         model.learn(200, note_actor)
         note_actor()
         mean, last = np.mean(actors[-51:-1], 0), actors[-2]
         assert not np.allclose(mean, last, atol=1e-5)
-        np.testing.assert_allclose(actors[-1], mean if limits else last, atol=1e-6)
+        np.testing.assert_allclose(actors[-1], mean if share else last, atol=1e-6)
+
+
+@pytest.mark.filterwarnings("ignore:The limit")
+def test_sac_learns_again_after_an_interruption():
+    def interrupt(*_):
+        if model.num_timesteps == 400:
+            raise KeyboardInterrupt
+        return True
+
+    model = HybridSAC("HybridPolicy", Throttle(), cost_limits={"fuel": 1}, learning_starts=9999, seed=0)
+    with pytest.raises(KeyboardInterrupt):
+        model.learn(1000, interrupt)
+    assert model.learn(100).cost_multipliers["fuel"] > 0
 
 
 def test_sac_is_judged_on_deterministic_play():

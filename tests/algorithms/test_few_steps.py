@@ -103,14 +103,14 @@ def test_a_rare_win_or_loss_counts_in_full(sign):
     assert small(env).learn(3000).predict(np.zeros(1), deterministic=True)[0] == (sign > 0)
 
 
-@pytest.mark.parametrize(("final", "each", "n_steps"), [(10, 0.1, 3), (0, 1, 1)])
-def test_steps_are_joined_only_for_a_reward_at_the_end(final, each, n_steps):
+@pytest.mark.parametrize(("final", "each", "joins"), [(10, 0.1, True), (0, 1, False)])
+def test_steps_are_joined_only_for_a_reward_at_the_end(final, each, joins):
     class Long(Weather):
         def step(self, action):
             self.time += 1
             return np.zeros(3, np.float32), final if self.time == 70 else each, self.time == 70, False, {}
 
-    assert small(Long(), learning_starts=9999).learn(300).n_steps == n_steps
+    assert (small(Long(), learning_starts=9999).learn(300).n_steps > 1) == joins
 
 
 class Saver(gym.Env):

@@ -160,6 +160,17 @@ def test_parameters_start_near_where_they_do_best(best):
     assert model.predict(np.zeros(2, np.float32), deterministic=True)[0] == pytest.approx([best] * 20, abs=0.02)
 
 
+@pytest.mark.parametrize("normalize", [True, False])
+def test_weights_from_another_model_are_not_taken_for_a_new_start(normalize):
+    def make_env():
+        return AnySpaceEnv(Box(0, 1, (20,)), reward=lambda action: -np.square(action - 0.05).sum())
+
+    first, second = (HybridPPO("HybridPolicy", make_env, preset="auto", normalize=normalize, seed=i) for i in (0, 1))
+    second.set_parameters(first.learn(300).get_parameters())
+    second.learn(20_000, lambda *_: False)
+    th.testing.assert_close(second.policy.state_dict(), first.policy.state_dict(), rtol=0, atol=0)
+
+
 class Turbo(gym.Env):
     """Turbo earns 1 and costs 1 on each of ten steps. Any mix keeps a limit when sampled, and few do when not."""
 

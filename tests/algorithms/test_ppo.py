@@ -182,6 +182,8 @@ def test_bad_arguments_are_explained():
         HybridPPO("HybridPolicy", CueEnv(), rollout_buffer_class=RolloutBuffer)
     with pytest.raises(TypeError, match=r"ent_coef_discrete is 'lin_0.1'"):
         HybridPPO("HybridPolicy", CueEnv(), ent_coef_discrete="lin_0.1")
+    with pytest.raises(TypeError, match='ent_coef_discrete="auto"'):
+        HybridPPO("HybridPolicy", CueEnv(), ent_coef="auto")
 
 
 def test_coefficients_may_be_numpy_numbers():

@@ -62,13 +62,35 @@ def test_an_argument_wins_even_if_it_is_a_default(tmp_path):
     assert HybridPPO.load(tmp_path / "model", CueEnv(), gamma=0.5).learn(1).gamma == 0.5
 
 
-def test_a_loaded_model_fits_its_new_envs_and_budget(tmp_path):
-    HybridPPO("HybridPolicy", CueEnv(), preset="auto").learn(1).save(tmp_path / "ppo")
-    model = HybridPPO.load(tmp_path / "ppo", make_vec_env(CueEnv, 8)).learn(1000)
-    assert model.n_steps == 32 and 0 < model.ent_coef_continuous(1) < 1e-3
+@pytest.mark.parametrize(("algorithm", "setting"), [(HybridPPO, "n_steps"), (HybridSAC, "train_freq")])
+def test_a_loaded_model_fits_its_new_envs_and_budget(algorithm, setting, tmp_path):
+    saved = algorithm("HybridPolicy", CueEnv(), preset="auto").learn(1)
+    saved.save(tmp_path / "model")
+    loaded = algorithm.load(tmp_path / "model", make_vec_env(CueEnv, 8))
+    new = algorithm("HybridPolicy", make_vec_env(CueEnv, 8), preset="auto")
+    for model in loaded, new:
+        model.learn(100_000, lambda *_: False)
+    assert getattr(loaded, setting) == getattr(new, setting) != getattr(saved, setting)
+
+
+def test_an_argument_of_load_wins_too(tmp_path):
+    saved = HybridPPO("HybridPolicy", CueEnv(), preset="auto").learn(1)
+    saved.save(tmp_path / "ppo")
+    given = {"ent_coef": 0.5, "n_steps": saved.n_steps, "gae_lambda": saved.gae_lambda}
+    model = HybridPPO.load(tmp_path / "ppo", CueEnv(), **given)
+    log = model.learn(100_000, lambda *_: model.num_timesteps <= saved.n_steps, None).logger.name_to_value
+    assert log["train/ent_coef_discrete"] == 0.5 and "train/gae_lambda" not in log
+    assert model.n_steps == saved.n_steps
 
     HybridSAC("HybridPolicy", CueEnv(), preset="auto").learn(1).save(tmp_path / "sac")
-    assert HybridSAC.load(tmp_path / "sac", make_vec_env(CueEnv, 8)).learn(1).train_freq.frequency == 4
+    model = HybridSAC.load(tmp_path / "sac", CueEnv(), gradient_steps=3, explore_survivors=False).learn(100)
+    assert model.gradient_steps == 3 and not model.policy.random_logits.any()
+
+
+def test_lambda_may_stop_being_measured_between_runs():
+    model = HybridPPO("HybridPolicy", AnySpaceEnv(Discrete(2), length=7), preset="auto", trial_share=0).learn(300)
+    model.gae_lambda = 0.95
+    assert model.learn(300, reset_num_timesteps=False).gae_lambda == 0.95
 
 
 @pytest.mark.parametrize("algorithm", WITH_PRESET)
@@ -107,10 +129,12 @@ def test_an_unknown_preset_is_refused():
         HybridPPO("HybridPolicy", CueEnv(), preset="best")
 
 
-@pytest.mark.parametrize(("length", "gamma"), [(1, 1.0), (10, 0.97)])
-def test_only_time_outs_make_sac_impatient(length, gamma):
-    env = AnySpaceEnv(Discrete(2), length=length)  # with one step, it never times out
-    assert HybridSAC("HybridPolicy", env, preset="auto", seed=0).learn(200).gamma == gamma
+def test_time_outs_make_sac_impatient():
+    def gamma(**settings):
+        env = AnySpaceEnv(Discrete(2), length=10)
+        return HybridSAC("HybridPolicy", env, preset="auto", seed=0, **settings).learn(200).gamma
+
+    assert gamma() < gamma(bootstrap_time_outs=False)
 
 
 @pytest.mark.parametrize("force_autograd", [False, True])

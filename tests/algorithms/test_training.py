@@ -17,6 +17,7 @@ from sb3_hybrid import (
     PDQN,
     HybridActionWrapper,
     HybridDDPG,
+    HybridPPO,
     HybridSAC,
     HybridTD3,
     SuccessEvalCallback,
@@ -43,6 +44,13 @@ def test_a_mask_with_no_legal_option_is_an_error(algorithm):
     obs = env.reset(seed=0)[0] | {"action_mask": np.zeros(7, np.int8)}
     with pytest.raises(ValueError, match="no legal option"):
         make(algorithm, env).predict(obs)
+
+
+@pytest.mark.parametrize(("algorithm", "size"), [(HybridPPO, {"n_steps": 32}), (HybridSAC, {"learning_starts": 999})])
+def test_a_run_that_was_stopped_goes_on_without_stale_masks(algorithm, size):
+    model = algorithm("HybridPolicy", MaskedEnv, n_envs=8, seed=0, **size)  # the env checks each action
+    model.learn(float("inf"), lambda *_: model.num_timesteps < 40)
+    assert model.learn(100, reset_num_timesteps=False).num_timesteps >= 140
 
 
 def test_the_warm_up_follows_the_prior_and_covers_the_range():

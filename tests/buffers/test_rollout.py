@@ -7,7 +7,7 @@ import torch as th
 from gymnasium.spaces import Box, Dict, Discrete, Tuple
 from sb3_contrib import TRPO
 from stable_baselines3 import A2C, PPO
-from stable_baselines3.common.vec_env import DummyVecEnv
+from stable_baselines3.common.vec_env import DummyVecEnv, VecNormalize
 
 from sb3_hybrid import HybridActionSpace, HybridActionWrapper, HybridPPO, HybridRolloutBuffer
 from tests.toy_envs import AnySpaceEnv, CueEnv, MaskedEnv
@@ -82,6 +82,27 @@ def test_a_loaded_buffer_goes_on(tmp_path, steps, observation_space):
     for step in range(steps, 4):
         add(loaded, step)
     np.testing.assert_equal(loaded._arrays(), filled(4, observation_space)._arrays())
+
+
+def test_a_saved_buffer_keeps_the_values_of_its_time_outs(tmp_path):
+    buffer = filled(4)
+    buffer.bootstraps[1] = 7
+    buffer.save(tmp_path / "buffer.npz")
+    loaded = HybridRolloutBuffer.load(tmp_path / "buffer.npz")
+    for each in buffer, loaded:
+        each.compute_returns_and_advantage(th.zeros(1), np.array([True]))
+    np.testing.assert_array_equal(loaded.returns, buffer.returns)
+
+
+@pytest.mark.parametrize("in_dict", [False, True])
+def test_whole_numbers_are_kept_as_a_vec_normalize_gives_them(in_dict, tmp_path):
+    stock = Box(0, 100, (2,), np.int64)
+    env = VecNormalize(DummyVecEnv([lambda: AnySpaceEnv(Discrete(2), Dict(stock=stock) if in_dict else stock)]))
+    model = HybridPPO("HybridPolicy", env, n_steps=16, batch_size=16, learning_rate=0).learn(16)
+    assert model.logger.name_to_value["train/approx_kl"] < 1e-9
+    model.rollout_buffer.save(tmp_path / "buffer.npz")
+    for buffer in model.rollout_buffer, HybridRolloutBuffer.load(tmp_path / "buffer.npz"):
+        assert ((buffer.observations["stock"] if in_dict else buffer.observations) % 1).any()
 
 
 def test_format_1_still_opens():

@@ -38,6 +38,8 @@ class LuckBaseline:
         :param keys: Its :func:`luck_keys`.
         """
         own = advantages.reshape(keys.size, -1) - advantages.mean((0, 1), np.float64)
+        # The columns change if gae_lambda stops or starts being measured
+        self._waiting = [rollout for rollout in self._waiting if rollout[1].shape[1] == own.shape[1]]
         all_keys, values = (np.concatenate(each) for each in zip(*self._waiting, (keys.ravel(), own), strict=True))
         order = all_keys.argsort(kind="stable")
         distinct, firsts, counts = np.unique(all_keys[order], return_index=True, return_counts=True)

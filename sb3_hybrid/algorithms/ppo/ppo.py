@@ -27,7 +27,7 @@ from sb3_hybrid.algorithms.ppo.held_noise import RewardSearch, choice_steps, par
 from sb3_hybrid.algorithms.ppo.logs import log_update
 from sb3_hybrid.algorithms.ppo.luck import LuckBaseline, explained_share, luck_keys
 from sb3_hybrid.algorithms.ppo.rollout import Rollout, listeners_of
-from sb3_hybrid.algorithms.preset import takes_preset
+from sb3_hybrid.algorithms.preset import Recipe, takes_preset
 from sb3_hybrid.algorithms.trials import best_start
 from sb3_hybrid.backends.credit import Credit
 from sb3_hybrid.backends.ppo import AutogradBackend, AutogradUpdate, Backend, Report, Scores, Settings
@@ -58,7 +58,7 @@ class HybridPPO(HybridAlgorithm, PPO):
     """
     PPO for hybrid actions, on a raw or a wrapped env. Arguments that are not described here are those of SB3's ``PPO``.
 
-    MLP policies on the CPU run on a compiled engine, which is the same algorithm and many times faster;
+    Plain policies on the CPU run on a compiled engine, which is the same algorithm and many times faster;
     :attr:`update_path` says which way this model trains, and why.
 
     :param policy: ``"HybridPolicy"`` (SB3's policy names mean the same), or a subclass of it.
@@ -114,7 +114,7 @@ class HybridPPO(HybridAlgorithm, PPO):
     #: The rule that the policy learns by. With a subclass of it, the model trains on autograd.
     update_class: ClassVar[type[AutogradUpdate]] = AutogradUpdate
     recipe, preset_n_envs = preset.RECIPE, preset.N_ENVS
-    _keeps_options = 'ent_coef_discrete="auto", or a target_entropy_discrete that falls more slowly'
+    _exploration_hint = 'ent_coef_discrete="auto", or a target_entropy_discrete that falls more slowly'
 
     @takes_preset
     def __init__(
@@ -167,6 +167,10 @@ class HybridPPO(HybridAlgorithm, PPO):
         force_autograd: bool = False,
         trial_share: float | None = None,
     ):
+        if isinstance(ent_coef, str):
+            raise TypeError(
+                f'ent_coef is {ent_coef!r}. Give a number, or steer the choices by ent_coef_discrete="auto".'
+            )
         self.preset = preset
         self.normalize = normalize
         self.cost_limits = cost_limits
@@ -243,8 +247,15 @@ class HybridPPO(HybridAlgorithm, PPO):
                 group["params"] = [weight for weight in group["params"] if weight not in critic]
                 policy.optimizer.add_param_group({**group, "params": moved, "is_critic": True})
 
-    def _fit_buffer(self) -> None:
-        self.rollout_buffer.n_envs = self.n_envs
+    def _fit_preset(self, recipe: Recipe, budget: int, counted: int) -> None:
+        """Before the first run, close the copies of the env that its budget does not call for."""
+        if self._has_spare_envs and (wanted := recipe.n_envs_for(budget)) < self.n_envs:
+            base: Any = self.env.unwrapped  # type: ignore[union-attr]
+            base.resize(wanted, for_good=True)
+            self.n_envs = self.rollout_buffer.n_envs = wanted
+            self.set_env(base)
+        self._has_spare_envs = False
+        super()._fit_preset(recipe, budget, counted)
 
     def _optimizers(self) -> tuple[th.optim.Optimizer, ...]:
         return (self.policy.optimizer,)

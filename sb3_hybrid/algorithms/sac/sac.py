@@ -24,7 +24,6 @@ from sb3_hybrid.algorithms.sac.survival import Survival
 from sb3_hybrid.backends.off_policy import Backend
 from sb3_hybrid.backends.sac import SacBackend, SacSettings
 from sb3_hybrid.backends.temperatures import EntropyWeight, Temperatures
-from sb3_hybrid.buffers.replay import HybridReplayBuffer
 from sb3_hybrid.policies.candidates import CandidateSource
 from sb3_hybrid.policies.off_policy import HybridSACPolicy
 from sb3_hybrid.stepping.making import Workers
@@ -169,10 +168,11 @@ class HybridSAC(HybridOffPolicyAlgorithm):
     def _setup_model(self) -> None:
         super()._setup_model()
         self._source = CandidateSource(self.policy.spaces, self.max_exact_options, self.n_sampled_options)
-        if self.explore_survivors and self.policy.option_prior is None:
-            n_options = self.action_space.layout.routing.n_options
-            if self._survival is None or len(self._survival.logits) != n_options:  # entities may have another count
-                self._survival = Survival(n_options)
+        n_options = self.action_space.layout.routing.n_options
+        if not self.explore_survivors or self.policy.option_prior is not None:
+            self._survival = None
+        elif self._survival is None or len(self._survival.logits) != n_options:  # entities may have another count
+            self._survival = Survival(n_options)
         weights = {"ent_coef_discrete": self.ent_coef_discrete, "ent_coef_continuous": self.ent_coef_continuous}
         settings = {name: self.ent_coef if weight is None else weight for name, weight in weights.items()}
         self.temperatures = Temperatures(settings, self.device)
@@ -188,8 +188,6 @@ class HybridSAC(HybridOffPolicyAlgorithm):
             )
 
     def _auto_values(self) -> dict[str, float]:
-        if not hasattr(self, "_auto"):  # the constructor asks which settings may be "auto"
-            return {"gamma": USUAL_GAMMA, "n_steps": 1}
         measured = self._episode_ends.settings(self._episode_length, self._bootstraps_time_outs)
         return {"gamma": USUAL_GAMMA, "n_steps": 1} | self._auto | measured
 
@@ -245,17 +243,6 @@ class HybridSAC(HybridOffPolicyAlgorithm):
     def _start_from_teacher(self) -> None:
         super()._start_from_teacher()
         self.temperatures.log_values.data.fill_(math.log(PRETRAINED_TEMPERATURE))
-
-    def _holds_steps(self) -> bool:
-        return type(self.replay_buffer) is not HybridReplayBuffer or self.replay_buffer.size() > 0
-
-    def _fit_buffer(self) -> None:
-        if not self._holds_steps():
-            spaces = self.observation_space, self.action_space
-            self.replay_buffer = HybridReplayBuffer(
-                self.buffer_size, *spaces, self.device, self.n_envs, **self.replay_buffer_kwargs
-            )
-            self._set_up_multipliers()
 
     def _optimizers(self) -> tuple[th.optim.Optimizer, ...]:
         return *super()._optimizers(), self.temperatures.optimizer
