@@ -55,6 +55,14 @@ _PREDICTING = threading.Lock()
 class AddedWrapper(VecHybridActionWrapper):
     """The layer that an algorithm put around a raw env by itself."""
 
+    def has_moved_on(self, observations: Any) -> bool:
+        """Whether the envs' constraints are no longer those in ``observations``, as after play on ``get_env()``."""
+        codec, reader = self._codec, VecEnvReader(self.venv)
+        unasked = () if codec.mask_source == "method" else ("action_masks",)  # other masks come only with a step
+        answers = {name: reader.ask(name) for name in codec.constraints.questions if name not in unasked}
+        entries = codec.constraints.read(answers, observations, final=True)
+        return any(not np.array_equal(entry, observations[key]) for key, entry in entries.items())
+
 
 class NativeEnvAlgorithm(BaseAlgorithm):
     """
@@ -151,10 +159,13 @@ class NativeEnvAlgorithm(BaseAlgorithm):
         return total, self._init_callback(callback, progress_bar)
 
     def _resets_envs(self, reset_num_timesteps: bool) -> bool:
-        """Whether a call of ``learn`` starts new episodes."""
-        # A run that was stopped has stepped its envs past _last_obs, whose masks would allow an illegal action
-        has_stale_masks = bool(self._inputs.constraints) and self._current_progress_remaining > 0
-        return reset_num_timesteps or self._last_obs is None or has_stale_masks
+        """Whether a call of ``learn`` starts new episodes. It must if the constraints in ``_last_obs`` are stale."""
+        if reset_num_timesteps or self._last_obs is None:
+            return True
+        if not self._inputs.constraints:
+            return False
+        was_stopped = self._current_progress_remaining > 0  # with its envs one step past _last_obs
+        return was_stopped or ((added := self._added_wrapper()) is not None and added.has_moved_on(self._last_obs))
 
     def _set_up_stepper(self, resets_envs: bool) -> None:
         assert self.env is not None

@@ -22,9 +22,13 @@ from sb3_hybrid import (
     HybridTD3,
     SuccessEvalCallback,
     TrainingRecorder,
+    evaluate,
 )
 from sb3_hybrid.policies.off_policy import HybridTD3Policy
 from tests.algorithms.helpers import OURS, layout_env, make, unit, weights
+from tests.algorithms.test_entities import EVERYTHING
+from tests.algorithms.test_preset_samples import Pump
+from tests.algorithms.test_teams import Patrol
 from tests.toy_envs import AnySpaceEnv, CueEnv, MaskedEnv
 
 
@@ -51,6 +55,21 @@ def test_a_run_that_was_stopped_goes_on_without_stale_masks(algorithm, size):
     model = algorithm("HybridPolicy", MaskedEnv, n_envs=8, seed=0, **size)  # the env checks each action
     model.learn(float("inf"), lambda *_: model.num_timesteps < 40)
     assert model.learn(100, reset_num_timesteps=False).num_timesteps >= 140
+
+
+def test_a_run_goes_on_without_stale_masks_after_play_on_its_own_envs():
+    model = HybridPPO("HybridPolicy", make_vec_env(MaskedEnv, 8), n_steps=8, seed=0).learn(64)
+    evaluate(model, model.get_env(), 8, warn=False)
+    assert model.learn(64, reset_num_timesteps=False).num_timesteps == 128
+
+
+@pytest.mark.parametrize("make_env", [MaskedEnv, Pump, EVERYTHING, Patrol])
+def test_a_run_in_parts_is_the_same_run_under_constraints(make_env):
+    def model():
+        return HybridPPO("HybridPolicy", make_env, n_envs=2, n_steps=7, batch_size=14, learning_rate=0, seed=0)
+
+    whole, in_parts = model().learn(28), model().learn(14).learn(14, reset_num_timesteps=False)
+    np.testing.assert_equal(in_parts.rollout_buffer.observations, whole.rollout_buffer.observations)
 
 
 def test_the_warm_up_follows_the_prior_and_covers_the_range():

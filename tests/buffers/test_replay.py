@@ -48,6 +48,14 @@ def test_flat_samples_and_time_outs_as_endings():
     assert (batch.dones.numpy().ravel() == (i % 4 == 0)).all()
 
 
+def test_a_step_that_replaces_one_that_was_cut_short_can_still_end_its_episode():
+    buffer = filled(1, handle_timeout_termination=False)
+    buffer.end_episodes()
+    for _ in range(buffer.buffer_size):
+        buffer.add(np.zeros(2), np.zeros(2), np.zeros((2, 6), np.float32), np.zeros(2), np.ones(2), [{}, {}])
+    assert buffer.sample(200).dones.all()
+
+
 def test_samples_are_normalised_with_the_current_statistics():
     env = VecNormalize(make_vec_env(CueEnv, 2, seed=0), clip_obs=1000, clip_reward=1000)
     buffer = make(HybridSAC, env).learn(20).replay_buffer
