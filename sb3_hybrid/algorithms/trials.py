@@ -3,8 +3,8 @@
 import copy
 import math
 import warnings
-from collections.abc import Callable, Mapping, Sequence
-from typing import Any, Protocol
+from collections.abc import Callable, Mapping
+from typing import Any
 
 import numpy as np
 import torch as th
@@ -16,6 +16,8 @@ from sb3_hybrid.policies.base import ConstrainedPolicy
 from sb3_hybrid.stepping.side_play import SidePlay
 
 Act = Callable[[Any], np.ndarray]
+#: A model's ``_play_trial``
+Play = Callable[..., SidePlay]
 Weights = dict[str, th.Tensor]
 
 USUAL_SHARE = 0.03
@@ -34,19 +36,6 @@ SLACK = 0.05
 OTHERS_PRICE = 0.5
 # The standard errors by which a cost must be within its tolerance, for 95% confidence
 CONFIDENCE = 1.65
-
-
-class Play(Protocol):
-    """Plays episodes whose luck is set by ``key``."""
-
-    def __call__(
-        self,
-        act: Act,
-        n_episodes: int,
-        key: int,
-        cost_keys: Sequence[str] = ...,
-        max_steps: int = ...,
-    ) -> SidePlay: ...
 
 
 def snapshot(policy: ConstrainedPolicy) -> Weights:

@@ -29,8 +29,6 @@ class HybridRolloutSamples(NamedTuple):
     actions: CompactActions
     old_values: th.Tensor
     old_log_prob: Parts
-    advantages: th.Tensor
-    returns: th.Tensor
 
 
 def accumulate_backwards(values: np.ndarray, carried: np.ndarray) -> None:
@@ -203,8 +201,6 @@ class HybridRolloutBuffer(RolloutBuffer):
             CompactActions(self._take(self.choices, rows).long(), self._take(self.parameters, rows)),
             self._take(self.values, rows),
             Parts(self._take(self.discrete_log_probs, rows), self._take(self.continuous_log_probs, rows)),
-            self._take(self.advantages, rows),
-            self._take(self.returns, rows),
         )
 
     def save(self, path: PathLike) -> None:
