@@ -9,7 +9,7 @@ from stable_baselines3.common.utils import LinearSchedule
 from stable_baselines3.common.vec_env import VecNormalize
 
 from sb3_hybrid import HybridPPO, HybridSAC, evaluate, explain
-from tests.algorithms.helpers import OURS, make, unit
+from tests.algorithms.helpers import OURS, make, unit, weights
 from tests.toy_envs import AnySpaceEnv, CueEnv, MaskedEnv, PictureEnv
 
 WITH_PRESET = [HybridPPO, HybridSAC]
@@ -49,6 +49,11 @@ def test_it_copies_only_what_it_can_make(algorithm):
 
     assert n_envs(CueEnv) == n_envs("sb3_hybrid/Platform-v0") == algorithm.preset_n_envs > 1
     assert (n_envs(CueEnv()), n_envs(make_vec_env(CueEnv, 3))) == (1, 3)
+
+
+def test_a_clip_range_takes_the_place_of_the_kl_penalty():
+    tight, loose = (HybridPPO("HybridPolicy", CueEnv(), preset="auto", clip_range=x, seed=0) for x in (0.01, 0.3))
+    assert not np.array_equal(weights(tight.learn(1).policy), weights(loose.learn(1).policy))
 
 
 def test_an_argument_wins_even_if_it_is_a_default(tmp_path):

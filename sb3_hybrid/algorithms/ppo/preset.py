@@ -69,4 +69,5 @@ def arguments(layout: Layout, n_envs: int, run: Run, given: Mapping[str, Any]) -
     }
 
 
-RECIPE = Recipe(arguments, n_envs_for, {"ent_coef": ("ent_coef_discrete", "ent_coef_continuous")})
+YIELDS = {"ent_coef": ("ent_coef_discrete", "ent_coef_continuous"), "clip_range": ("kl_coef",)}
+RECIPE = Recipe(arguments, n_envs_for, YIELDS)

@@ -1,4 +1,4 @@
-"""HybridSAC's one recipe, and what its ``"auto"`` settings stand for. docs/preset.md gives the reasons."""
+"""HybridSAC's one recipe. docs/preset.md gives the reasons."""
 
 import math
 from collections.abc import Mapping
