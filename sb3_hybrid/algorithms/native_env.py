@@ -55,11 +55,12 @@ _PREDICTING = threading.Lock()
 class AddedWrapper(VecHybridActionWrapper):
     """The layer that an algorithm put around a raw env by itself."""
 
-    def has_moved_on(self, observations: Any) -> bool:
-        """Whether the envs' constraints are no longer those in ``observations``, as after play on ``get_env()``."""
+    def may_have_moved_on(self, observations: Any) -> bool:
+        """Whether the envs' constraints may differ from those in ``observations``, as after play on ``get_env()``."""
         codec, reader = self._codec, VecEnvReader(self.venv)
-        unasked = () if codec.mask_source == "method" else ("action_masks",)  # other masks come only with a step
-        answers = {name: reader.ask(name) for name in codec.constraints.questions if name not in unasked}
+        if "action_masks" in codec.constraints.questions and codec.mask_source != "method":
+            return True  # such masks come only with a step
+        answers = {name: reader.ask(name) for name in codec.constraints.questions}
         entries = codec.constraints.read(answers, observations, final=True)
         return any(not np.array_equal(entry, observations[key]) for key, entry in entries.items())
 
@@ -165,7 +166,7 @@ class NativeEnvAlgorithm(BaseAlgorithm):
         if not self._inputs.constraints:
             return False
         was_stopped = self._current_progress_remaining > 0  # with its envs one step past _last_obs
-        return was_stopped or ((added := self._added_wrapper()) is not None and added.has_moved_on(self._last_obs))
+        return was_stopped or ((added := self._added_wrapper()) is not None and added.may_have_moved_on(self._last_obs))
 
     def _set_up_stepper(self, resets_envs: bool) -> None:
         assert self.env is not None

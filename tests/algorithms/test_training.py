@@ -57,8 +57,15 @@ def test_a_run_that_was_stopped_goes_on_without_stale_masks(algorithm, size):
     assert model.learn(100, reset_num_timesteps=False).num_timesteps >= 140
 
 
-def test_a_run_goes_on_without_stale_masks_after_play_on_its_own_envs():
-    model = HybridPPO("HybridPolicy", make_vec_env(MaskedEnv, 8), n_steps=8, seed=0).learn(64)
+def observing_masks():
+    env = MaskedEnv()
+    space = gym.spaces.Dict(x=env.observation_space, action_mask=gym.spaces.MultiBinary(7))
+    return gym.wrappers.TransformObservation(env, lambda x: {"x": x, "action_mask": np.int8(env.action_masks())}, space)
+
+
+@pytest.mark.parametrize("make_env", [MaskedEnv, observing_masks])
+def test_a_run_goes_on_without_stale_masks_after_play_on_its_own_envs(make_env):
+    model = HybridPPO("HybridPolicy", make_vec_env(make_env, 8), n_steps=8, seed=0).learn(64)
     evaluate(model, model.get_env(), 8, warn=False)
     assert model.learn(64, reset_num_timesteps=False).num_timesteps == 128
 
