@@ -104,7 +104,8 @@ def _learn_from_log(model: Any, log: Any, n_steps: int | None) -> scoring.Score 
         raise ValueError("The teacher has no steps to learn from. Record some episodes first.")
     steps = stack([*rows[:-1], rows[-1]._replace(last=True)])
     if (layer := model.get_vec_normalize_env()) is not None:
-        _warn_if_unfitted(layer)
+        if layer.norm_obs and layer.training:
+            _fit_vec_normalize(layer, steps.observation)
         before, after = map(layer.normalize_obs, (steps.observation, steps.next_observation))
         steps = steps._replace(observation=before, next_observation=after, reward=layer.normalize_reward(steps.reward))
     _update_statistics(model, steps)
@@ -120,16 +121,13 @@ def _learn_from_log(model: Any, log: Any, n_steps: int | None) -> scoring.Score 
     return score
 
 
-def _warn_if_unfitted(layer: VecNormalize) -> None:
-    if not (layer.norm_obs and layer.training):
-        return
-    statistics = layer.obs_rms.values() if isinstance(layer.obs_rms, dict) else [layer.obs_rms]
-    if any(each.count < 1 for each in statistics):
-        warnings.warn(
-            "The model's VecNormalize has no statistics yet, so learn() will rescale the clone's inputs and undo it. "
-            "Use normalize=True in its place, or first call env.obs_rms.update(observations) with those of the log.",
-            stacklevel=4,
-        )
+def _fit_vec_normalize(layer: VecNormalize, observations: Any) -> None:
+    """Otherwise ``learn`` would be the first to fit it, and so rescale the clone's inputs."""
+    if isinstance(layer.obs_rms, dict):
+        for key, statistics in layer.obs_rms.items():
+            statistics.update(observations[key])
+    else:
+        layer.obs_rms.update(observations)
 
 
 def _update_statistics(model: BaseAlgorithm, steps: Step) -> None:

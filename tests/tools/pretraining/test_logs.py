@@ -1,7 +1,5 @@
 """A user's own log, as dicts and as tables."""
 
-import warnings
-
 import gymnasium as gym
 import numpy as np
 import pandas as pd
@@ -89,16 +87,14 @@ def test_a_log_that_the_observations_do_not_explain_gets_a_warning():
         pretrain(HybridPPO("HybridPolicy", Plant(), preset="auto", seed=0), log)
 
 
-def test_a_vec_normalize_without_statistics_gets_a_warning(monkeypatch):
-    monkeypatch.setattr(teaching, "_n_updates", lambda _: 1)
-    env = VecNormalize(make_vec_env("Pendulum-v1", wrapper_class=HybridActionWrapper))
-    model, log = PPO("HybridPolicy", env), {"observations": [[1, 0, 0]], "actions": [0], "rewards": [0]}
-    with pytest.warns(UserWarning, match="VecNormalize has no statistics yet"):
-        pretrain(model, log)
-    env.obs_rms.update(np.eye(3))
-    with warnings.catch_warnings():
-        warnings.simplefilter("error")
-        pretrain(model, log)
+def test_a_clone_of_a_log_outlasts_the_first_steps_behind_a_new_vec_normalize(monkeypatch):
+    monkeypatch.setattr(teaching, "_n_updates", lambda _: 200)
+    env = VecNormalize(make_vec_env("Pendulum-v1", 8, seed=0, wrapper_class=HybridActionWrapper))
+    model = PPO("HybridPolicy", env, learning_rate=0, n_steps=8, n_epochs=1, seed=0)
+    seen = np.random.default_rng(0).uniform([-1, -1, 20], [1, 1, 40], (2000, 3))
+    pretrain(model, {"observations": seen, "actions": (seen[:, 2:] - 30) / 10, "rewards": np.zeros(2000)}, verbose=0)
+    slow, fast = model.learn(64).predict(env.normalize_obs(np.array([[0, 0, 22], [0, 0, 38]])), deterministic=True)[0]
+    assert env.action_space.decode(slow) < 0 < env.action_space.decode(fast)
 
 
 def test_inactive_parts_may_be_left_out_and_parts_may_be_columns():
