@@ -61,8 +61,9 @@ def execute(job: list[Run]) -> list[Result]:
 
 
 def _repeats(run: Run) -> bool:
-    with closing(make_env(run.config, run.env_id)) as env:
-        return repeats(env)
+    """Each row builds its own envs, which may draw their layout while they are built."""
+    with closing(make_env(run.config, run.env_id)) as env, closing(make_env(run.config, run.env_id)) as copy:
+        return repeats(env, copy)
 
 
 def _train_and_score(job: list[Run]) -> list[dict[str, Any]]:

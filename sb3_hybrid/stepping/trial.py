@@ -81,11 +81,13 @@ def probe(first: gym.Env, build: Callable[[], gym.Env]) -> tuple[EnvTraits, floa
     return EnvTraits(is_unknown=True), 0.0
 
 
-def repeats(env: gym.Env) -> bool:
-    """Whether a seed and the same actions give the same episode again, after another. Pairing needs that."""
+def repeats(env: gym.Env, *copies: gym.Env) -> bool:
+    """Whether a seed and the same actions give the same episode after another, and in copies. Pairing needs that."""
     with _quietly():
         play = RandomPlay(env)
         first, _, again = (play.reset(seed, True).episode() for seed in (0, 1, 0))
+        if any(RandomPlay(copy).reset(0, True).episode() != first for copy in copies):
+            return False
         if first == again and play.base.find_rewinding(after_episode=True):
             # Evaluation seeds only its first episode, so the second must not depend on how that was played
             pairs = [(play.reset(0, True).episode(action_seed), play.episode()) for action_seed in range(4)]

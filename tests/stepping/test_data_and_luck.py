@@ -225,6 +225,13 @@ def test_all_agents_meet_the_same_episodes_in_any_number_of_envs(source):
     assert repeats(Lottery(source)) and not repeats(Days("reset", False, 0))
 
 
+def test_copies_that_were_built_with_other_luck_do_not_repeat_each_other():
+    def site(distance):
+        return gym.wrappers.TransformReward(gym.make("CartPole-v1"), lambda reward: reward / distance)
+
+    assert repeats(site(1), site(1)) and not repeats(site(1), site(2))
+
+
 class Toss(Lottery):
     """Tosses a coin at each reset, and keeps a figure from its last episode."""
 
