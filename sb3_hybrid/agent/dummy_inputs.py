@@ -7,8 +7,8 @@ from typing import Any
 import numpy as np
 from gymnasium import spaces
 
-from sb3_hybrid.actions.layout.entities import split_part
 from sb3_hybrid.actions.layout.layout import Layout
+from sb3_hybrid.actions.layout.tree import split_part
 from sb3_hybrid.agent.actions import HybridActions, PlainActions
 from sb3_hybrid.agent.agent import Agent
 from sb3_hybrid.agent.inputs import Arrays

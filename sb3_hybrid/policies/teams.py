@@ -10,9 +10,10 @@ from gymnasium import spaces
 
 from sb3_hybrid.actions.constraints.constraints import Constraints
 from sb3_hybrid.actions.constraints.masks import MASK_KEY, Masks
-from sb3_hybrid.actions.layout.entities import Kind, describe_kinds, split_part
+from sb3_hybrid.actions.layout.entities import Kind, describe_kinds
 from sb3_hybrid.actions.layout.layout import Layout
 from sb3_hybrid.actions.layout.schema import describe_space
+from sb3_hybrid.actions.layout.tree import split_part
 from sb3_hybrid.actions.space import HybridActionSpace
 from sb3_hybrid.actions.wrappers.observations import OBSERVATION_KEY
 from sb3_hybrid.policies.wiring import Place, head_places, number_places

@@ -50,7 +50,7 @@ def make_envs(
     check_ranges({"n_envs": n_envs, "n_workers": n_workers})
     factory = EnvFactory.of(source, seed)
     if factory is not None and factory.is_single:
-        return factory.vectorize(n_envs or default or (1 if n_workers == "auto" else n_workers), n_workers)
+        return factory.vectorize(int(n_envs or default or (1 if n_workers == "auto" else n_workers)), n_workers)
     env = source if factory is None else factory.first
     size = getattr(env, "num_envs", 1)
     if n_envs not in (None, size) or n_workers not in (1, "auto"):

@@ -128,3 +128,10 @@ def test_a_huge_choice_is_refused_without_allocating():
     peak = tracemalloc.get_traced_memory()[1]
     tracemalloc.stop()
     assert peak < 1e6
+
+
+def test_a_value_far_outside_a_tiny_range_is_refused():
+    space = HybridActionSpace(Box(0, 1e-9, (1,)))
+    assert space.decode(space.encode([1e-9])) == pytest.approx(1e-9, rel=1e-6, abs=0)
+    with pytest.raises(ValueError, match="out of range"):
+        space.encode([9e-9])

@@ -101,8 +101,13 @@ def read_action(
     return choices, values
 
 
+def _is_close(values: np.ndarray, clipped: np.ndarray, high: np.ndarray) -> np.ndarray:
+    """NumPy's usual tolerance would pass any value in a range of nanowatts."""
+    return np.isclose(values, clipped, atol=1e-8 * np.where(high > 0, np.minimum(high, 1.0), 1))
+
+
 def _check_bounds(layout: Layout, values: np.ndarray, active: np.ndarray, bounds: np.ndarray) -> None:
-    for index in np.flatnonzero(active & ~np.isclose(values, values.clip(*bounds))):
+    for index in np.flatnonzero(active & ~_is_close(values, values.clip(*bounds), layout.high)):
         node = [node for node in layout.tree.of_kind("parameter") if node.first <= index][-1]
         raise ValueError(
             f"The value {values[index]:g} is out of range for {node.name} on this step. "
@@ -139,6 +144,6 @@ def _read_options(node: Node, value: Any) -> np.ndarray:
 def _read_parameters(node: Node, value: Any, check_range: bool) -> np.ndarray:
     numbers = _read_numbers(node, value)
     clipped = numbers.clip(node.space.low.ravel(), node.space.high.ravel())
-    if check_range and (numbers != clipped).any() and not np.allclose(numbers, clipped):
+    if check_range and (numbers != clipped).any() and not _is_close(numbers, clipped, node.space.high.ravel()).all():
         raise ValueError(f"The value {value} is out of range for {node.name}. Give a value in {node.space}.")
     return clipped
