@@ -45,7 +45,7 @@ def runs(name: str, learner: str, seed: int, budgets: list[int]) -> Iterator[tup
 
 def rows(options: argparse.Namespace) -> harness.Rows:
     for name, learner in product(options.problems, options.learners):
-        LEARNERS[learner](name, 0, SETTINGS.get(learner, {})).learn(200)  # compiling is not timed
+        LEARNERS[learner](name, 0).learn(200)  # compiling is not timed
         budgets = [steps for steps in sorted(options.steps) if "PPO" in learner or steps <= LONGEST_OFF_POLICY]
         for steps, *results in zip(
             budgets, *(runs(name, learner, seed, budgets) for seed in options.seeds), strict=True
