@@ -73,6 +73,15 @@ def test_a_reward_that_fresh_noise_never_finds_is_found(seed):
     assert evaluate(model, Corridor(), 1, warn=False).returns.mean == -25
 
 
+def test_the_entropy_bonus_does_not_fade_before_a_reward_is_found():
+    def weight(steps):
+        env = gym.wrappers.TimeLimit(Corridor(), 10)  # too short to reach the end
+        model = HybridPPO("HybridPolicy", env, ent_coef_discrete="auto", n_steps=64, n_epochs=1, seed=0).learn(steps)
+        return model.logger.name_to_value["train/ent_coef_discrete"]
+
+    assert weight(640) == weight(64)
+
+
 def test_an_unfinished_search_goes_on_in_the_next_run():
     search, nothing = RewardSearch(), np.zeros((4, 2))
     search.update(nothing, False, 0.5)

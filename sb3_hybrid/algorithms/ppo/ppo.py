@@ -391,7 +391,7 @@ class HybridPPO(HybridAlgorithm, PPO):
         epochs = self._optimize(backend, credit, settings)
         self._n_updates += len(epochs)
         means = Report(*np.mean([report for epoch in epochs for report in epoch], 0).tolist())
-        if self.ent_coef_discrete == "auto":
+        if self.ent_coef_discrete == "auto" and self._search.is_over:  # a search needs its choices random
             self._steer_entropy(means.entropy_discrete)
         log_update(self.logger, buffer, self.policy, settings, means, epochs[-1])
         self.logger.record("train/n_updates", self._n_updates, exclude="tensorboard")
