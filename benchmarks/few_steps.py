@@ -15,19 +15,14 @@ from functools import partial
 from itertools import product
 from statistics import fmean
 
-from race import gain, preset, rival
+from race import USUAL, gain, preset, rival
 from rules import TEST_SEED
 from stable_baselines3 import PPO, SAC
 
 from sb3_hybrid import HybridPPO, HybridSAC
 
-# Stock SAC has HybridSAC's width, and as many updates. Both rivals' rates are constant, so one run serves all budgets.
-SETTINGS = {
-    "SAC": {"n_envs": 2, "learning_rate": 1e-3, "learning_starts": 1000, "policy_kwargs": {"net_arch": [64, 64]}},
-    "PPO": {"n_envs": 8, "n_steps": 256, "batch_size": 256},
-}
 LEARNERS = {each.__name__: partial(preset, each) for each in (HybridSAC, HybridPPO)}
-LEARNERS |= {each.__name__: partial(rival, each, SETTINGS[each.__name__]) for each in (SAC, PPO)}
+LEARNERS |= {each.__name__: partial(rival, each, USUAL[each.__name__]) for each in (SAC, PPO)}
 LONGEST_OFF_POLICY = 100_000
 
 
@@ -35,7 +30,7 @@ def runs(name: str, learner: str, seed: int, budgets: list[int]) -> Iterator[tup
     """For each budget, the gain on the rule in per cent, and the milliseconds of CPU for a step."""
     model = None
     for budget in budgets:
-        if model is None or learner not in SETTINGS:
+        if model is None or learner not in USUAL:  # a rival's rate is constant, so one run serves all budgets
             model = LEARNERS[learner](name, seed)
         start, before = time.process_time(), model.num_timesteps
         model.learn(budget - before, reset_num_timesteps=not before)

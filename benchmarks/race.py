@@ -5,7 +5,8 @@ Seconds to reach a score: the presets, against stock PPO, stock SAC and sbx with
 
 A learner's time is that of its shortest run whose final weights reach the score, on a ladder of budgets. The rivals'
 settings come from successive halving on a seed of its own. Time is the CPU's, which is the clock's on an idle core.
-A slow env's time is worked out from the steps.
+A slow env's time is worked out from the steps. Halving favours settings that start fast, and those may stall below the
+score, so also try ``--trials 0``.
 """
 
 import harness  # isort: skip
@@ -36,6 +37,11 @@ SLOW_STEP = 1e-3
 SEARCH_SEED, RUNG = 100, 2**0.5
 #: The first round's budget, and the seconds that its search adds to a step: each is tuned for the race that it can win
 SEARCHES = {"PPO": (64_000, 0.0), "SAC": (8_000, SLOW_STEP)}
+#: Close to SB3's defaults. Stock SAC has HybridSAC's width, and as many updates.
+USUAL: dict[str, dict[str, Any]] = {
+    "SAC": {"n_envs": 2, "learning_rate": 1e-3, "learning_starts": 1000, "policy_kwargs": {"net_arch": [64, 64]}},
+    "PPO": {"n_envs": 8, "n_steps": 256, "batch_size": 256},
+}
 #: From a problem's name and a seed to a model
 Builder = Callable[[str, int], Any]
 
@@ -104,6 +110,7 @@ def search(algorithm: Any, name: str, n_trials: int) -> tuple[dict[str, Any], Ru
     first_budget, added = SEARCHES[algorithm.__name__]
     rng = np.random.default_rng(0)
     trials = [(random_settings(algorithm.__name__, rng), float(first_budget)) for _ in range(n_trials)]
+    trials = trials or [(USUAL[algorithm.__name__], float(first_budget))]
     while True:
         runs = [(each, train(partial(rival, algorithm, each), name, SEARCH_SEED, budget)) for each, budget in trials]
         runs.sort(key=lambda pair: -pair[1].margin)
@@ -164,7 +171,7 @@ if __name__ == "__main__":
     parser.add_argument("problems", nargs="*", default=list(SCORES), help=f"any of {', '.join(SCORES)}")
     parser.add_argument("--learners", nargs="+", default=["HybridPPO", "HybridSAC", "PPO", "SAC"])
     parser.add_argument("--seeds", nargs="+", type=int, default=[0, 1, 2])
-    parser.add_argument("--trials", type=int, default=20, help="random settings for each rival")
+    parser.add_argument("--trials", type=int, default=20, help="random settings for each rival; 0 for the usual ones")
     parser.add_argument("--limit", type=float, default=100, help="the most seconds for one run")
     header = ["problem", "learner", "seconds", "with 1 ms a step", "steps", "% on the rule", "settings"]
     with tempfile.TemporaryDirectory() as cache:
