@@ -36,6 +36,8 @@ def arguments(layout: Layout, n_envs: int, run: Run, given: Mapping[str, Any]) -
     rate, critic_rate = 6e-3 * math.sqrt(run.novelty * spread / n_epochs), 6e-3 * math.sqrt(run.novelty)
     # The rates fall toward 0, but the last update still moves, since it may be the only one
     last_share = min(n_steps * n_envs / (run.budget + 1), 1)
+    # The agent is judged on its likeliest options, and only a mix of them may keep a limit on cost
+    decisiveness = 0.12 if given.get("cost_limits") else 0.03
     # A short run has no time to narrow the noise again. Many parameters each earn less for narrowing theirs.
     bonus = min(run.budget / 4e5, 1) * min(0.1 * spread, 0.025)
     explores = run.exploration > 0.5
@@ -55,6 +57,7 @@ def arguments(layout: Layout, n_envs: int, run: Run, given: Mapping[str, Any]) -
         "max_grad_norm": 5.0,
         "ent_coef_discrete": "auto",
         "target_entropy_discrete": "auto" if explores else run.linear(FIRST_TARGET * run.exploration, 0, 0.4),
+        "ent_coef_offset": run.linear(0.1 * run.exploration, -decisiveness * (last_share < 0.5)),
         "ent_coef_continuous": run.linear(bonus * run.exploration, 0, 0.8),
         "choice_noise_steps": "sparse",
         "parameter_noise_steps": "auto" if explores else 1,
