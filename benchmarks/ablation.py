@@ -35,7 +35,6 @@ WITHOUT: dict[str, dict[str, tuple[Any, ...]]] = {
         "steered entropy": ({"ent_coef_discrete": 0.01}, OFFLOADING, GOAL),
         "its offset": ({"ent_coef_offset": 0}, MOVING),
         "its measured pace": ({"target_entropy_discrete": LinearSchedule(0.9, 0, 0.4)}, ("JointReplenishment", 10**6)),
-        "its offset": ({"ent_coef_offset": 0}, ("Offloading", 10**6)),
         "the parameters' entropy": ({"ent_coef_continuous": 0}, MOVING, TANKS),
         "held choices": ({"choice_noise_steps": 1}, MOVING, ("MountainCar/discrete", 100_000)),
         "held parameters": ({"parameter_noise_steps": 1}, ("MountainCar", 100_000)),
